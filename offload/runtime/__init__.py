@@ -1,0 +1,1 @@
+"""Plans, admits, submits and retires directives. See docs/architecture.md."""
