@@ -1,8 +1,10 @@
 """What a directive says, once its text is parsed: frozen, and free of any device."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from offload.clauses.tree import Node
 
 Direction = Literal["in", "out", "inout", "nocopy"]
 Dialect = Literal["python", "c", "fortran"]
@@ -12,14 +14,24 @@ Scope = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Expr:
-    """A value that may depend on a call's arguments. With no `names` it is a constant.
+    """A value that may depend on a call's arguments. `evaluate` raises only `ClauseError`.
 
-    `evaluate` raises only `ClauseError`.
+    `names` must be in the scope; `optional_names` (the `x` of a tag `&x`) are read if they are.
+    A `volatile` value comes from a callable, which may answer differently each time. `tree` is
+    the syntax tree, where the value came from text.
     """
 
     text: str
     names: frozenset[str]
     evaluate: Callable[[Scope], Any]
+    optional_names: frozenset[str] = frozenset()
+    volatile: bool = False
+    tree: Node | None = field(default=None, repr=False)
+
+    @property
+    def constant(self) -> bool:
+        """Whether `evaluate({})`, called once, stands for every call."""
+        return not (self.names or self.optional_names or self.volatile)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +47,16 @@ class Ref:
     text: str
     root: str
     steps: tuple[str | Expr, ...] = ()
+    tree: Node | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Clause:
-    """One operand and its modifiers. Presets are folded into the flags; `None` means not set."""
+    """One operand and its modifiers. Presets are folded into the flags; `None` means not set.
+
+    `unsupported` lists what a pragma says and the runtime must refuse: modifiers such as
+    `targetptr`, and the text of references that cannot be followed, such as `*p`.
+    """
 
     direction: Direction
     ref: Ref
@@ -49,6 +66,7 @@ class Clause:
     into: Ref | Expr | None = None
     alloc: Ref | Expr | None = None
     align: Expr | None = None
+    unsupported: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,3 +83,4 @@ class Pragma:
     stream: Expr | None = None
     status: Expr | None = None
     optional: bool = False
+    mandatory: bool = False

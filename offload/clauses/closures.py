@@ -1,0 +1,248 @@
+"""Turns a tree into nested closures, so that a call pays for no parsing and `eval` sees no text."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from offload.clauses import c_types, operations
+from offload.clauses.source import Source, point_at, shorten
+from offload.clauses.spec import Dialect, Scope
+from offload.clauses.tree import Node
+from offload.errors import ClauseError
+
+Closure = Callable[[Scope], Any]
+Step = Callable[[Any, Scope], Any]
+
+
+class EvaluationError(ClauseError):
+    """An expression failed. It keeps its place, for when that happens while parsing."""
+
+    reason = ""
+    position = 0
+
+
+class Compiler:
+    """Compiles one expression, and notes what it reads."""
+
+    def __init__(self, source: Source, dialect: Dialect) -> None:
+        self._text = source.original
+        self._dialect = dialect
+        self.names: set[str] = set()
+        self.optional_names: set[str] = set()
+        self.evaluable = True
+
+    def compile(self, node: Node) -> Closure:
+        build: Callable[[Node], Closure] = getattr(self, f"_{node.kind}")
+        return build(node)
+
+    def apply(self, node: Node, function: Callable[..., Any], *arguments: Closure) -> Closure:
+        """`function` of the arguments' values, with a failure laid at `node`."""
+
+        def applied(scope: Scope) -> Any:
+            try:
+                return function(*[argument(scope) for argument in arguments])
+            except Exception as error:
+                raise self._blame(node, error) from _cause(error)
+
+        return applied
+
+    def _failure(self, node: Node, reason: str) -> EvaluationError:
+        failure = EvaluationError(point_at(reason, self._text, node.position))
+        failure.reason, failure.position = reason, node.position
+        return failure
+
+    def _blame(self, node: Node, error: Exception) -> EvaluationError:
+        if isinstance(error, EvaluationError):
+            return error
+        detail = f"no key {error}" if isinstance(error, KeyError) else str(error)
+        return self._failure(node, f"Cannot evaluate '{shorten(node.text)}': {detail}")
+
+    def _refuse(self, node: Node, reason: str) -> Closure:
+        self.evaluable = False
+
+        def refused(scope: Scope) -> Any:
+            raise self._failure(node, reason)
+
+        return refused
+
+    def _all(self, nodes: Sequence[Node]) -> list[Closure]:
+        return list(map(self.compile, nodes))
+
+    def _literal(self, node: Node) -> Closure:
+        value = node.value
+        return lambda scope: value
+
+    def _opaque(self, node: Node) -> Closure:
+        return self._refuse(node, node.value)
+
+    def _name(self, node: Node) -> Closure:
+        self.names.add(node.value)
+        return self._lookup(node)
+
+    def _lookup(self, node: Node) -> Closure:
+        name = node.value
+
+        def lookup(scope: Scope) -> Any:
+            try:
+                return scope[name]
+            except KeyError:
+                raise self._failure(node, f"'{shorten(name)}' has no value here.") from None
+
+        return lookup
+
+    def _tuple(self, node: Node) -> Closure:
+        return self.apply(node, _pack, *self._all(node.children))
+
+    def _builtin(self, node: Node) -> Closure:
+        return self.apply(node, operations.BUILTINS[node.value], *self._all(node.children))
+
+    def _unary(self, node: Node) -> Closure:
+        (operand,) = node.children
+        if node.value == "&":
+            return self._address(node, operand)
+        if node.value not in operations.UNARY:
+            return self._refuse(node, f"C's '{node.value}' cannot be evaluated. Pass the value.")
+        return self.apply(node, operations.UNARY[node.value], self.compile(operand))
+
+    def _cast(self, node: Node) -> Closure:
+        (operand,) = node.children
+        if c_types.is_pointer(node.value):
+            return self.compile(operand)
+        dtype = c_types.dtype_of(node.value)
+        if dtype is None:
+            return self._refuse(node, f"The type '{node.value}' is not known. Drop the cast.")
+        return self.apply(node, lambda value: operations.cast(value, dtype), self.compile(operand))
+
+    def _fold(self, node: Node, first: Closure, steps: Sequence[Step]) -> Closure:
+        def fold(scope: Scope) -> Any:
+            try:
+                value = first(scope)
+                for step in steps:
+                    value = step(value, scope)
+                return value
+            except Exception as error:
+                raise self._blame(node, error) from _cause(error)
+
+        return fold
+
+    def _chain(self, node: Node) -> Closure:
+        first, *rest = self._all(node.children)
+        return self._fold(node, first, list(map(_operation, node.value, rest)))
+
+    def _logic(self, node: Node) -> Closure:
+        first, *rest = self._all(node.children)
+        steps = list(map(_and if node.value in ("and", "&&") else _or, rest))
+        if node.value in ("&&", "||"):
+            steps.append(lambda value, scope: bool(value))
+        return self._fold(node, first, steps)
+
+    def _conditional(self, node: Node) -> Closure:
+        test, then, otherwise = self._all(node.children)
+        return self._fold(node, test, [lambda met, scope: (then if met else otherwise)(scope)])
+
+    def _compare(self, node: Node) -> Closure:
+        first, *rest = self._all(node.children)
+        links = [(operations.BINARY[op], right) for op, right in zip(node.value, rest, strict=True)]
+
+        def holds(left: Any, scope: Scope) -> bool:
+            for compare, operand in links:
+                right = operand(scope)
+                if not compare(left, right):
+                    return False
+                left = right
+            return True
+
+        return self._fold(node, first, [holds])
+
+    def _subscript(self, node: Node) -> Closure:
+        items = []
+        for item in node.children:
+            if item.kind == "slice":
+                convert, parts = operations.SLICES[node.value], self._all(item.children)
+                items.append(self.apply(item, convert, *parts))
+            else:
+                items.append(self.apply(item, operations.INDICES[node.value], self.compile(item)))
+        return self.apply(node, _pack, *items)
+
+    def _path(self, node: Node) -> Closure:
+        base, *steps = node.children
+        if refusal := refusal_of_steps(steps):
+            return self._refuse(node, refusal)
+        return self._fold(node, self.compile(base), list(map(self._step, steps)))
+
+    def _step(self, node: Node) -> Step:
+        if node.kind == "member":
+            name, case_blind = node.value, self._dialect == "fortran"
+            return lambda owner, scope: operations.attribute(owner, name, case_blind)
+        subscript = self._subscript(node)
+        if len(node.children) == 1:
+            return lambda owner, scope: owner[subscript(scope)[0]]
+        return lambda owner, scope: owner[subscript(scope)]
+
+    def _address(self, node: Node, operand: Node) -> Closure:
+        """A tag: the value, or a view that starts at the element, or else a key from the names."""
+        base, *steps = operand.children if operand.kind == "path" else (operand,)
+        if refusal := refusal_of_steps(steps):
+            return self._refuse(node, refusal)
+        if base.kind != "name" or any(step.is_section for step in steps):
+            return self._refuse(node, "'&' needs a variable, a member or an element.")
+        root = base.value
+        self.optional_names.add(root)
+        if not steps:
+            return lambda scope: scope.get(root, root)
+        parts = [self._literal(s) if s.kind == "member" else self._subscript(s) for s in steps]
+        lookup = self._lookup(base)
+        case_blind = self._dialect == "fortran"
+
+        def address(_: Any, scope: Scope) -> Any:
+            keys = [part(scope) for part in parts]
+            keys = [key[0] if isinstance(key, tuple) else key for key in keys]
+            if root not in scope:
+                return (root, *keys)
+            value = lookup(scope)
+            for step, key in zip(steps, keys, strict=True):
+                if step.kind == "member":
+                    value = operations.attribute(value, key, case_blind)
+                elif step is not steps[-1]:
+                    value = value[key]
+                elif not isinstance(value, np.ndarray):
+                    return (root, *keys)
+                elif key >= len(value):
+                    raise IndexError(f"The index {key} is past the end ({len(value)}).")
+                else:
+                    value = value[key:]
+            return value
+
+        return self._fold(node, lambda scope: None, [address])
+
+
+def refusal_of_steps(steps: Sequence[Node]) -> str | None:
+    """Why the steps of a path cannot be followed, if they cannot."""
+    for step in steps:
+        if step.kind == "call":
+            return "Only len, min and max can be called. Pass the result by name instead."
+        if step.kind == "member" and (refusal := operations.refusal_of_attribute(step.value)):
+            return refusal
+    return None
+
+
+def _cause(error: Exception) -> BaseException | None:
+    return error.__cause__ if isinstance(error, EvaluationError) else error
+
+
+def _pack(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _operation(operator: str, right: Closure) -> Step:
+    apply = operations.BINARY[operator]
+    return lambda left, scope: apply(left, right(scope))
+
+
+def _and(right: Closure) -> Step:
+    return lambda left, scope: left and right(scope)
+
+
+def _or(right: Closure) -> Step:
+    return lambda left, scope: left or right(scope)

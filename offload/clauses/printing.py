@@ -1,0 +1,214 @@
+"""Writes a tree as clause text in Python's dialect."""
+
+import re
+from collections.abc import Callable
+from keyword import iskeyword
+from typing import NamedTuple
+
+from offload.clauses import c_types
+from offload.clauses.closures import refusal_of_steps
+from offload.clauses.source import MAX_CHARACTERS, shorten
+from offload.clauses.tree import Node
+from offload.errors import ClauseError
+
+_CONDITIONAL, _OR, _AND, _NOT, _COMPARE = range(5)
+_SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(9, 14)
+_LEVELS = {
+    **{"|": 5, "^": 6, "&": 7, "<<": 8, ">>": 8, "+": _SUM, "-": _SUM, "**": _POWER},
+    **dict.fromkeys(["*", "/", "//", "%"], _PRODUCT),
+}
+_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r", "\0": "\\0"})
+
+
+class _Text(NamedTuple):
+    """Text, with the precedence of its loosest operator."""
+
+    text: str
+    level: int = _ATOM
+
+    def at(self, level: int) -> str:
+        return self.text if self.level >= level else f"({self.text})"
+
+
+def to_python(tree: Node) -> str:
+    """Python-dialect text for an expression, a reference or a subscript (as `[lo:hi]`).
+
+    The text does not tell a variable's type, so each is taken for an integer, and what is divided
+    for one that is not negative: `n / 2` becomes `n // 2`. At the top, `&&` and `||` keep their
+    truth but not their 0 or 1. What Python's dialect cannot say is a `ClauseError`.
+    """
+    return _write(tree).text
+
+
+def _refuse(node: Node, why: str) -> ClauseError:
+    return ClauseError(f"'{shorten(node.text)}' cannot be written as Python clause text. {why}")
+
+
+def _write(node: Node) -> _Text:
+    if node.kind not in _WRITERS:
+        raise _refuse(node, node.value if node.kind == "opaque" else "It is only a part.")
+    written = _WRITERS[node.kind](node)
+    if len(written.text) > MAX_CHARACTERS:
+        raise _refuse(node, "It would be too long.")
+    return written
+
+
+def _value(node: Node) -> _Text:
+    """`node` where its value counts, and not just its truth."""
+    written = _write(node)
+    if node.kind == "logic" and node.value in ("&&", "||"):
+        return _Text(f"1 if {written.text} else 0", _CONDITIONAL)
+    return written
+
+
+def _is_real(node: Node) -> bool:
+    if node.kind == "cast":
+        dtype = c_types.dtype_of(node.value)
+        return dtype is not None and dtype.kind == "f"
+    if node.kind in ("chain", "unary", "builtin", "conditional"):
+        return any(map(_is_real, node.children[node.kind == "conditional" :]))
+    return isinstance(node.value, float)
+
+
+def _literal(node: Node) -> _Text:
+    if isinstance(node.value, str):
+        return _Text(f"'{node.value.translate(_ESCAPES)}'")
+    text = "..." if node.value is ... else repr(node.value).replace("inf", "1e999")
+    return _Text(text, _SIGN if text.startswith("-") else _ATOM)
+
+
+def _name(node: Node) -> _Text:
+    if iskeyword(node.value) or not node.value.isidentifier():
+        raise _refuse(node, "Python does not allow that name.")
+    return _Text(node.value)
+
+
+def _list(nodes: tuple[Node, ...]) -> str:
+    return ", ".join([_value(node).text for node in nodes])
+
+
+def _tuple(node: Node) -> _Text:
+    return _Text(f"({_list(node.children)}{',' if len(node.children) == 1 else ''})")
+
+
+def _unary(node: Node) -> _Text:
+    (operand,) = node.children
+    if node.value == "not":
+        return _Text(f"not {_write(operand).at(_NOT)}", _NOT)
+    if node.value not in ("-", "+", "~"):
+        raise _refuse(node, f"It has no '{node.value}'.")
+    return _Text(node.value + _value(operand).at(_SIGN), _SIGN)
+
+
+def _join(left: _Text, operator: str, right: _Text) -> _Text:
+    level = _LEVELS.get(operator, _COMPARE)
+    groups_left = level not in (_COMPARE, _POWER)
+    return _Text(f"{left.at(level + (not groups_left))} {operator} {right.at(level + 1)}", level)
+
+
+def _chain(node: Node) -> _Text:
+    first, *rest = node.children
+    written, real = _value(first), _is_real(first)
+    negative = first.kind == "unary" and first.value == "-"
+    for operator, operand in zip(node.value, rest, strict=True):
+        real = real or _is_real(operand)
+        negative = negative or (operand.kind == "unary" and operand.value == "-")
+        if negative and (operator == "rem" or (operator in ("div", "pow") and not real)):
+            raise _refuse(node, "Python rounds a negative quotient the other way.")
+        operator = {"div": "/" if real else "//", "rem": "%", "pow": "**"}.get(operator, operator)
+        written = _join(written, operator, _value(operand))
+    return written
+
+
+def _compare(node: Node) -> _Text:
+    first, *rest = [_value(operand).at(_COMPARE + 1) for operand in node.children]
+    links = (f"{operator} {right}" for operator, right in zip(node.value, rest, strict=True))
+    return _Text(" ".join([first, *links]), _COMPARE)
+
+
+def _logic(node: Node) -> _Text:
+    word, level = (" and ", _AND) if node.value in ("and", "&&") else (" or ", _OR)
+    return _Text(word.join([_write(operand).at(level + 1) for operand in node.children]), level)
+
+
+def _conditional(node: Node) -> _Text:
+    test, then, otherwise = node.children
+    text = f"{_value(then).at(_OR)} if {_write(test).at(_OR)} else {_value(otherwise).text}"
+    return _Text(text, _CONDITIONAL)
+
+
+def _cast(node: Node) -> _Text:
+    (operand,) = node.children
+    written = _value(operand)
+    if c_types.is_pointer(node.value):
+        return written
+    dtype = c_types.dtype_of(node.value)
+    if dtype is None or (dtype.kind in "iu" and _is_real(operand)):
+        raise _refuse(node, "It has no such conversion.")
+    if dtype.kind == "b":
+        return _join(written, "!=", _Text("0"))
+    return _join(_Text("1.0"), "*", written) if dtype.kind == "f" else written
+
+
+def _plus(left: _Text, operator: str, right: _Text) -> _Text:
+    """A sum or a difference, worked out where the numbers are plain."""
+    if re.fullmatch("[0-9]+ [0-9]+", f"{left.text} {right.text}"):
+        total = int(left.text) + int(operator + right.text)
+        return _Text(str(total), _ATOM if total >= 0 else _SIGN)
+    if operator == "+" and left.text == "0":
+        return right
+    if operator == "-" and left.level == _SUM and left.text.endswith(f" + {right.text}"):
+        return _Text(left.text.removesuffix(f" + {right.text}"), _SUM)
+    return _join(left, operator, right)
+
+
+def _item(item: Node, dialect: str) -> str:
+    one = _Text("1")
+    if item.kind != "slice":
+        return (_plus(_value(item), "-", one) if dialect == "fortran" else _value(item)).text
+    start, stop, step = [None if part.missing else _value(part) for part in item.children]
+    if dialect == "fortran" and start:
+        start = _plus(start, "-", one)
+    if dialect == "c" and stop:
+        stop = _plus(start or _Text("0"), "+", _join(stop, "*", step) if step else stop)
+    parts = (start, stop, step) if step else (start, stop)
+    return ":".join(part.at(_OR) if part else "" for part in parts)
+
+
+def _items(subscript: Node) -> str:
+    return ", ".join([_item(item, subscript.value) for item in subscript.children])
+
+
+def _path(node: Node) -> _Text:
+    base, *steps = node.children
+    if refusal := refusal_of_steps(steps):
+        raise _refuse(node, refusal)
+    written = _write(base)
+    pieces = [f"({written.text})" if base.kind == "literal" else written.at(_ATOM)]
+    in_section = False
+    for step in steps:
+        if step.kind == "member":
+            pieces.append(f".{step.value}")
+            in_section = False
+        elif in_section:  # C's a[i:n][j:m] is one section of two axes
+            pieces[-1] = f"{pieces[-1][:-1]}, {_items(step)}]"
+        else:
+            pieces.append(f"[{_items(step)}]")
+            in_section = step.is_section and step.value == "c"
+    return _Text("".join(pieces))
+
+
+_WRITERS: dict[str, Callable[[Node], _Text]] = {
+    "literal": _literal,
+    "name": _name,
+    "path": _path,
+    "subscript": lambda node: _Text(f"[{_items(node)}]"),
+    "builtin": lambda node: _Text(f"{node.value}({_list(node.children)})"),
+    "tuple": _tuple,
+    "unary": _unary,
+    "chain": _chain,
+    "compare": _compare,
+    "logic": _logic,
+    "conditional": _conditional,
+    "cast": _cast,
+}
