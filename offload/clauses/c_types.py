@@ -21,7 +21,9 @@ _TYPES = {
     "double": "float64",
 }
 TYPE_WORDS = {*_TYPES, *_SIGNS, "void", "struct", "const"} - {""}
-_LONGEST_TYPE = 40  # tokens; bounds the look-ahead
+# These bound the look-ahead.
+_LONGEST_TYPE = 40  # tokens
+_DEEPEST_TEMPLATE = 3
 
 
 def is_pointer(name: str) -> bool:
@@ -58,7 +60,7 @@ def bracketed_type(cursor: Cursor) -> list[str] | None:
             trailing_qualifier = word in _QUALIFIERS and shape.endswith(("*", "q"))
             letter = {"name": "n", "number": "0"}.get(token.kind, word[0])
             shape += "q" if trailing_qualifier else letter
-        if depth < 0:
+        if not 0 <= depth <= _DEEPEST_TEMPLATE:
             return None
         words.append(word)
     return None

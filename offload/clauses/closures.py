@@ -128,7 +128,9 @@ class Compiler:
 
     def _chain(self, node: Node) -> Closure:
         first, *rest = self._all(node.children)
-        return self._fold(node, first, list(map(_operation, node.value, rest)))
+        table = operations.C_BINARY if self._dialect == "c" else operations.BINARY
+        steps = [_operation(table[op], right) for op, right in zip(node.value, rest, strict=True)]
+        return self._fold(node, first, steps)
 
     def _logic(self, node: Node) -> Closure:
         first, *rest = self._all(node.children)
@@ -208,10 +210,8 @@ class Compiler:
                     value = value[key]
                 elif not isinstance(value, np.ndarray):
                     return (root, *keys)
-                elif key >= len(value):
-                    raise IndexError(f"The index {key} is past the end ({len(value)}).")
                 else:
-                    value = value[key:]
+                    value = operations.element_address(value, key)
             return value
 
         return self._fold(node, lambda scope: None, [address])
@@ -235,8 +235,7 @@ def _pack(*items: Any) -> tuple[Any, ...]:
     return items
 
 
-def _operation(operator: str, right: Closure) -> Step:
-    apply = operations.BINARY[operator]
+def _operation(apply: operations.Binary, right: Closure) -> Step:
     return lambda left, scope: apply(left, right(scope))
 
 

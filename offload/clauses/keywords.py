@@ -70,7 +70,10 @@ def parse_keyword(
                 name: _modifier(name, setting, parameters)
                 for name, setting in modifiers_of(var).items()
             }
-            clauses += OperandReader(_parser(var.ref), parameters).clauses(direction, "", given)
+            text = var.ref
+            if direction == "out" and "into" in given and _is_buffer_source(text, parameters):
+                text = repr(text)
+            clauses += OperandReader(_parser(text), parameters).clauses(direction, "", given)
         except ClauseSyntaxError as error:
             raise _within(what, error) from None
     return tuple(clauses)
@@ -91,6 +94,11 @@ def _modifier(name: str, value: Any, parameters: Collection[str]) -> Ref | Expr:
     if name in CHECKS and result.constant:
         CHECKS[name](result.evaluate({}), result.text)
     return result
+
+
+def _is_buffer_source(text: str, parameters: Collection[str]) -> bool:
+    """Whether the source of `out` with `into` is a buffer's name, and not clause text."""
+    return not re.search(r"""[,:'"]""", text) and _is_only_a_name(text, parameters)
 
 
 def _is_only_a_name(text: str, parameters: Collection[str]) -> bool:

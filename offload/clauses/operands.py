@@ -137,7 +137,7 @@ class OperandReader:
             except ClauseError as error:
                 raise parser.error(str(error), token) from None
             parser.accept("|")
-        elif word in MODIFIERS:
+        elif word in MODIFIERS and (called or word != "alloc"):
             parser.expect("(")
             self._modifiers[word] = self._argument(word)
             parser.expect(")")

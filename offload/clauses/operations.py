@@ -95,11 +95,19 @@ Binary = Callable[[Any, Any], Any]
 
 
 def _arithmetic(apply: Binary) -> Binary:
-    return lambda left, right: _bounded(apply(number(left), number(right)))
+    def calculate(left: Any, right: Any) -> Any:
+        result = apply(number(left), number(right))
+        if type(result) is int and result.bit_length() > MAX_BITS:
+            raise OverflowError(TOO_LARGE)
+        return result
+
+    return calculate
 
 
 def _comparison(apply: Binary) -> Binary:
     def compare(left: Any, right: Any) -> bool:
+        if type(left) is int and type(right) is int:
+            return bool(apply(left, right))
         if left is None or right is None:  # `p != NULL` asks about p, not its elements
             return bool(apply(left, right) if left is right else apply(None, object()))
         return bool(apply(_scalar(left), _scalar(right)))
@@ -140,6 +148,22 @@ BINARY: dict[str, Binary] = {
     "in": lambda item, collection: item in collection,
     "not in": lambda item, collection: item not in collection,
 }
+
+
+def element_address(array: Any, index: Any) -> Any:
+    """A view that starts at the element, since an array used as a tag goes by its address."""
+    if _c_index(index) >= len(array):
+        raise IndexError(f"The index {index} is past the end ({len(array)}).")
+    return array[index:]
+
+
+def _c_add(left: Any, right: Any) -> Any:
+    if isinstance(left, np.ndarray) and left.ndim > 0:
+        return element_address(left, right)
+    return BINARY["+"](left, right)
+
+
+C_BINARY = {**BINARY, "+": _c_add}
 UNARY: dict[str, Callable[[Any], Any]] = {
     "-": lambda value: -number(value),
     "+": number,

@@ -95,10 +95,13 @@ def _value(parser: Parser) -> Expr:
 
 
 def _target(parser: Parser) -> Expr:
-    if parser.token.word.lower() not in ("mic", "cuda"):
+    if parser.token.word.lower() not in ("mic", "cuda", "gfx"):
         raise parser.unexpected("a target such as mic or mic:0")
     first = parser.take()
     tree = parser.expression() if parser.accept(":") else parser.node(first, "literal")
+    if first.word.lower() == "gfx":
+        reason = "target(gfx) is Intel's processor graphics. Write target(mic) to use the GPU."
+        tree = parser.node(first, "opaque", reason)
     return from_tree(tree, parser, None, _device_number)
 
 

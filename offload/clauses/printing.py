@@ -155,8 +155,8 @@ def _plus(left: _Text, operator: str, right: _Text) -> _Text:
     if re.fullmatch("[0-9]+ [0-9]+", f"{left.text} {right.text}"):
         total = int(left.text) + int(operator + right.text)
         return _Text(str(total), _ATOM if total >= 0 else _SIGN)
-    if operator == "+" and left.text == "0":
-        return right
+    if operator == "+" and "0" in (left.text, right.text):
+        return right if left.text == "0" else left
     if operator == "-" and left.level == _SUM and left.text.endswith(f" + {right.text}"):
         return _Text(left.text.removesuffix(f" + {right.text}"), _SUM)
     return _join(left, operator, right)

@@ -17,6 +17,7 @@ _FORTRAN_NUMBER = rf"(?:[0-9]+(?:(?!{_DOTTED})\.)?|\.[0-9])(?:[eEdD][-+][0-9]|\w
 def _lexer(number: str, string: str, symbols: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<number>{number})|(?P<name>[^\W\d][\w$]*)|(?P<string>{string})"
+        r"""|(?P<unclosed>["'].*)"""
         rf"|(?P<symbol>{symbols}|[<>=!]=|\S)"
     )
 
@@ -36,7 +37,7 @@ _HINTS = {
 
 
 class Token(NamedTuple):
-    kind: str  # number, name, string, symbol or end
+    kind: str  # number, name, string, unclosed, symbol or end
     word: str  # as written, but lower-case in Fortran
     start: int
     end: int
@@ -89,7 +90,7 @@ class Cursor:
         token = self.token
         found = repr(shorten(self.spelling(token))) if token.word else "the end"
         hint = _HINTS.get(token.word, "") if self.dialect == "python" else ""
-        if token.word in ("'", '"'):
+        if token.kind == "unclosed":
             hint = " The string is not closed."
         return self.error(f"Expected {wanted}, found {found}.{hint}")
 
