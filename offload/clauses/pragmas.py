@@ -1,5 +1,6 @@
 """Reads one Intel directive, in C or Fortran."""
 
+from dataclasses import replace
 from typing import Any, cast, get_args
 
 from offload.clauses.checks import whole
@@ -22,7 +23,7 @@ _FIELDS = {
     "stream": "stream",
     "status": "status",
 }
-_CLAUSES = (*_DIRECTIONS, *_FIELDS, "wait", *_SWITCHES)
+_CLAUSES = (*_DIRECTIONS, *_FIELDS, "wait", "pin", *_SWITCHES)
 _DECLARATIONS = ("offload_attribute", "attributes", "options", "end")
 
 
@@ -54,6 +55,10 @@ def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
             if kind == "offload_wait":
                 raise parser.error("offload_wait moves no data. Use offload_transfer.", token)
             clauses += OperandReader(parser, None).clauses(cast(Direction, word), ")")
+            continue
+        if word == "pin":  # memory shared with target(gfx)
+            pinned = OperandReader(parser, None).clauses("nocopy", ")")
+            clauses += [replace(clause, unsupported=("pin",)) for clause in pinned]
             continue
         if word == "wait":
             waits.append(_value(parser))

@@ -295,6 +295,7 @@ def test_translation_cannot_grow_without_bound():
 
 
 def test_the_graphics_target_is_read_but_cannot_be_used():
-    target = parse_pragma(C + "target(gfx)").target
+    pragma = parse_pragma(C + "target(gfx) pin(a : length(n))")
+    assert pragma.clauses[0].unsupported == ("pin",)
     with pytest.raises(ClauseError, match="processor graphics"):
-        target.evaluate({})
+        pragma.target.evaluate({})
