@@ -1,0 +1,32 @@
+"""C source as the body of an offloaded function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from offload.csource.function import CFunction, translate
+from offload.csource.refusal import Untranslatable
+
+__all__ = ["Untranslatable", "c_function", "compile_all", "verify"]
+
+
+def c_function(source: str, name: str | None = None) -> Callable[..., Any]:
+    """A C function, to call from an `@offload` body or to decorate as one.
+
+    `source` is self-contained C with OpenMP pragmas, and `name` its entry, by default the last
+    function. On a GPU its parallel loops become kernels; elsewhere the host's compiler builds it.
+    Nothing is parsed or compiled until it is needed.
+
+    Pass arrays for pointers and numbers for the rest. The call gives the function's own value, if
+    it has one, then the final value of each reference parameter (`double &sum`).
+    """
+    return CFunction(source, name)
+
+
+def verify(source: str, name: str | None = None) -> None:
+    """Raises `Untranslatable` if `source` cannot become a kernel. Compiles nothing."""
+    translate(source, name)
+
+
+def compile_all(source: str, name: str | None = None) -> None:
+    """Compiles `source` for the host and for a GPU, with no device, or raises `Untranslatable`."""
+    translate(source, name).host

@@ -1,0 +1,157 @@
+// The parts of the library that only the host can run. They serve the host build as they are; the
+// GPU's driver defines OFL_DRIVER, and gives its own meaning to the functions declared at the top.
+extern "C" {
+struct OflFile;
+extern OflFile *stdout, *stderr;
+int fprintf(OflFile *, const char *, ...);
+int fflush(OflFile *);
+}
+
+namespace lib::user {
+void ofl_body(void **at, void *result);
+}
+
+namespace ofl {
+
+// Everything that Python does for the C side goes through one function. See calls.py.
+enum Request { Blas, Clock, Stop, Allocate, Release, Download, Upload, Launch, Copy, Fill };
+using Service = int (*)(int request, long long *words, double *reals);
+struct Stopped {};
+static thread_local Service service;
+
+inline void ask(Request request, long long *words, double *reals = nullptr) {
+    if (service(request, words, reals)) throw Stopped{};
+}
+template <class... Words> long long tell(Request request, Words... values) {
+    long long words[] = {(long long)values...};
+    ask(request, words);
+    return words[0];
+}
+inline void stop(const char *why, long long number) { tell(Stop, why, number); }
+template <class T> void store(void *to, T value) { *(T *)to = value; }
+
+inline void *allocate(Size size);
+inline void release(void *at);
+inline void copy(void *to, const void *from, Size size);
+inline void fill(void *to, int byte, Size size);
+inline void hand_over();  // before a library reads or writes arrays
+inline const char *readable(const char *text);
+
+inline const char *readable(char *text) { return readable((const char *)text); }
+template <class T> T readable(T value) { return value; }
+
+// The memory of a variable-length array.
+struct Scratch {
+    void *at;
+    explicit Scratch(long long size) : at(allocate(size)) {
+        if (!at) stop("a variable-length array of %d bytes does not fit", size);
+    }
+    ~Scratch() { release(at); }
+};
+
+template <class... Words> double blas(const char *name, double alpha, double beta, Words... rest) {
+    long long words[] = {(long long)name, (long long)rest...};
+    double reals[] = {alpha, beta};
+    hand_over();
+    ask(Blas, words, reals);
+    return reals[0];
+}
+
+#ifndef OFL_DRIVER
+inline void *allocate(Size size) { return __builtin_malloc(size); }
+inline void release(void *at) { __builtin_free(at); }
+inline void copy(void *to, const void *from, Size size) { __builtin_memmove(to, from, size); }
+inline void fill(void *to, int byte, Size size) { __builtin_memset(to, byte, size); }
+inline void hand_over() {}
+inline const char *readable(const char *text) { return text; }
+
+extern "C" __attribute__((visibility("default"))) void ofl_call(Service python, void **at,
+                                                                void *result) {
+    service = python;
+    try {
+        lib::user::ofl_body(at, result);
+    } catch (Stopped) {
+    }
+}
+#endif
+
+}  // namespace ofl
+
+namespace lib {
+
+template <class... A> int fprintf(OflFile *file, const char *format, A... values) {
+    int count = ::fprintf(file, ofl::readable(format), ofl::readable(values)...);
+    ::fflush(file);
+    return count;
+}
+template <class... A> int printf(const char *format, A... values) {
+    return lib::fprintf(stdout, format, values...);
+}
+inline int fflush(const void *) { return 0; }
+inline void ofl_assert(bool holds, int line) {
+    if (!holds) ofl::stop("the assertion on line %d of the C source failed", line);
+}
+inline void exit(int status) { ofl::stop("the C source called exit(%d)", status); }
+inline void abort() { ofl::stop("the C source called abort(), which is signal %d", 6); }
+
+inline ofl::Any memmove(ofl::Flat to, ofl::Flat from, ofl::Size size) {
+    ofl::copy(to.at, from.at, size);
+    return {to.at};
+}
+inline ofl::Any memcpy(ofl::Flat to, ofl::Flat from, ofl::Size size) {
+    return memmove(to, from, size);
+}
+inline ofl::Any memset(ofl::Flat to, int byte, ofl::Size size) {
+    ofl::fill(to.at, byte, size);
+    return {to.at};
+}
+
+// Alignment is for vector instructions, which no accepted source names.
+inline ofl::Any malloc(ofl::Size size) { return {ofl::allocate(size)}; }
+inline ofl::Any _mm_malloc(ofl::Size size, ofl::Size) { return malloc(size); }
+inline ofl::Any mkl_malloc(ofl::Size size, int) { return malloc(size); }
+inline ofl::Any memalign(ofl::Size, ofl::Size size) { return malloc(size); }
+inline ofl::Any aligned_alloc(ofl::Size, ofl::Size size) { return malloc(size); }
+inline ofl::Any calloc(ofl::Size count, ofl::Size size) {
+    void *at = ofl::allocate(count * size);
+    return at ? memset(at, 0, count * size) : ofl::Any{at};
+}
+inline void free(ofl::Flat memory) { ofl::release(memory.at); }
+inline void _mm_free(ofl::Flat memory) { free(memory); }
+inline void mkl_free(ofl::Flat memory) { free(memory); }
+
+inline void omp_set_num_threads(int) {}
+inline void omp_set_dynamic(int) {}
+inline void omp_set_nested(int) {}
+inline double omp_get_wtime() {
+    double seconds;
+    ofl::ask(ofl::Clock, nullptr, &seconds);
+    return seconds;
+}
+
+#define OFL_BLAS(p, T)                                                                             \
+    inline void cblas_##p##gemm(int order, int ta, int tb, long m, long n, long k, T alpha,        \
+                                const T *a, long lda, const T *b, long ldb, T beta, T *c,          \
+                                long ldc) {                                                        \
+        ofl::blas(#p "gemm", alpha, beta, order, ta, tb, m, n, k, a, lda, b, ldb, c, ldc);         \
+    }                                                                                              \
+    inline void cblas_##p##gemv(int order, int ta, long m, long n, T alpha, const T *a, long lda,  \
+                                const T *x, long incx, T beta, T *y, long incy) {                  \
+        ofl::blas(#p "gemv", alpha, beta, order, ta, m, n, a, lda, x, incx, y, incy);              \
+    }                                                                                              \
+    inline void cblas_##p##axpy(long n, T alpha, const T *x, long incx, T *y, long incy) {         \
+        ofl::blas(#p "axpy", alpha, 1, n, x, incx, y, incy);                                       \
+    }                                                                                              \
+    inline void cblas_##p##copy(long n, const T *x, long incx, T *y, long incy) {                  \
+        ofl::blas(#p "axpy", 1, 0, n, x, incx, y, incy);                                           \
+    }                                                                                              \
+    inline void cblas_##p##scal(long n, T alpha, T *x, long incx) {                                \
+        if (incx > 0) ofl::blas(#p "axpy", 0, alpha, n, x, incx, x, incx);                         \
+    }                                                                                              \
+    inline T cblas_##p##dot(long n, const T *x, long incx, const T *y, long incy) {                \
+        return ofl::blas(#p "dot", 0, 0, n, x, incx, y, incy);                                     \
+    }
+OFL_BLAS(s, float)
+OFL_BLAS(d, double)
+
+}  // namespace lib

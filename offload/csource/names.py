@@ -1,0 +1,269 @@
+"""Types, variables and functions, and which of them each identifier means."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+
+from offload.csource import library
+from offload.csource.syntax import Node
+
+POINTER = None  # in `Type.layers`, where an array has its declarator
+
+
+@dataclass(eq=False)
+class Struct:
+    name: str
+    fields: dict[str, Type] = field(default_factory=dict)
+    is_union: bool = False
+
+
+@dataclass(frozen=True)
+class Type:
+    """A type, with typedefs resolved."""
+
+    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type
+    layers: tuple[Node | None, ...] = ()  # pointers and arrays around the base, outermost first
+    is_reference: bool = False
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.layers) and self.layers[0] is not POINTER
+
+    @property
+    def is_number(self) -> bool:
+        return not self.layers and not isinstance(self.base, Struct)
+
+    @property
+    def is_index(self) -> bool:
+        return not self.layers and self.base in ("i4", "i8", "u4", "u8")
+
+    @property
+    def element(self) -> Type:
+        return Type(self.base, self.layers[1:])
+
+    @property
+    def extents(self) -> list[Node]:
+        """The sizes of the arrays below the outermost layer."""
+        return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
+
+    @property
+    def has_variable_rows(self) -> bool:
+        return not all(map(is_constant, self.extents))
+
+    @property
+    def is_variable_array(self) -> bool:
+        size = self.layers[0].get("size") if self.layers and self.layers[0] else None
+        return self.is_array and (self.has_variable_rows or bool(size and not is_constant(size)))
+
+    def holds_pointer(self) -> bool:
+        fields = self.base.fields.values() if isinstance(self.base, Struct) else ()
+        return POINTER in self.layers or any(each.holds_pointer() for each in fields)
+
+
+@dataclass(eq=False)
+class Variable:
+    """Anything but a function that has a name: typedefs and enumerators too."""
+
+    name: str
+    type: Type
+    node: Node  # its name where it is declared
+    declaration: Node
+    function: Node | None  # None for a global
+    value: Node | None = None
+    is_const: bool = False
+    is_type: bool = False
+    is_constant: bool = False  # a number that the compiler knows
+    mentions: list[Node] = field(default_factory=list)
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.declaration.kind.endswith("parameter_declaration")
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    node: Node
+    result: Type
+    parameters: list[Variable]
+
+
+def is_constant(node: Node) -> bool:
+    """Whether the compiler can work out an expression."""
+    if node.kind == "sizeof_expression":
+        return True
+    if node.kind == "identifier":
+        if node.variable:
+            return node.variable.is_constant or node.variable.is_type
+        return node.text in library.CONSTANTS
+    return node.kind != "call_expression" and all(map(is_constant, node.children))
+
+
+def callee(call: Node) -> str:
+    """The name that a call uses, without `std::` or template arguments."""
+    return "".join(call["function"].bare.text.split()).removeprefix("std::").partition("<")[0]
+
+
+def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+    """The innermost part of a declarator (a name, a function or nothing), and its type."""
+    node, result = declarator, base
+    while node and node.kind.endswith("_declarator"):
+        kind = node.kind.removeprefix("abstract_").removesuffix("_declarator")
+        if kind == "function":
+            break
+        if kind in ("pointer", "array"):
+            result = Type(result.base, (node if kind == "array" else POINTER, *result.layers))
+        elif kind == "reference":
+            result = replace(result, is_reference=True)
+        wrapped = node.children[-1:] if kind in ("reference", "parenthesized") else []
+        node = wrapped[0] if wrapped else node.get("declarator")
+    return node, result
+
+
+def qualifiers(declaration: Node) -> set[str]:
+    kinds = ("type_qualifier", "storage_class_specifier")
+    return {child.text for child in declaration.children if child.kind in kinds}
+
+
+class Names:
+    """Walks the tree once, in order, and binds each identifier to its declaration."""
+
+    def __init__(self, root: Node) -> None:
+        self.functions: list[Function] = []
+        self.variables: list[Variable] = []
+        self.structs: dict[str, Struct] = {}
+        self.casts: dict[Node, Type] = {}
+        self.listed: dict[tuple[Node, str], Variable | None] = {}  # names in OpenMP clauses
+        self._scope: ChainMap[str, Variable] = ChainMap()
+        self._function: Node | None = None
+        self._visit(root)
+
+    def _visit(self, node: Node) -> None:
+        for each in node.directives:
+            for name in (*each.private, *each.firstprivate, *each.lastprivate, *each.reductions):
+                self.listed[node, name] = self._scope.get(name)
+        scoped = node.kind in ("function_definition", "template_declaration") or (
+            node.kind.endswith("_statement") and node.kind[:4] not in ("case", "labe")
+        )
+        if scoped:
+            self._scope = self._scope.new_child()
+        if node.kind in ("identifier", "type_identifier"):
+            node.variable = self._scope.get(node.text)
+            if node.variable:
+                node.variable.mentions.append(node)
+        elif node.kind == "qualified_identifier":
+            for arguments in node.walk("template_argument_list"):
+                self._visit(arguments)
+        elif node.kind == "function_definition":
+            self._define(node)
+        elif node.kind == "template_declaration":
+            self._template(node)
+        elif node.kind in ("declaration", "type_definition"):
+            self._declare(node)
+        elif node.kind == "alias_declaration":
+            self._visit(node["type"])
+            self._add(node["name"], self.casts[node["type"]], node).is_type = True
+        elif node.kind == "type_descriptor":
+            self.casts[node] = self._declarator(node.get("declarator"), self._base(node))[1]
+        elif node.kind in ("struct_specifier", "union_specifier", "enum_specifier"):
+            self._tagged(node)
+        else:
+            for child in node.children:
+                self._visit(child)
+        if scoped:
+            self._scope = self._scope.parents
+
+    def _add(self, name: Node, type_: Type, declaration: Node) -> Variable:
+        variable = Variable(name.text, type_, name, declaration, self._function)
+        self._scope[name.text] = variable
+        self.variables.append(variable)
+        return variable
+
+    def _base(self, declaration: Node) -> Type:
+        node = declaration.get("type")
+        if not node:
+            return Type()
+        if node.kind in ("struct_specifier", "union_specifier", "enum_specifier"):
+            return self._tagged(node)
+        self._visit(node)
+        words = node.text.removeprefix("std::").split()
+        if node.variable:
+            return node.variable.type
+        if node.kind == "sized_type_specifier" and "double" not in words:
+            size = 1 if "char" in words else 2 if "short" in words else 8 if "long" in words else 4
+            return Type(f"{'u' if 'unsigned' in words else 'i'}{size}")
+        return Type(library.TYPES.get(" ".join(words), Type.base))
+
+    def _tagged(self, node: Node) -> Type:
+        name, body = node.get("name"), node.get("body")
+        result = Type("i4")
+        if node.kind != "enum_specifier":
+            struct = Struct(name.text if name else "struct", is_union=node.kind[0] == "u")
+            result = Type(self.structs.setdefault(name.text if name else str(node.start), struct))
+        if name:
+            name.variable = self._scope.get(name.text) if not body else None
+            if not name.variable or not name.variable.is_type:
+                name.variable = Variable(name.text, result, name, node, self._function)
+                name.variable.is_type = True
+                self._scope.setdefault(name.text, name.variable)
+        for member in body.children if body else ():
+            if member.kind == "enumerator":
+                for value in member.all("value"):
+                    self._visit(value)
+                variable = self._add(member["name"], result, member)
+                variable.is_const = variable.is_constant = True
+            elif member.kind == "field_declaration" and isinstance(result.base, Struct):
+                base = self._base(member)
+                for declarator in member.all("declarator"):
+                    inner, type_ = self._declarator(declarator, base)
+                    result.base.fields[inner.text if inner else ""] = type_
+        return result
+
+    def _declarator(self, declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+        inner, type_ = unwrap(declarator, base)
+        for layer in type_.layers[: len(type_.layers) - len(base.layers)]:
+            for size in layer.all("size") if layer else ():
+                self._visit(size)
+        return inner, type_
+
+    def _declare(self, node: Node) -> list[Variable]:
+        base, words, declared = self._base(node), qualifiers(node), []
+        for declarator in node.all("declarator"):
+            inner, type_ = self._declarator(declarator, base)
+            if not inner or inner.kind.endswith("function_declarator"):
+                continue
+            variable = self._add(inner, type_, node)
+            declared.append(variable)
+            variable.is_type = node.kind == "type_definition"
+            variable.is_const = bool(words & {"const", "constexpr"}) and POINTER not in type_.layers
+            if variable.is_parameter and type_.is_array:
+                variable.type = Type(type_.base, (POINTER, *type_.layers[1:]))
+                variable.is_const = False
+            if value := declarator.get("value"):
+                self._visit(value)
+                variable.value = value
+                known = type_.is_number and not type_.is_reference and is_constant(value)
+                variable.is_constant = variable.is_const and known
+        return declared
+
+    def _template(self, node: Node) -> None:
+        self._function = node.children[-1]
+        for parameter in node["parameters"].children:
+            if parameter.kind == "type_parameter_declaration" and parameter.children:
+                self._add(parameter.children[0], Type(), parameter).is_type = True
+            else:
+                for variable in self._declare(parameter):
+                    variable.is_const = variable.is_constant = True
+        self._visit(node.children[-1])
+        self._function = None
+
+    def _define(self, node: Node) -> None:
+        head, result = unwrap(node["declarator"], self._base(node))
+        if not head or head.kind != "function_declarator" or not node.get("body"):
+            return
+        self._function = node
+        parameters = [v for each in head["parameters"].children for v in self._declare(each)]
+        self.functions.append(Function(head["declarator"].text, node, result, parameters))
+        self._visit(node["body"])
+        self._function = None

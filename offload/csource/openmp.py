@@ -1,0 +1,83 @@
+"""Reads pragmas.
+
+The source is given the meaning it has for a team of one thread, whose `for` loops may then be
+spread over the GPU. So schedules, barriers and thread counts say nothing, and sections and tasks
+run in the order written. What is left is which variables are private, and what must be atomic.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+REDUCTIONS = {
+    **{"+": "Add", "-": "Add", "*": "Multiply", "min": "Min", "max": "Max"},
+    **{"&": "BitAnd", "|": "BitOr", "^": "BitXor", "&&": "And", "||": "Or"},
+}
+
+_HINTS = frozenset(
+    "simd ivdep vector novector unroll nounroll unroll_and_jam nounroll_and_jam loop_count loop "
+    "prefetch noprefetch inline noinline forceinline distribute_point nofusion block_loop "
+    "noblock_loop parallel noparallel optimize optimization_level once warning message GCC clang "
+    "intel offload_attribute code_align acc".split()
+)
+_STANDALONE = frozenset({"barrier", "flush", "taskwait", "taskyield", "declare", "end"})
+_CONSTRUCTS = frozenset(
+    "parallel for simd single master masked sections section critical atomic ordered task "
+    "taskgroup".split()
+)
+_WITHOUT_EFFECT = frozenset(
+    "shared default schedule num_threads nowait proc_bind if safelen simdlen aligned untied "
+    "copyprivate depend final mergeable priority nontemporal order seq_cst relaxed hint".split()
+)
+
+
+@dataclass
+class Directive:
+    """One OpenMP directive."""
+
+    words: set[str] = field(default_factory=set)  # constructs, and clauses without arguments
+    private: list[str] = field(default_factory=list)
+    firstprivate: list[str] = field(default_factory=list)
+    lastprivate: list[str] = field(default_factory=list)
+    reductions: dict[str, str] = field(default_factory=dict)  # variable -> operation
+    collapse: int = 1
+
+
+def parse(pragma: str) -> Directive | None:
+    """The directive, or None for a pragma that changes no result. Raises ValueError otherwise."""
+    first, second, *_ = [*re.findall(r"\w+", pragma), "", ""]
+    if first in _HINTS or (first == "omp" and second in _STANDALONE):
+        return None
+    if first != "omp" or second not in _CONSTRUCTS:
+        raise ValueError(f"#pragma {first} {second} is not supported")
+    directive = Directive()
+    for word, argument in _clauses(pragma.removeprefix("omp")):
+        names = re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", argument).rpartition(":")[2])
+        if word in _CONSTRUCTS or word in ("read", "write", "update", "capture"):
+            directive.words.add(word)
+        elif word in ("private", "firstprivate", "lastprivate"):
+            getattr(directive, word).extend(names)
+        elif word == "reduction" and (sign := argument.partition(":")[0].strip()) in REDUCTIONS:
+            directive.reductions.update(dict.fromkeys(names, REDUCTIONS[sign]))
+        elif word == "collapse" and argument.strip("() ").isdigit():
+            directive.collapse = int(argument.strip("() "))
+        elif word not in _WITHOUT_EFFECT:
+            raise ValueError(f"the OpenMP clause {word}({argument}) is not supported")
+    return directive
+
+
+def _clauses(text: str) -> list[tuple[str, str]]:
+    clauses: list[tuple[str, str]] = []
+    depth = start = 0
+    for token in re.finditer(r"\w+|[()]", text):
+        if token[0] == "(":
+            start = start if depth else token.end()
+            depth += 1
+        elif token[0] == ")":
+            depth -= 1
+            if not depth:
+                clauses[-1] = (clauses[-1][0], text[start : token.start()])
+        elif not depth:
+            clauses.append((token[0], ""))
+    if depth:
+        raise ValueError("the brackets of this pragma do not match")
+    return clauses

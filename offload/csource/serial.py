@@ -1,0 +1,196 @@
+"""Writes the source back as C++ that one thread runs. This is the whole of the host build.
+
+Text is copied from the source except where a method named after the node's kind says otherwise,
+so the compiler, not this package, decides what an expression means. The GPU's two halves are
+subclasses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from offload.csource.compiler import header
+from offload.csource.names import Type, Variable, qualifiers, unwrap
+from offload.csource.program import Program, is_prototype
+from offload.csource.syntax import Node
+
+
+def loop_index(loop: Node) -> Variable | None:
+    """The variable that a `for` loop starts by setting."""
+    start = loop.get("initializer")
+    if start and start.kind == "assignment_expression" and start.operator == "=":
+        return start["left"].bare.variable
+    return None
+
+
+class Serial:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.declared = {variable.node: variable for variable in program.names.variables}
+
+    def emit(self, node: Node) -> str:
+        text: str = getattr(self, node.kind, self.copy)(node)
+        return self.directed(node, text) if node.directives else text
+
+    def copy(self, node: Node, changes: dict[Node, str] | None = None) -> str:
+        """The node's own text around its children, which are emitted unless in `changes`."""
+        parts, at = [], node.start
+        for child in node.children:
+            text = changes[child] if changes and child in changes else self.emit(child)
+            parts += [node.code[at : child.start].decode(), text]
+            at = child.end
+        return "".join(parts) + node.code[at : node.end].decode()
+
+    def unit(self, items: Iterable[Node], extra: str = "") -> str:
+        """Top-level declarations, inside the namespace where the library is in scope."""
+        parts = (f'#line {item.line} "source.c"\n{self.item(item)};\n' for item in items)
+        return f'namespace lib::user {{\n{"".join(parts)}#line 1 "generated"\n{extra}}}\n'
+
+    def item(self, node: Node) -> str:
+        return self.emit(node)
+
+    def entry(self) -> str:
+        """The function that ctypes calls: `at` has each array's address and each scalar's."""
+        function = self.program.entry
+        arguments = ", ".join(
+            f"ofl::Any{{at[{number}]}}"
+            if each.type.layers
+            else f"*({self.base_type(each.declaration)} *)at[{number}]"
+            for number, each in enumerate(function.parameters)
+        )
+        call = f"lib::user::{function.name}({arguments})"
+        if function.result != Type("V"):
+            call = f"ofl::store(result, {call})"
+        return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
+
+    # Private variables
+
+    def privates(self, node: Node) -> dict[Variable, bool]:
+        """The variables that a statement has its own copy of, and whether each starts equal."""
+        found: dict[Variable | None, bool] = {}
+        listed = self.program.names.listed
+        for directive in node.directives:
+            if "for" in directive.words:
+                loop = node
+                for _ in range(directive.collapse):
+                    if loop.kind == "for_statement":
+                        found[loop_index(loop)] = False
+                        loop = (loop["body"].statements or [loop])[0]
+            found |= {listed[node, name]: False for name in directive.private}
+            found |= {listed[node, name]: True for name in directive.firstprivate}
+            for name in directive.lastprivate:
+                found.pop(listed[node, name], None)
+        return {v: first for v, first in found.items() if v and not node.holds(v.node)}
+
+    def directed(self, node: Node, text: str) -> str:
+        copies = "".join(self.shadow(v, first) for v, first in self.privates(node).items())
+        return f"{{ {copies}{text} }}" if copies else text
+
+    def shadow(self, variable: Variable, starts_equal: bool) -> str:
+        """Declares a private copy that hides `variable`."""
+        name = variable.name
+        if variable.is_const:
+            return ""
+        if variable.type.is_variable_array:
+            raise variable.node.refuse(
+                "unsupported construct", f"declare {name} inside the loop to make it private"
+            )
+        start = f"({self.read(variable)})" if starts_equal else ""
+        box = f"ofl::Box<decltype({name})> ofl_own_{name}{start}; "
+        return box + self.bind(variable, f"ofl_own_{name}.value")
+
+    def read(self, variable: Variable) -> str:
+        return variable.name
+
+    def bind(self, variable: Variable, storage: str) -> str:
+        return f"auto &{variable.name} = {storage}; "
+
+    # Variable-length arrays, which C++ lacks
+
+    def base_type(self, declaration: Node) -> str:
+        const = "const " if "const" in qualifiers(declaration) else ""
+        return const + self.emit(declaration["type"])
+
+    def rows(self, declaration: Node, type_: Type, address: str) -> str:
+        """An object that is indexed like a pointer to rows of variable length."""
+        sizes = ", ".join(f"(long long)({self.emit(size)})" for size in type_.extents)
+        element = self.base_type(declaration)
+        return f"ofl::Rows<{element}, {len(type_.extents)}>({address}, {sizes})"
+
+    def parameter_declaration(self, node: Node) -> str:
+        name, type_ = unwrap(node.get("declarator"), Type())
+        if type_.has_variable_rows or self._has_star_extent(type_):
+            return f"ofl::Flat ofl_flat_{name.text if name else node.start}"
+        size = type_.layers[0].get("size") if type_.layers and type_.layers[0] else None
+        if size:  # it means nothing, and C++ wants it constant
+            return (node.code[node.start : size.start] + node.code[size.end : node.end]).decode()
+        return node.text
+
+    @staticmethod
+    def _has_star_extent(type_: Type) -> bool:
+        return any(layer and not layer.get("size") for layer in type_.layers[1:])
+
+    def function_definition(self, node: Node) -> str:
+        function = next(each for each in self.program.functions if each.node is node)
+        start = "".join(self.receive(parameter) for parameter in function.parameters)
+        body = node["body"]
+        return self.copy(node, {body: f"{{ {start}{self.emit(body)} }}"} if start else None)
+
+    def receive(self, parameter: Variable) -> str:
+        """What a function does with a parameter before its first statement."""
+        if not parameter.type.has_variable_rows:
+            return ""
+        rows = self.rows(parameter.declaration, parameter.type, f"ofl_flat_{parameter.name}")
+        return f"auto {parameter.name} = {rows}; "
+
+    def cast_expression(self, node: Node) -> str:
+        type_ = self.program.names.casts[node["type"]]
+        if type_.has_variable_rows:
+            return self.rows(node["type"], type_, self.emit(node["value"]))
+        if self._has_star_extent(type_):
+            return f"ofl::Any{{(void *)({self.emit(node['value'])})}}"
+        return self.copy(node)
+
+    def declaration(self, node: Node) -> str:
+        if is_prototype(node):
+            in_block = node.parent and node.parent.kind == "compound_statement"
+            names = [each["declarator"].text for each in node.walk("function_declarator")]
+            return ";" if in_block and not self.program.named(names[0]) else self.copy(node)
+        pairs = [(each, self._declares(each)) for each in node.all("declarator")]
+        if not any(self.is_special(variable) for _, variable in pairs):
+            return self.copy(node)
+        return "".join(self.declare(node, *pair) for pair in pairs) + "\n" * node.text.count("\n")
+
+    def _declares(self, declarator: Node) -> Variable:
+        name = unwrap(declarator, Type())[0]
+        assert name
+        return self.declared[name]
+
+    def is_special(self, variable: Variable) -> bool:
+        return variable.type.is_variable_array or variable.type.has_variable_rows
+
+    def declare(self, node: Node, declarator: Node, variable: Variable) -> str:
+        """One variable of a declaration, on its own."""
+        name, type_, element = variable.name, variable.type, self.base_type(node)
+        if type_.is_variable_array and type_.layers[0]:
+            sizes = [type_.layers[0]["size"], *type_.extents]
+            count = " * ".join(f"(long long)({self.emit(size)})" for size in sizes)
+            if None in type_.layers:
+                element += " *" * type_.layers.count(None)
+            value = f"({element} *)ofl_memory_{name}.at"
+            if type_.extents:
+                value = self.rows(node, type_, value)
+            memory = f"ofl::Scratch ofl_memory_{name}({count} * sizeof({element})); "
+            return f"{memory}auto {name} = {value}; "
+        if type_.has_variable_rows:
+            value = self.emit(variable.value) if variable.value else "(void *)0"
+            return f"auto {name} = {self.rows(node, type_, value)}; "
+        const = "const " if "constexpr" in qualifiers(node) else ""
+        return f"{const}{element} {self.emit(declarator)}; "
+
+
+def host_source(program: Program) -> str:
+    """C++ for the host, with `ofl_call` as its one exported function."""
+    serial = Serial(program)
+    headers = "".join(map(header, ("support.h", "host.h", "library.h")))
+    return headers + serial.unit(program.items, serial.entry())

@@ -1,0 +1,85 @@
+// What generated code needs on the host and on the GPU alike. It includes no header: NVRTC has
+// none, and the host's would take longer to compile than the source does.
+#ifdef __CUDACC__
+#define OFL_INLINE __device__ inline
+#else
+#define OFL_INLINE inline
+#endif
+
+namespace ofl {
+
+using Size = decltype(sizeof 0);
+
+template <class T> struct Strip { using Type = T; };
+template <class T> struct Strip<T &> : Strip<T> {};
+template <class T> struct Strip<const T> { using Type = T; };
+template <class T> struct Strip<volatile T> { using Type = T; };
+template <class T> using Plain = typename Strip<T>::Type;
+
+// An address that becomes any pointer, as void * does in C.
+struct Any {
+    void *at;
+    template <class T> OFL_INLINE operator T *() const { return (T *)at; }
+};
+
+template <class T> OFL_INLINE void assign(T &to, const T &from) { to = from; }
+template <class T, Size N> OFL_INLINE void assign(T (&to)[N], const T (&from)[N]) {
+    for (Size i = 0; i < N; i++) assign(to[i], from[i]);
+}
+
+// A private copy of a variable, which may be an array.
+template <class T> struct Box {
+    Plain<T> value;
+    OFL_INLINE Box() {}
+    OFL_INLINE explicit Box(const Plain<T> &from) { assign(value, from); }
+};
+
+template <class T, int Rank> struct Rows;
+
+// A parameter that points to rows of variable length, before their length is known.
+struct Flat {
+    void *at;
+    OFL_INLINE Flat(const void *at) : at((void *)at) {}
+    OFL_INLINE Flat(Any any) : at(any.at) {}
+    template <class T, int Rank> OFL_INLINE Flat(Rows<T, Rank> rows) : at((void *)rows.at) {}
+};
+
+// C's `T (*)[n]...`, with Rank extents.
+template <class T, int Rank> struct Rows {
+    T *at;
+    long long extent[Rank];
+    Rows() = default;
+    template <class... N> OFL_INLINE Rows(Flat flat, N... n) : at((T *)flat.at), extent{n...} {}
+    OFL_INLINE Rows operator+(long long i) const {
+        Rows moved = *this;
+        for (int d = 0; d < Rank; d++) i *= extent[d];
+        moved.at += i;
+        return moved;
+    }
+    OFL_INLINE auto operator[](long long i) const {
+        if constexpr (Rank == 1) {
+            return at + i * extent[0];
+        } else {
+            Rows<T, Rank - 1> row;
+            row.at = (*this + i).at;
+            for (int d = 1; d < Rank; d++) row.extent[d - 1] = extent[d];
+            return row;
+        }
+    }
+    OFL_INLINE auto operator*() const { return (*this)[0]; }
+    template <class U> OFL_INLINE explicit operator U *() const { return (U *)at; }
+};
+
+// The iterations of up to three nested loops, outermost first.
+struct Nest {
+    long long first[3], step[3], count[3];
+};
+
+// The argument of the kernel that stores a few bytes.
+struct Poke {
+    char *to;
+    Size size;
+    char bytes[240];
+};
+
+}  // namespace ofl

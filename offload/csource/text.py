@@ -1,0 +1,108 @@
+"""Turns source as people write it into text that the parser reads without guessing.
+
+Every step keeps the line count, so a line of the result is that line of the source.
+"""
+
+import re
+from collections.abc import Collection
+
+from offload.csource import compiler
+from offload.csource.refusal import Untranslatable
+
+_LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_COMMENT = re.compile(rf"({_LITERAL})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n]*\\[ \t]*\n)*[^\n]*)", re.MULTILINE)
+_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
+# Hints to an optimiser, and words that mean nothing in one self-contained source.
+_NOISE = re.compile(
+    rf"""(extern\s*"C"(?!\s*\{{))|{_LITERAL}|(
+        \b(?:__attribute__|__declspec|__assume_aligned|__assume|_Alignas|alignas|_mm_prefetch
+            |__builtin_prefetch)\s*{_BRACKETED}
+        |\b(?:restrict|__restrict|__restrict__|register|__forceinline|__inline|__inline__)\b
+        |\busing\s+(?:namespace\s+std|std::\w+)\s*;)""".replace("\n", "").replace(" ", "")
+)
+# Names in C that are keywords in C++, where what follows shows that they are used as names.
+_KEYWORD = re.compile(rf"{_LITERAL}|\b(new|class|template|private|public)\b(?=\s*[-+*\[,;=).])")
+
+
+def _blank(text: str) -> str:
+    return " " + "\n" * text.count("\n")
+
+
+def clean(source: str) -> str:
+    """`source` with macros expanded, no comments or hints, and one line to each pragma."""
+    text = source.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = _COMMENT.sub(lambda found: found[1] or _blank(found[0]), text)
+    text = _DIRECTIVE.sub(lambda found: _directive(found, text), text)
+    if "_Pragma" in text or any(found[1] != "pragma" for found in _DIRECTIVE.finditer(text)):
+        text = _preprocess(text, source)
+
+    def quiet(found: re.Match[str]) -> str:
+        if not found[1] and not found[2]:
+            return found[0]
+        if re.search(r"\b_*(packed|vector_size|mode|cleanup)_*\b", found[0]):
+            line = text.count("\n", 0, found.start()) + 1
+            raise Untranslatable("unsupported type", f"{found[0]} is not supported", line)
+        return _blank(found[0])
+
+    return _KEYWORD.sub(lambda found: found[0] + "_" * bool(found[1]), _NOISE.sub(quiet, text))
+
+
+def _directive(found: re.Match[str], text: str) -> str:
+    joined = re.sub(r"\\[ \t]*\n", " ", found[0])
+    if found[1] == "include":
+        if not found[2].strip().startswith("<"):
+            detail = "the source must be self-contained: paste in what it needs from this header"
+            line = text.count("\n", 0, found.start()) + 1
+            raise Untranslatable("preprocessor", detail, line, joined)
+        joined = ""
+    return joined + "\n" * found[0].count("\n")
+
+
+def _preprocess(text: str, source: str) -> str:
+    options = ["-E", "-undef", "-nostdinc", "-w", "-fopenmp"]  # the last expands macros in pragmas
+    lines = [""] * (text.count("\n") + 1)
+    number = 0
+    for line in compiler.run(options, f'#line 1 "source.c"\n{text}\n', source).split("\n"):
+        if marker := re.match(r'# (\d+) "', line):
+            number = int(marker[1]) - 1
+            continue
+        if line.strip():
+            # A pragma from _Pragma shares its line with code; a form feed marks where it ends.
+            lines[min(max(number, 0), len(lines) - 1)] += line + "\f"
+        number += 1
+    return "\n".join(lines)
+
+
+def settle_casts(text: str, types: Collection[str]) -> str:
+    """Rewrites `(x) - y`, which is a cast or a difference, so that only one reading is left."""
+
+    def settle(found: re.Match[str]) -> str:
+        if not found[1] or found[1] == "void" or found[0].startswith("#"):
+            return found[0]
+        return f"(const {found[0][1:]}" if found[1] in types else f"({found[0]})"
+
+    pattern = rf"#[^\n\f]*|{_LITERAL}|\(\s*([A-Za-z_]\w*)\s*\)(?=\s*[-+*&(])"
+    return re.sub(pattern, settle, text)
+
+
+def lift_pragmas(text: str) -> tuple[bytes, list[tuple[int, str]]]:
+    """The text with its pragmas blanked, and each pragma with the offset of the code after it.
+
+    The parser takes a pragma for a statement, which would part a loop or an `if` from its body.
+    """
+    pragmas = []
+
+    def lift(found: re.Match[bytes]) -> bytes:
+        if found[1] is not None:
+            pragmas.append((found.end(), found[1].decode().strip()))
+            return b" " * len(found[0])
+        if found[2]:
+            pragmas.append((found.start(), "omp parallel for"))
+            return b"for".ljust(len(found[0]))
+        return found[0]
+
+    pattern = rf"{_LITERAL}|#[ \t]*pragma\b([^\n\f]*)|\b(_Cilk_for|cilk_for)\b".encode()
+    code = re.sub(pattern, lift, text.encode(errors="replace")).replace(b"\f", b" ")
+    space = re.compile(rb"\s*")
+    return code, [(m.end(), words) for at, words in pragmas if (m := space.match(code, at))]

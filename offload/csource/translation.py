@@ -1,0 +1,71 @@
+"""One source with its builds, each made when it is first needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from offload.csource import compiler, serial
+from offload.csource.calls import Call, address
+from offload.csource.parameters import Parameter, result_dtype
+from offload.csource.program import Program
+from offload.csource.refusal import Untranslatable
+from offload.runtime.context import array_module
+
+
+@contextlib.contextmanager
+def _bounded_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        detail = "an expression or a nest of statements is too deep: split it"
+        raise Untranslatable("unsupported construct", detail) from None
+
+
+class Translation:
+    def __init__(self, source: str, name: str | None) -> None:
+        with _bounded_depth():
+            self.program = Program(source, name)
+            self.host_source = serial.host_source(self.program)
+        entry = self.program.entry
+        self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
+        self.result = result_dtype(entry)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.signature = inspect.Signature(
+            [inspect.Parameter(each.name, kind) for each in self.parameters]
+        )
+
+    @functools.cached_property
+    def host(self) -> ctypes.CDLL:
+        return compiler.load(self.host_source, self.program.source)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs or len(args) != len(self.parameters):
+            try:
+                args = self.signature.bind(*args, **kwargs).args
+            except TypeError as error:
+                raise TypeError(f"{self.program.entry.name}{self.signature}: {error}") from None
+        xp = array_module()
+        on_gpu = xp.__name__ == "cupy"
+        pairs = [*zip(self.parameters, args, strict=True)]
+        scalars = {p.variable.name: p.scalar(value) for p, value in pairs if not p.is_pointer}
+        for parameter, value in pairs:
+            if parameter.is_pointer and value is not None:
+                parameter.check_array(value, xp.ndarray if on_gpu else np.ndarray, scalars)
+        values = [scalars.get(p.variable.name, value) for p, value in pairs]
+        result = None if self.result is None else np.zeros((), self.result)
+        addresses = [0 if value is None else address(value) for value in values]
+        Call().run(self.host.ofl_call, addresses, result)
+        outputs = [] if result is None else [result]
+        outputs += [value for p, value in zip(self.parameters, values, strict=True) if p.is_result]
+        outputs = [each[()] if isinstance(each, np.ndarray) else each for each in outputs]
+        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+
+translation = functools.lru_cache(maxsize=256)(Translation)
