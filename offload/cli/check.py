@@ -1,0 +1,70 @@
+"""`offload check`: lists the directives of Xeon Phi code, and their mistakes."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from offload.legacy.project import Project
+
+HELP = "list and check the offload directives in C, C++ and Fortran"
+
+_PORT_EXTRA = ("pcpp", "ruff", "tree_sitter")
+
+
+def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar=metavar, help="files or folders")
+    parser.add_argument(
+        "-I",
+        dest="include",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="look for headers here too",
+    )
+    parser.add_argument(
+        "-D",
+        dest="defines",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="define a macro",
+    )
+
+
+def with_project(arguments: argparse.Namespace, action: Callable[["Project"], int]) -> int:
+    """Reads the sources and runs `action` on them. A wrong call gives a message and status 2."""
+    try:
+        from offload.legacy.commands import load
+        from offload.legacy.files import UsageError
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith(_PORT_EXTRA):
+            raise
+        hint = 'pip install "offload[port]"'
+        print(f"offload: reading legacy code needs {error.name}. Run: {hint}", file=sys.stderr)
+        return 2
+    try:
+        return action(load(arguments.paths, arguments.include, arguments.defines))
+    except UsageError as error:
+        print(f"offload: {error}", file=sys.stderr)
+        return 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser, "PATH")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--all", action="store_true", help="try to translate every region, however many there are"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    def action(project: "Project") -> int:
+        from offload.legacy.commands import check
+
+        return check(project, arguments.json, arguments.all)
+
+    return with_project(arguments, action)

@@ -1,0 +1,11 @@
+"""Reads Xeon Phi code in C, C++ and Fortran, checks its directives and writes ports.
+
+A file passes through these stages, and none of them touches a device:
+
+    files, lines, macros, preprocess   text -> one reading for each set of `#if` arms needed
+    c_unit, fortran                    a reading -> declarations, and each directive's region
+    project                            all files -> their directives, parsed
+    diagnose                           directives -> numbered diagnostics
+    c_flow, c_kernel                   a region -> one self-contained C function
+    plan, write, output                a directive -> a Python function -> modules on disk
+"""

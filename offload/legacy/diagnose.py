@@ -1,0 +1,390 @@
+"""Finds the mistakes that show only across directives.
+
+Each routine's directives are followed in source order. What is known about a buffer holds only
+inside the branch where it was learnt, and only until host code may have changed it. An error needs
+more: the variable is local, no other name or routine can reach its memory, and no directive in
+another `#if` arm names it. Where names alone suggest a mistake, the result is a warning.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from offload.clauses import Clause, Expr, Ref
+from offload.errors import ClauseError
+
+from .codes import Code, Diagnostic, Severity
+from .directives import Directive, device_side, flag, flags, names_in
+from .host import HostCode, Use
+from .macros import NAME
+from .model import Place, Routine, Variable
+from .project import Project
+
+# Values for the names in two lengths. One is taken to exceed the other if it does for all of these.
+_SAMPLES = ((8, 24), (1000, -40), (96, 0))
+_REBINDING = (Use.FRESH, Use.ASSIGNED)
+
+
+def diagnose(project: Project) -> list[Diagnostic]:
+    found = [*project.refusals, *(each.problem for each in project.directives if each.problem)]
+    facts, own = _Facts(project), set(project.directives)
+    for run in project.runs:
+        routines: dict[Routine, list[Directive]] = defaultdict(list)
+        for directive in run:
+            if directive.place:
+                routines[directive.place.routine].append(directive)
+        elsewhere = facts.names_outside(run)
+        for directives in routines.values():
+            if not own.isdisjoint(directives):
+                findings = _RoutineCheck(directives, facts, elsewhere).findings()
+                found += [diagnostic for directive, diagnostic in findings if directive in own]
+    return sorted(set(found))
+
+
+def _tag_names(directive: Directive, tag: Expr) -> set[str]:
+    return set(names_in(tag.tree)) or {directive.name(tag.text)}
+
+
+class _Facts:
+    """What any directive of the project does to a name."""
+
+    def __init__(self, project: Project) -> None:
+        self.kept: set[str] = set()
+        self.freed: set[str] = set()
+        self.signalled: set[str] = set()
+        self.device_allocated: dict[tuple[Path, str], Directive] = {}
+        self._by_file: dict[Path, list[Directive]] = defaultdict(list)
+        for directive in project.directives:
+            self._by_file[directive.file].append(directive)
+            self._add(directive)
+
+    def _add(self, directive: Directive) -> None:
+        pragma = directive.pragma
+        if pragma is None:
+            for names in (self.kept, self.freed, self.signalled):
+                names.update(NAME.findall(directive.name(directive.text)))
+            return
+        if pragma.signal:
+            self.signalled |= _tag_names(directive, pragma.signal)
+        for clause in pragma.clauses:
+            name, (alloc, free) = device_side(clause).root, flags(clause)
+            if alloc is not False and free is not True:
+                self.kept.add(name)
+            if alloc is not True and free is not False:
+                self.freed.add(name)
+        body = directive.place.body if directive.place and pragma.kind == "offload" else None
+        for name in body.allocated if body else ():
+            self.device_allocated.setdefault((directive.file, name), directive)
+
+    def names_outside(self, run: Sequence[Directive]) -> set[str]:
+        """The names in the file's directives that are unread, or not live in this reading."""
+        live = {each.line for each in run if each.pragma and not each.disabled}
+        others = (
+            (each for each in self._by_file[run[0].file] if each.line not in live) if run else ()
+        )
+        return {name for each in others for name in NAME.findall(each.name(each.text))}
+
+
+@dataclass(slots=True)
+class _State:
+    """A buffer's count, since the directive `by`. A count of `None` is unknown."""
+
+    count: int | None = 0
+    by: Directive | None = None
+    made: tuple[Directive, Clause] | None = None
+
+
+def _place(directive: Directive) -> Place:
+    assert directive.place is not None
+    return directive.place
+
+
+def _horizon(place: Place) -> int:
+    """The end of the code that may have run before this directive."""
+    return next((branch.end for branch in place.branches if branch.loop), place.start)
+
+
+def _target(directive: Directive) -> str:
+    target = directive.pragma.target if directive.pragma else None
+    if target is not None and not target.constant:
+        return target.text
+    try:
+        return str((target and target.evaluate({})) or 0)
+    except ClauseError:
+        return "unknown"
+
+
+Finding = tuple[Directive, Diagnostic]
+
+
+class _RoutineCheck:
+    def __init__(self, directives: list[Directive], facts: _Facts, elsewhere: set[str]) -> None:
+        self.directives, self.facts, self.elsewhere = directives, facts, elsewhere
+        self.host = HostCode(_place(directives[0]).routine, [_place(each) for each in directives])
+        self.states: dict[tuple[str, int], _State] = defaultdict(_State)
+        self.changes: dict[str, list[int]] = defaultdict(list)
+        self.signals: dict[str, int] = {}
+        self.waits: dict[str | None, list[int]] = defaultdict(list)
+        for directive in directives:
+            self._survey(directive)
+
+    def _survey(self, directive: Directive) -> None:
+        start, pragma = _place(directive).start, directive.pragma
+        for clause in directive.clauses:
+            if flags(clause) not in ((True, True), (False, False)):
+                self.changes[device_side(clause).root].append(start)
+        for name in _tag_names(directive, pragma.signal) if pragma and pragma.signal else ():
+            self.signals.setdefault(name, start)
+        for tag in pragma.wait if pragma else ():
+            for name in _tag_names(directive, tag):
+                self.waits[name if name in self.facts.signalled else None].append(start)
+        if pragma is None or (pragma.kind == "offload_wait" and not pragma.wait):
+            self.waits[None].append(start)
+
+    def findings(self) -> Iterator[Finding]:
+        for directive in self.directives:
+            pragma = directive.pragma
+            if pragma is None or directive.foreign or flag(pragma.if_, True) is False:
+                continue
+            if pragma.kind == "offload" and _place(directive).body is None:
+                message = "no statement could be read after this directive"
+                yield self._say(directive, Code.NO_STATEMENT, message)
+            for tag in pragma.wait:
+                yield from self._wait(directive, tag)
+            grouped: dict[str, list[Clause]] = defaultdict(list)
+            for clause in pragma.clauses:
+                if not clause.unsupported:
+                    grouped[device_side(clause).root].append(clause)
+            for name, clauses in grouped.items():
+                yield from self._buffer(directive, name, clauses)
+            if pragma.signal:
+                yield from self._early_reads(directive, pragma.signal)
+
+    def _say(self, directive: Directive, code: Code, message: str, error: bool = False) -> Finding:
+        severity: Severity = "error" if error and not directive.disabled else "warning"
+        return directive, Diagnostic(directive.file, directive.line, code, severity, message)
+
+    def _is_certain(self, variable: Variable | None, place: Place) -> bool:
+        if variable is None or variable.name in self.elsewhere:
+            return False
+        return self.host.is_private(variable, _horizon(place))
+
+    def _has_other_names(self, variable: Variable | None) -> bool:
+        """Whether a directive elsewhere may reach the same memory under another name."""
+        if variable is None or variable.shape == "object":
+            return True
+        end = self.host.routine.end
+        shared = self.host.first(variable, (Use.ESCAPE, Use.ASSIGNED), 0, end) is not None
+        return shared or variable.storage == "parameter"
+
+    def _wait(self, directive: Directive, tag: Expr) -> Iterator[Finding]:
+        place, names = _place(directive), _tag_names(directive, tag)
+        variable = place.variable(min(names)) if len(names) == 1 else None
+        address = tag.text.lstrip().startswith("&") or bool(variable and variable.rank)
+        certain = address and not directive.fortran and self._is_certain(variable, place)
+        if any(self.signals.get(name, 1 << 62) < _horizon(place) for name in names):
+            return
+        if not certain and (
+            not names.isdisjoint(self.facts.signalled)
+            or (self.facts.signalled and self._has_other_names(variable))
+        ):
+            return
+        when = "before it" if certain else "in the given files"
+        message = f"wait({tag.text}) has no signal({tag.text}) {when}; Intel's runtime aborts here"
+        yield self._say(directive, Code.NO_SIGNAL, message, certain)
+
+    def _buffer(self, directive: Directive, name: str, clauses: list[Clause]) -> Iterator[Finding]:
+        place, clause = _place(directive), clauses[0]
+        variable = place.variable(name)
+        maker = self.facts.device_allocated.get((directive.file, name))
+        if maker and any(each.into and each.direction == "in" for each in clauses):
+            message = (
+                f"into({name}) names memory that device code allocates at line {maker.line}. The "
+                "runtime finds buffers by host address, so it will not use that memory; allocate "
+                f"{name} with alloc_if(1) instead"
+            )
+            yield self._say(directive, Code.INTO_DEVICE_MEMORY, message)
+        if maker or variable is None or not variable.rank or variable.is_static_array:
+            return
+        if not all(_is_plain(device_side(each)) for each in clauses):
+            return
+        alloc, free = (_either(column) for column in zip(*map(flags, clauses), strict=True))
+        state = self.states[name, variable.position]
+        count = state.count if self._holds(state, variable, directive) else None
+        certain = variable.on_heap and self._is_certain(variable, place)
+        certain = certain and (state.by is None or _target(directive).isdigit())
+        if alloc is False and count == 0:
+            yield from self._absent(directive, variable, clause, state, certain)
+        elif count and state.made and _outgrows(state.made, (directive, clause)):
+            yield self._overlap(directive, clause, state.made, certain)
+        if alloc and free is False and not self._may_be_freed(variable):
+            message = (
+                f"{name} is allocated with free_if(0), and no directive frees it; "
+                f"add nocopy({name} : alloc_if(0) free_if(1)) after its last use"
+            )
+            yield self._say(directive, Code.NEVER_FREED, message)
+        if alloc is None or free is None or alloc != free:
+            known = count is not None and alloc is not None and free is not None
+            known = known and directive.pragma is not None and directive.pragma.if_ is None
+            state.count = max((count or 0) + (1 if alloc else -1), 0) if known else None
+            state.made = (directive, clause) if alloc and count == 0 else state.made
+            state.by = directive
+
+    def _may_be_freed(self, variable: Variable) -> bool:
+        freed = self.facts.freed
+        return variable.name in freed or (bool(freed) and self._has_other_names(variable))
+
+    def _holds(self, state: _State, variable: Variable, directive: Directive) -> bool:
+        """Whether `state` is still true when `directive` first runs."""
+        place, depth = _place(directive), 0
+        if state.by:
+            earlier = _place(state.by)
+            depth = len(earlier.branches)
+            if earlier.branches != place.branches[:depth] or _target(state.by) != _target(
+                directive
+            ):
+                return False
+            span = earlier.end, place.start
+            if self.host.first(variable, (*_REBINDING, Use.ESCAPE), *span) is not None:
+                return False
+            if variable.storage == "global" and self.host.first_call(*span) is not None:
+                return False
+        further = place.branches[depth:]
+        loop = next((index for index, branch in enumerate(further) if branch.loop), None)
+        if loop is None:
+            return True
+        changes = self.changes[variable.name]
+        later = bisect_right(changes, place.start)
+        return later == len(changes) or changes[later] >= further[loop].end
+
+    def _absent(
+        self, directive: Directive, variable: Variable, clause: Clause, state: _State, certain: bool
+    ) -> Iterator[Finding]:
+        name, frees = variable.name, flags(clause)[1]
+        if clause.direction == "nocopy" and not frees:  # Intel's runtime looks nothing up
+            body = _place(directive).body if directive.kind == "offload" else None
+            if not (body and name in body.inputs and variable.on_heap):
+                return
+            certain = False
+        if state.by:
+            message = f"{name} was freed at line {state.by.line}, but alloc_if(0) needs it present"
+        elif self._is_certain(variable, _place(directive)) or not (
+            name in self.facts.kept or (self.facts.kept and self._has_other_names(variable))
+        ):
+            action = "freed" if frees and clause.direction == "nocopy" else "reused"
+            message = (
+                f"{name} is {action} with alloc_if(0), but nothing allocated it on the device; "
+                "allocate it first with alloc_if(1) free_if(0)"
+            )
+        else:
+            return
+        yield self._say(directive, Code.NEVER_ALLOCATED, message, certain)
+
+    def _overlap(
+        self, directive: Directive, clause: Clause, made: tuple[Directive, Clause], certain: bool
+    ) -> Finding:
+        ends = _end(made, None), _end((directive, clause), None)
+        sizes = f" (to element {ends[1]}, of {ends[0]})" if None not in ends else ""
+        message = (
+            f"{device_side(clause).text} partially overlaps with existing allocation: it reaches "
+            f"past what line {made[0].line} allocated{sizes}. Allocate the whole range first"
+        )
+        return self._say(directive, Code.PARTIAL_OVERLAP, message, certain and bool(sizes))
+
+    def _early_reads(self, directive: Directive, tag: Expr) -> Iterator[Finding]:
+        place, names = _place(directive), _tag_names(directive, tag)
+        end = self.host.routine.end
+        for waits in (self.waits[name] for name in (*names, None)):
+            index = bisect_right(waits, place.start)
+            end = min([end, *waits[index : index + 1]])
+        call = self.host.first_call(place.end, end)
+        if call is not None and (end == self.host.routine.end or self._polls()):
+            end = call
+        for name in _outputs(directive):
+            if variable := place.variable(name):
+                at = self._first_read(variable, place, end)
+                if at is not None:
+                    message = (
+                        f"{name} is read here, before the wait for signal({tag.text}) of line "
+                        f"{directive.line}, so it may not have arrived; wait first"
+                    )
+                    line = place.line_at(at) or directive.line
+                    found = Diagnostic(
+                        directive.file, line, Code.READ_BEFORE_WAIT, "warning", message
+                    )
+                    yield directive, found
+
+    def _polls(self) -> bool:
+        return any(
+            name in self.host.routine.mentions for name in ("_Offload_signaled", "offload_signaled")
+        )
+
+    def _first_read(self, variable: Variable, place: Place, end: int) -> int | None:
+        start = place.end
+        end = self.host.first(variable, _REBINDING, start, end) or end
+        while (at := self.host.first(variable, (Use.CONTENT, Use.ESCAPE), start, end)) is not None:
+            other_arm = any(branch.end <= at < branch.resume for branch in place.branches)
+            if not other_arm and not self.host.is_store(variable.name, at):
+                return at
+            start = at + 1
+        return None
+
+
+def _outputs(directive: Directive) -> list[str]:
+    named = {clause.ref.root for clause in directive.clauses}
+    outputs = [
+        clause.into.root if isinstance(clause.into, Ref) else clause.ref.root
+        for clause in directive.clauses
+        if clause.direction in ("out", "inout") and flag(clause.length, True) is not False
+    ]
+    body = _place(directive).body if directive.kind == "offload" else None
+    implicit = (
+        sorted((body.written | body.stored) & body.used.keys() - body.scratch - named)
+        if body
+        else []
+    )
+    return list(dict.fromkeys(outputs + implicit))
+
+
+def _either(values: Sequence[bool | None]) -> bool | None:
+    return True if True in values else None if None in values else False
+
+
+def _is_plain(ref: Ref) -> bool:
+    """Whether it is a variable or a section of one, and no member or element."""
+    return all(
+        not isinstance(step, str) and step.tree and step.tree.is_section for step in ref.steps
+    )
+
+
+def _outgrows(made: tuple[Directive, Clause], used: tuple[Directive, Clause]) -> bool:
+    for sample in _SAMPLES:
+        allocated, wanted = _end(made, sample), _end(used, sample)
+        if allocated is None or wanted is None or wanted <= allocated:
+            return False
+    return True
+
+
+def _end(operand: tuple[Directive, Clause], sample: tuple[int, int] | None) -> int | None:
+    """Where a one-dimensional operand ends on the device, with sample values for its names."""
+    directive, clause = operand
+    sections = [clause.alloc, device_side(clause)]
+    steps = [each.steps for each in sections if isinstance(each, Ref) and each.steps]
+    extent = steps[0][0] if steps and len(steps[0]) == 1 else None if steps else clause.length
+    if not isinstance(extent, Expr):
+        return None
+    scope = {name: _place(directive).constant(name) for name in extent.names}
+    for name, value in scope.items():
+        if value is None and sample is None:
+            return None
+        if value is None and sample:
+            scope[name] = sample[0] + sample[1] * (sum(name.encode()) % 17)
+    try:
+        value = extent.evaluate(scope)
+    except ClauseError:
+        return None
+    if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], slice):
+        value = value[0].stop
+    return value if isinstance(value, int) else None
