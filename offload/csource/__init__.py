@@ -6,7 +6,7 @@ from typing import Any
 from offload.csource.function import CFunction, translate
 from offload.csource.refusal import Untranslatable
 
-__all__ = ["Untranslatable", "c_function", "compile_all", "verify"]
+__all__ = ["Untranslatable", "c_function", "compile_all", "cuda_source", "host_loops", "verify"]
 
 
 def c_function(source: str, name: str | None = None) -> Callable[..., Any]:
@@ -29,4 +29,18 @@ def verify(source: str, name: str | None = None) -> None:
 
 def compile_all(source: str, name: str | None = None) -> None:
     """Compiles `source` for the host and for a GPU, with no device, or raises `Untranslatable`."""
-    translate(source, name).host
+    from offload.csource.nvrtc import compile_to_ptx
+
+    translation = translate(source, name)
+    translation.host()
+    compile_to_ptx(translation.gpu.source, source)
+
+
+def cuda_source(source: str, name: str | None = None) -> str:
+    """The CUDA C++ that a GPU would be given for `source`."""
+    return translate(source, name).gpu.source
+
+
+def host_loops(source: str, name: str | None = None) -> list[str]:
+    """A note on each OpenMP loop that a GPU cannot run, and that so runs in order on the host."""
+    return list(translate(source, name).gpu.plan.notes)

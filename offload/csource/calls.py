@@ -42,7 +42,8 @@ class Call:
     xp: Any = np
     error: BaseException | None = None
 
-    def run(self, function: Any, addresses: Sequence[int], result: Any, *rest: Any) -> None:
+    def run(self, function: Any, addresses: Sequence[int], result: Any, *rest: Any) -> list[int]:
+        """Calls `function`, and gives `addresses` as it left them."""
         _current.call = self
         try:
             at = (ctypes.c_void_p * len(addresses))(*addresses)
@@ -52,6 +53,7 @@ class Call:
         if self.error:
             error, self.error = self.error, None
             raise error
+        return [each or 0 for each in at]
 
     def view(
         self, at: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]

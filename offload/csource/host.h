@@ -34,7 +34,7 @@ inline void *allocate(Size size);
 inline void release(void *at);
 inline void copy(void *to, const void *from, Size size);
 inline void fill(void *to, int byte, Size size);
-inline void hand_over();  // before a library reads or writes arrays
+inline void hand_over(const void *bytes, Size size, bool reaches_all);
 inline const char *readable(const char *text);
 
 inline const char *readable(char *text) { return readable((const char *)text); }
@@ -52,7 +52,7 @@ struct Scratch {
 template <class... Words> double blas(const char *name, double alpha, double beta, Words... rest) {
     long long words[] = {(long long)name, (long long)rest...};
     double reals[] = {alpha, beta};
-    hand_over();
+    hand_over(words, sizeof words, false);
     ask(Blas, words, reals);
     return reals[0];
 }
@@ -62,7 +62,7 @@ inline void *allocate(Size size) { return __builtin_malloc(size); }
 inline void release(void *at) { __builtin_free(at); }
 inline void copy(void *to, const void *from, Size size) { __builtin_memmove(to, from, size); }
 inline void fill(void *to, int byte, Size size) { __builtin_memset(to, byte, size); }
-inline void hand_over() {}
+inline void hand_over(const void *, Size, bool) {}
 inline const char *readable(const char *text) { return text; }
 
 extern "C" __attribute__((visibility("default"))) void ofl_call(Service python, void **at,

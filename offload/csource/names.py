@@ -263,7 +263,11 @@ class Names:
         if not head or head.kind != "function_declarator" or not node.get("body"):
             return
         self._function = node
-        parameters = [v for each in head["parameters"].children for v in self._declare(each)]
+        parameters = [
+            (self._declare(each) or [Variable("", Type(), each, each, node)])[0]
+            for each in head["parameters"].children
+            if each.text != "void"
+        ]
         self.functions.append(Function(head["declarator"].text, node, result, parameters))
         self._visit(node["body"])
         self._function = None

@@ -86,6 +86,8 @@ class Parameter:
     @classmethod
     def of(cls, function: Function, variable: Variable) -> Parameter:
         type_ = variable.type
+        if not variable.name:
+            raise variable.node.refuse("unsupported parameter", "give each parameter a name")
         if POINTER in type_.layers[1:] or (type_.layers and type_.is_reference):
             detail = f"{variable.name} must be a number, a struct or a pointer to them"
             raise variable.node.refuse("unsupported parameter", detail)

@@ -12,9 +12,7 @@ from offload.csource.syntax import Node
 
 _REFUSED = {
     **dict.fromkeys(
-        "class_specifier new_expression delete_expression this lambda_expression try_statement "
-        "throw_statement for_range_loop template_type namespace_definition using_declaration "
-        "operator_name base_class_clause destructor_name template_method".split(),
+        ["class_specifier", "new_expression", "delete_expression", "this", "lambda_expression", "try_statement", "throw_statement", "for_range_loop", "template_type", "namespace_definition", "using_declaration", "operator_name", "base_class_clause", "destructor_name", "template_method"],
         "C++ objects",
     ),
     "gnu_asm_expression": "intrinsics",
@@ -138,6 +136,9 @@ class Program:
         elif node.kind == "string_literal" and not _is_plain_text(node):
             detail = "a string can only be printed, or fill an array of char"
             raise node.refuse("unsupported construct", detail)
+        elif node.kind == "compound_literal_expression":
+            if self.names.casts.get(node["type"], CType()).layers or node.parent.operator == "&":
+                raise node.refuse("unsupported construct", "give this literal a variable")
         elif node.kind == "sizeof_expression":
             for name_node in node.walk("identifier"):
                 type_ = name_node.variable.type if name_node.variable else CType()

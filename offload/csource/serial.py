@@ -63,6 +63,12 @@ class Serial:
             call = f"ofl::store(result, {call})"
         return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
 
+    def storage_class_specifier(self, node: Node) -> str:
+        return "" if node.text == "register" else node.text
+
+    def compound_literal_expression(self, node: Node) -> str:
+        return f"ofl::Plain<{self.emit(node['type'])}>{self.emit(node['value'])}"
+
     # Private variables
 
     def privates(self, node: Node) -> dict[Variable, bool]:
@@ -126,22 +132,36 @@ class Serial:
             return (node.code[node.start : size.start] + node.code[size.end : node.end]).decode()
         return node.text
 
+    def optional_parameter_declaration(self, node: Node) -> str:
+        return node.text
+
     @staticmethod
     def _has_star_extent(type_: Type) -> bool:
         return any(layer and not layer.get("size") for layer in type_.layers[1:])
 
     def function_definition(self, node: Node) -> str:
-        function = next(each for each in self.program.functions if each.node is node)
-        start = "".join(self.receive(parameter) for parameter in function.parameters)
-        body = node["body"]
-        return self.copy(node, {body: f"{{ {start}{self.emit(body)} }}"} if start else None)
+        start, body = self.prologue(node), node["body"]
+        return self.copy(node, {body: f"{{{{ {start}{self.emit(body)} }}}}"} if start else None)
+
+    def prologue(self, function: Node) -> str:
+        parameters = next(f.parameters for f in self.program.functions if f.node is function)
+        return "".join(map(self.receive, parameters))
+
+    def for_statement(self, node: Node) -> str:
+        start = node.get("initializer")
+        if not start or start.kind != "declaration" or not self._is_split(start):
+            return self.copy(node)
+        return f"{{ {self.emit(start)}{self.copy(node, {start: ';'})} }}"
 
     def receive(self, parameter: Variable) -> str:
         """What a function does with a parameter before its first statement."""
         if not parameter.type.has_variable_rows:
             return ""
         rows = self.rows(parameter.declaration, parameter.type, f"ofl_flat_{parameter.name}")
-        return f"auto {parameter.name} = {rows}; "
+        return self.define(parameter, rows)
+
+    def define(self, variable: Variable, value: str) -> str:
+        return f"auto {variable.name} = {value}; "
 
     def cast_expression(self, node: Node) -> str:
         type_ = self.program.names.casts[node["type"]]
@@ -156,10 +176,13 @@ class Serial:
             in_block = node.parent and node.parent.kind == "compound_statement"
             names = [each["declarator"].text for each in node.walk("function_declarator")]
             return ";" if in_block and not self.program.named(names[0]) else self.copy(node)
-        pairs = [(each, self._declares(each)) for each in node.all("declarator")]
-        if not any(self.is_special(variable) for _, variable in pairs):
+        if not self._is_split(node):
             return self.copy(node)
-        return "".join(self.declare(node, *pair) for pair in pairs) + "\n" * node.text.count("\n")
+        parts = (self.declare(node, each, self._declares(each)) for each in node.all("declarator"))
+        return "".join(parts)
+
+    def _is_split(self, declaration: Node) -> bool:
+        return any(self.is_special(self._declares(each)) for each in declaration.all("declarator"))
 
     def _declares(self, declarator: Node) -> Variable:
         name = unwrap(declarator, Type())[0]
@@ -184,7 +207,7 @@ class Serial:
             return f"{memory}auto {name} = {value}; "
         if type_.has_variable_rows:
             value = self.emit(variable.value) if variable.value else "(void *)0"
-            return f"auto {name} = {self.rows(node, type_, value)}; "
+            return self.define(variable, self.rows(node, type_, value))
         const = "const " if "constexpr" in qualifiers(node) else ""
         return f"{const}{element} {self.emit(declarator)}; "
 

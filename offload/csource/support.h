@@ -15,6 +15,9 @@ template <class T> struct Strip<T &> : Strip<T> {};
 template <class T> struct Strip<const T> { using Type = T; };
 template <class T> struct Strip<volatile T> { using Type = T; };
 template <class T> using Plain = typename Strip<T>::Type;
+template <class T> constexpr bool is_array = false;
+template <class T, Size N> constexpr bool is_array<T[N]> = true;
+template <class T> constexpr bool is_real = T(0.5) != T(0) && T(0.5) != T(1);
 
 // An address that becomes any pointer, as void * does in C.
 struct Any {
@@ -69,6 +72,20 @@ template <class T, int Rank> struct Rows {
     OFL_INLINE auto operator*() const { return (*this)[0]; }
     template <class U> OFL_INLINE explicit operator U *() const { return (U *)at; }
 };
+
+// How a kernel gets a variable that lives on the device: by value if the host has that.
+template <class T> struct Latest {
+    const T *at;
+    T known;
+};
+template <class T> struct Whole {
+    const T *at;
+};
+template <class T> OFL_INLINE const T &value(const T &given) { return given; }
+template <class T> OFL_INLINE T value(const Latest<T> &given) {
+    return given.at ? *given.at : given.known;
+}
+template <class T> OFL_INLINE const T &value(const Whole<T> &given) { return *given.at; }
 
 // The iterations of up to three nested loops, outermost first.
 struct Nest {

@@ -107,7 +107,7 @@ def parse(source: str) -> Node:
             node.parent and node.parent.kind == "type_parameter_declaration"
         ):
             types.add(node.text)
-    code, pragmas = text.lift_pragmas(text.settle_casts(cleaned, types))
+    code, pragmas = text.lift_pragmas(text.settle(cleaned, types))
     root = _tree(code)
     for node in root.walk("ERROR"):
         line = code.split(b"\n")[node.line - 1].decode()

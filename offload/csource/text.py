@@ -74,16 +74,23 @@ def _preprocess(text: str, source: str) -> str:
     return "\n".join(lines)
 
 
-def settle_casts(text: str, types: Collection[str]) -> str:
-    """Rewrites `(x) - y`, which is a cast or a difference, so that only one reading is left."""
+def settle(text: str, types: Collection[str]) -> str:
+    """Leaves one reading for what a parser that knows no type names could read in two ways.
 
-    def settle(found: re.Match[str]) -> str:
+    `(x) - y` is a cast or a difference, and `x (*y)[n]` a declaration or a call.
+    """
+
+    def declare(found: re.Match[str]) -> str:
+        return f"{found[1]}register " if found[2] in types else found[0]
+
+    def cast(found: re.Match[str]) -> str:
         if not found[1] or found[1] == "void" or found[0].startswith("#"):
             return found[0]
         return f"(const {found[0][1:]}" if found[1] in types else f"({found[0]})"
 
     pattern = rf"#[^\n\f]*|{_LITERAL}|\(\s*([A-Za-z_]\w*)\s*\)(?=\s*[-+*&(])"
-    return re.sub(pattern, settle, text)
+    text = re.sub(r"([;{}]\s*)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])", declare, text)
+    return re.sub(pattern, cast, text)
 
 
 def lift_pragmas(text: str) -> tuple[bytes, list[tuple[int, str]]]:

@@ -13,7 +13,9 @@ import numpy as np
 
 from offload.csource import compiler, serial
 from offload.csource.calls import Call, address
+from offload.csource.gpu import GpuBuild
 from offload.csource.parameters import Parameter, result_dtype
+from offload.csource.plan import Plan
 from offload.csource.program import Program
 from offload.csource.refusal import Untranslatable
 from offload.runtime.context import array_module
@@ -33,6 +35,8 @@ class Translation:
         with _bounded_depth():
             self.program = Program(source, name)
             self.host_source = serial.host_source(self.program)
+            self.gpu = GpuBuild(Plan(self.program))
+        self._host: ctypes.CDLL | None = None
         entry = self.program.entry
         self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
         self.result = result_dtype(entry)
@@ -41,9 +45,9 @@ class Translation:
             [inspect.Parameter(each.name, kind) for each in self.parameters]
         )
 
-    @functools.cached_property
     def host(self) -> ctypes.CDLL:
-        return compiler.load(self.host_source, self.program.source)
+        self._host = self._host or compiler.load(self.host_source, self.program.source)
+        return self._host
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs or len(args) != len(self.parameters):
@@ -60,11 +64,14 @@ class Translation:
                 parameter.check_array(value, xp.ndarray if on_gpu else np.ndarray, scalars)
         values = [scalars.get(p.variable.name, value) for p, value in pairs]
         result = None if self.result is None else np.zeros((), self.result)
-        addresses = [0 if value is None else address(value) for value in values]
-        Call().run(self.host.ofl_call, addresses, result)
+        if on_gpu:
+            values = self.gpu.call(xp, [*zip(self.parameters, values, strict=True)], result)
+        else:
+            addresses = [0 if value is None else address(value) for value in values]
+            Call().run(self.host().ofl_call, addresses, result)
         outputs = [] if result is None else [result]
         outputs += [value for p, value in zip(self.parameters, values, strict=True) if p.is_result]
-        outputs = [each[()] if isinstance(each, np.ndarray) else each for each in outputs]
+        outputs = [each[()] if type(each) is np.ndarray else each for each in outputs]
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 

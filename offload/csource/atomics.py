@@ -1,0 +1,63 @@
+"""Writes `atomic` and `critical` statements as atomic operations, where they can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from offload.csource.flow import Update, as_update, mentions, same
+from offload.csource.places import Places
+from offload.csource.syntax import Node
+
+Emit = Callable[[Node], str]
+
+
+def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
+    """An expression that makes the update in one step."""
+    operand = f"({emit(update.operand)})" if update.operand else "1"
+    if update.sign == "-":
+        operation = "ofl::Subtract()"
+    elif update.operation:
+        operation = f"ofl::{update.operation}()"
+    else:
+        operation = f"[](auto a, auto b) {{ return a {update.sign} b; }}"
+    which = "before" if gives_old else "after"
+    return f"ofl::atomic({emit(update.target)}, {operation}, {operand}).{which}"
+
+
+def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
+    """The statement with its exclusion kept, or None if that would take a lock."""
+    parts = statement.statements
+    found = [as_update(part) for part in parts]
+    atomic = statement.directive("atomic")
+    if atomic and "capture" in atomic.words:
+        return _capture(parts, found, emit)
+    if atomic and atomic.words & {"read", "write"}:
+        return f"{emit(parts[0].children[0])};" if parts[0].children else None
+    steps = [update for update in found if update]
+    if len(steps) < len(parts) or (len(steps) > 1 and not all(each.operation for each in steps)):
+        return None
+    if not atomic:
+        # Only the stores will be exclusive, so nothing else may depend on what they change.
+        changed = {next(step.target.walk("identifier")).variable for step in steps}
+        for step in steps:
+            indices = [*step.target.walk("subscript_argument_list")]
+            for read in (*indices, *filter(None, [step.operand])):
+                if not places.is_quiet(read) or any(v and mentions(read, v) for v in changed):
+                    return None
+    return "{ " + "".join(f"{call(step, emit)}; " for step in steps) + "}"
+
+
+def _capture(parts: list[Node], found: list[Update | None], emit: Emit) -> str | None:
+    stores = [part.children[0].bare for part in parts if part.children]
+    for number, store in enumerate(stores):
+        if store.kind != "assignment_expression" or store.operator != "=":
+            continue
+        if len(parts) == 1 and (update := as_update(store["right"])):
+            return f"{emit(store['left'])} = {call(update, emit, update.gives_old)};"
+        if (
+            len(parts) == 2
+            and (update := found[1 - number])
+            and same(update.target, store["right"])
+        ):
+            return f"{emit(store['left'])} = {call(update, emit, gives_old=number == 0)};"
+    return None

@@ -1,0 +1,242 @@
+"""Writes the host's half of a GPU build: the serial code, with a launch in place of each kernel.
+
+Serial code is compiled for the host, so time loops, pointer swaps, calls and jumps need no
+translating. Its pointers hold device addresses, so each access to memory goes through
+`ofl::get` or `ofl::put`, which keep a copy of the pages in use (memory.h). A variable whose
+address is taken, by the source or by a kernel, is given a home in device memory and is reached
+the same way. So every pointer is good in a kernel, and the host waits only when it reads
+something that a kernel may have written.
+"""
+
+from __future__ import annotations
+
+from offload.csource import kernels
+from offload.csource.compiler import header
+from offload.csource.footprints import Access, Footprint, follows_pointers
+from offload.csource.loops import Loop, integer_name
+from offload.csource.names import POINTER, Type, Variable
+from offload.csource.places import CHANGES, Use, is_place
+from offload.csource.plan import BY_ADDRESS, Kernel, Plan, Role
+from offload.csource.serial import Serial
+from offload.csource.syntax import Node
+
+_COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
+
+
+class Driver(Serial):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.program)
+        self.plan, self.places = plan, plan.places
+        self.homed = {
+            variable
+            for kernel in plan.kernels.values()
+            for variable, role in kernel.roles.items()
+            if role in BY_ADDRESS or (role is Role.FIRST and variable.type.is_array)
+        }
+        for variable in self.program.names.variables:
+            if variable.function and not variable.is_type and self._is_lent(variable):
+                self.homed.add(variable)
+        self.homed -= {v for v in self.homed if v.type.is_reference or not v.function}
+
+    def _is_lent(self, variable: Variable) -> bool:
+        kernels = [each.body for each in self.plan.kernels.values() if each.declared]
+        return not variable.type.is_variable_array and any(
+            self.places.use(self.places.whole(mention)) is Use.ADDRESS
+            for mention in variable.mentions
+            if not any(body.holds(mention) for body in kernels)
+        )
+
+    def _is_remote(self, variable: Variable) -> bool:
+        return variable in self.homed or variable.type.is_reference or variable in self.plan.globals
+
+    # Serial code
+
+    def emit(self, node: Node) -> str:
+        if kernel := self.plan.kernels.get(node):
+            return self._launch(kernel)
+        text = super().emit(node)
+        if not is_place(node) or self.places.whole(node) is not node:
+            return text
+        origin, use = self.places.origin(node), self.places.use(node)
+        if use in (Use.NONE, Use.ADDRESS) or not is_place(origin):
+            return text
+        if origin.variable and not self._is_remote(origin.variable):
+            return text
+        # A variable may be a copy on the host's stack; a pointer that leads there is a mistake.
+        checked = "" if origin.variable else "<true>"
+        return f"ofl::{'get' if use is Use.READ else 'put'}{checked}({text})"
+
+    def identifier(self, node: Node) -> str:
+        variable = self.declared.get(node)
+        return f"ofl_start_{node.text}" if variable in self.homed else node.text
+
+    def item(self, node: Node) -> str:
+        defined = [function for function in self.program.functions if node.holds(function.node)]
+        if defined and defined[0] not in self.plan.on_host:
+            return ""
+        if not defined:
+            return Serial(self.program).emit(node)
+        inside = (kernel for kernel in self.plan.kernels.values() if node.holds(kernel.node))
+        structs = "".join(map(kernels.struct, inside))
+        return f'{structs}#line {node.line} "source.c"\n{self.emit(node)}'
+
+    def prologue(self, function: Node) -> str:
+        used = (
+            f"auto &{each.name} = ofl::global(lib::user::{each.name}, {number}); "
+            for number, each in enumerate(self.plan.globals)
+            if any(map(function.holds, each.mentions))
+        )
+        return "".join(used) + super().prologue(function)
+
+    def receive(self, parameter: Variable) -> str:
+        if parameter in self.homed and not parameter.type.has_variable_rows:
+            return self._home(parameter, parameter.name)
+        return super().receive(parameter)
+
+    def define(self, variable: Variable, value: str) -> str:
+        start = f"ofl_start_{variable.name}"
+        return f"auto {start} = {value}; {self.bind(variable, start)}"
+
+    def is_special(self, variable: Variable) -> bool:
+        return variable in self.homed or super().is_special(variable)
+
+    def declare(self, node: Node, declarator: Node, variable: Variable) -> str:
+        text = super().declare(node, declarator, variable)
+        if variable in self.homed and not variable.type.has_variable_rows:
+            text += self._home(variable, f"ofl_start_{variable.name}")
+        return text
+
+    @staticmethod
+    def _home(variable: Variable, start: str) -> str:
+        name = variable.name
+        return f"ofl::Home ofl_home_{name}({start}); auto &{name} = ofl_home_{name}.place(); "
+
+    def read(self, variable: Variable) -> str:
+        return f"ofl::get({variable.name})" if self._is_remote(variable) else variable.name
+
+    def bind(self, variable: Variable, storage: str) -> str:
+        if self._is_remote(variable):
+            return self._home(variable, storage)
+        return super().bind(variable, storage)
+
+    def entry(self) -> str:
+        homes = "".join(
+            f"ofl::Result<{self.base_type(each.declaration)}> result{number}(at[{number}]); "
+            for number, each in enumerate(self.program.entry.parameters)
+            if each.type.is_reference
+        )
+        return super().entry().replace("{ ", "{ " + homes, 1)
+
+    # Launches
+
+    def _launch(self, kernel: Kernel) -> str:
+        entered = "".join(
+            f" && {self._enter(loop, axis)}"
+            for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops))
+        )
+        proof = f"ofl::Proof ofl_proof(ofl_nest, {len(kernel.loops)}, {kernel.declared}); "
+        if kernel.footprint:
+            proof += self._describe(kernel, kernel.footprint)
+        start = f"ofl::launch({self._instance(kernel)}, ofl_proof, {self._options(kernel)}); "
+        finals = self._final_indices(kernel)
+        if kernel.declared:
+            work = f"if (true{entered}) {{ {proof}{start}}} {finals}"
+        else:
+            here = Serial.emit(self, kernel.node)
+            work = (
+                f"bool ofl_done = false; if (true{entered} && ofl::worth_launching(ofl_nest)) "
+                f"{{ {proof}if (ofl_proof.allows_launch()) {{ {start}{finals}ofl_done = true; }} }} "
+                f'if (!ofl_done) {{\n#line {kernel.node.line} "source.c"\n{here} }}'
+            )
+        last_line = kernel.node.line + kernel.node.text.count("\n")
+        nest = "ofl::Nest ofl_nest = {{}, {}, {1, 1, 1}}; "
+        return f'{{ {nest}{work} }}\n#line {last_line} "source.c"\n'
+
+    def _enter(self, loop: Loop, axis: int) -> str:
+        step = f"{loop.sign}(long long)({self.emit(loop.step) if loop.step else 1})"
+        return (
+            f"ofl::enter(ofl_nest, {axis}, ({loop.index_type})({self.emit(loop.first)}), "
+            f"ofl::{_COMPARISONS[loop.comparison]}, ({self.emit(loop.bound)}), {step})"
+        )
+
+    def _final_indices(self, kernel: Kernel) -> str:
+        """Leaves in each index that is not private what the serial loops would have."""
+        private, text = self.privates(kernel.node), ""
+        for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops)):
+            index = loop.index
+            if index not in private and not kernel.node.holds(index.node):
+                target = f"ofl::put({index.name})" if self._is_remote(index) else index.name
+                text += f"ofl::leave(ofl_nest, {axis}, {target}); "
+        return text
+
+    def _instance(self, kernel: Kernel) -> str:
+        types, values = ["void"], ["ofl_nest"]
+        for variable, role in kernel.roles.items():
+            name = variable.name
+            if role is Role.TYPE:
+                types.append(name)
+            elif role is Role.CONSTANT and variable in self.homed:
+                types += [f"ofl::Plain<decltype({name})>", f"ofl_start_{name}"]
+            elif role in (Role.CONSTANT, Role.PRIVATE):
+                types.append(f"ofl::Plain<decltype({name})>")
+                types += [name] * (role is Role.CONSTANT)
+            else:
+                value = f"&{name}" if role in BY_ADDRESS else name
+                if role not in BY_ADDRESS and self._is_remote(variable):
+                    value = f"ofl::latest({name})"
+                types.append(f"ofl::Plain<decltype({value})>")
+                values.append(value)
+        return f"{kernel.name}<{', '.join(types)}>{{{', '.join(values)}}}"
+
+    def _options(self, kernel: Kernel) -> str:
+        places = self.places
+        code = [*kernel.parts, *(f.node for f in self.program.reached(kernel.node))]
+        changes_global = any(
+            not places.uses(variable, part).isdisjoint(CHANGES) and not variable.is_const
+            for variable in self.plan.globals
+            for part in code
+            if variable.type.is_number
+        )
+        indirect = follows_pointers(places, kernel.node) or any(
+            variable.type.holds_pointer() and any(map(part.holds, variable.mentions))
+            for variable in self.plan.globals
+            for part in code
+        )
+        is_heavy = Role.REDUCTION in kernel.roles.values()
+        flags = (changes_global or indirect, is_heavy)
+        return ", ".join(str(flag).lower() for flag in flags)
+
+    def _describe(self, kernel: Kernel, footprint: Footprint) -> str:
+        seen = {self._access(kernel, access): None for access in footprint.accesses}
+        for each in footprint.anywhere:
+            role = kernel.roles.get(each)
+            if role in (Role.PRIVATE, Role.REDUCTION) or each.is_constant:
+                continue
+            if self._is_remote(each) and role not in (Role.FIRST, Role.LAST):
+                seen[f"ofl_proof.object({each.name}); "] = None
+            type_ = self.places.type_of(each.mentions[0])
+            if type_.is_variable_array or type_ == Type() or type_.layers[:1] == (POINTER,):
+                seen[f"ofl_proof.anywhere({self.read(each)}); "] = None
+        return "".join(seen)
+
+    def _access(self, kernel: Kernel, access: Access) -> str:
+        lines = [
+            f"{loop.index_type} {loop.index.name} = ofl_at[{axis}];"
+            for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops))
+        ]
+        for variable, value in access.address.needs.items():
+            type_ = self.places.type_of(variable.mentions[0])
+            name = "auto" if type_.layers else integer_name(type_.base)
+            lines.append(f"{name} {variable.name} = {self.emit(value)};")
+        lines.append(f"return &{Serial.emit(self, access.place)};")
+        body = "".join(f"{{ {line} " for line in lines) + "}" * len(lines)
+        writes = str(access.writes).lower()
+        return f"ofl_proof.linear({writes}, [&](const long long *ofl_at) {body}); "
+
+
+def driver_source(plan: Plan) -> str:
+    """C++ for the host that exports `ofl_call`, and `ofl_instance` to name its kernels."""
+    driver = Driver(plan)
+    names = ("support.h", "host.h", "memory.h", "proof.h", "launch.h", "library.h")
+    headers = "#define OFL_DRIVER\n" + "".join(map(header, names))
+    return headers + driver.unit(plan.program.items, driver.entry())

@@ -1,0 +1,104 @@
+// What kernels need on the GPU: loops over the grid, atomic updates and reductions.
+
+// A thread takes every iteration that is a whole grid beyond its own. It takes few, and
+// unrolling would cost it a division.
+#define OFL_SPREAD(t, axis, count)                                                    \
+    _Pragma("unroll 1") for (long long t = (long long)blockIdx.axis * blockDim.axis + \
+                                           threadIdx.axis;                            \
+                             t < count; t += (long long)gridDim.axis * blockDim.axis)
+
+namespace ofl {
+
+template <class T> __device__ T greatest() {
+    if constexpr (is_real<T>) return __int_as_float(0x7f800000);
+    else return T(-1) > 0 ? T(-1) : T((1ull << (8 * sizeof(T) - 1)) - 1);
+}
+template <class T> __device__ T least() {
+    if constexpr (is_real<T>) return -greatest<T>();
+    else return T(-1) > 0 ? T(0) : T(-greatest<T>() - 1);
+}
+
+#define OFL_OPERATION(name, result, start)                                                  \
+    struct name {                                                                           \
+        template <class A, class B> __device__ auto operator()(A a, B b) const {            \
+            return result;                                                                  \
+        }                                                                                   \
+        template <class T> static __device__ T identity(const T &) { return start; }        \
+    };
+OFL_OPERATION(Add, a + b, 0)
+OFL_OPERATION(Subtract, a - b, 0)
+OFL_OPERATION(Multiply, a * b, 1)
+OFL_OPERATION(Min, b < a ? b : a, greatest<T>())
+OFL_OPERATION(Max, a < b ? b : a, least<T>())
+OFL_OPERATION(BitAnd, a & b, T(-1))
+OFL_OPERATION(BitOr, a | b, 0)
+OFL_OPERATION(BitXor, a ^ b, 0)
+OFL_OPERATION(And, a && b, 1)
+OFL_OPERATION(Or, a || b, 0)
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
+template <bool Wide> struct WordOf { using Type = unsigned; };
+template <> struct WordOf<true> { using Type = unsigned long long; };
+
+template <class T> struct Change {
+    T before, after;
+};
+
+template <class T, class Operation, class V>
+__device__ Change<T> atomic(T &target, Operation operation, V operand) {
+    using Word = typename WordOf<sizeof(T) == 8>::Type;
+    constexpr bool adds = is_same<Operation, Add>, subtracts = is_same<Operation, Subtract>;
+    T before;
+    if (!__isGlobal(&target)) {  // the thread's own, where atomic instructions are not allowed
+        before = target;
+        target = operation(before, operand);
+    } else if constexpr ((adds || subtracts) && is_real<T>) {
+        before = atomicAdd(&target, adds ? T(operand) : -T(operand));
+    } else if constexpr ((adds || subtracts) && sizeof(T) >= 4 && !is_real<V>) {
+        before = atomicAdd((Word *)&target, adds ? Word(operand) : 0 - Word(operand));
+    } else {  // swap the whole word that holds the target, until no other thread comes between
+        Size offset = (Size)&target % sizeof(Word);
+        Word *word = (Word *)((char *)&target - offset), seen = *(volatile Word *)word, expected;
+        do {
+            Word wanted = expected = seen;
+            memcpy(&before, (char *)&expected + offset, sizeof before);
+            T after = operation(before, operand);
+            memcpy((char *)&wanted + offset, &after, sizeof after);
+            if (wanted != expected) seen = atomicCAS(word, expected, wanted);
+        } while (seen != expected);
+    }
+    return {before, T(operation(before, operand))};
+}
+
+// Every thread of the block calls this. Blocks have a power of two of them, at most 256.
+template <int Variable, class T, class Operation>
+__device__ void reduce(T &total, Operation operation, T mine) {
+    __shared__ T parts[256];
+    unsigned rank = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    parts[rank] = mine;
+    for (unsigned half = blockDim.x * blockDim.y * blockDim.z / 2; half; half /= 2) {
+        __syncthreads();
+        if (rank < half) parts[rank] = operation(parts[rank], parts[rank + half]);
+    }
+    if (rank == 0) atomic(total, operation, parts[0]);
+}
+
+}  // namespace ofl
+
+extern "C" __global__ void ofl_poke(ofl::Poke poke) {
+    for (ofl::Size i = 0; i < poke.size; i++) poke.to[i] = poke.bytes[i];
+}
+
+namespace lib {
+
+constexpr const void *stdout = nullptr, *stderr = nullptr;
+__device__ inline int fflush(const void *) { return 0; }
+__device__ inline void ofl_assert(bool holds, int line) {
+    if (holds) return;
+    printf("the assertion on line %d of the C source failed\n", line);
+    __trap();
+}
+
+}  // namespace lib

@@ -1,0 +1,108 @@
+"""Counted loops, and the perfect nests that they form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from offload.csource.flow import as_update, breaks
+from offload.csource.names import Variable
+from offload.csource.places import Places, is_integer, is_place
+from offload.csource.serial import loop_index
+from offload.csource.syntax import Node
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!="}
+_INTEGERS = {"1": "char", "2": "short", "4": "int", "8": "long"}
+
+
+def integer_name(code: object) -> str:
+    """C's name for the integer type that NumPy calls `code`."""
+    sign, size = str(code)
+    return f"{'unsigned' if sign == 'u' else 'signed'} {_INTEGERS[size]}"
+
+
+@dataclass
+class Loop:
+    """`for (index = first; index comparison bound; index sign= step)`."""
+
+    node: Node
+    index: Variable
+    index_type: str
+    first: Node
+    comparison: str
+    bound: Node
+    sign: str
+    step: Node | None  # None for 1
+    preamble: list[Node] = field(default_factory=list)  # declarations just before an inner loop
+
+    @property
+    def limits(self) -> list[Node]:
+        return [self.first, self.bound, *filter(None, [self.step])]
+
+
+def counted(node: Node, places: Places) -> Loop | None:
+    """The loop, if its head alone says how often it runs."""
+    start, test, advance = (node.get(role) for role in ("initializer", "condition", "update"))
+    if node.kind != "for_statement" or not start or not test or not advance:
+        return None
+    index, first = loop_index(node), start.get("right")
+    if start.kind == "declaration" and len(start.all("declarator")) == 1:
+        index = places.declared.get(next(start["declarator"].walk("identifier")))
+        first = index.value if index else None
+    update, test = as_update(advance), test.bare
+    if not index or not first or not update or test.operator not in _MIRRORED:
+        return None
+    if update.target.variable is not index or update.sign not in ("+", "-"):
+        return None
+    comparison, bound = test.operator, test["right"]
+    if test["left"].bare.variable is not index:
+        comparison, bound = _MIRRORED[comparison], test["left"]
+        if test["right"].bare.variable is not index:
+            return None
+    type_ = places.type_of(update.target)
+    if not is_integer(type_) or places.changes(index, node["body"]) or breaks(node["body"]):
+        return None
+    if first.kind in ("initializer_list", "argument_list") or (
+        update.operand and not is_integer(places.type_of(update.operand))
+    ):
+        return None
+    name = integer_name(type_.base)
+    loop = Loop(node, index, name, first, comparison, bound, update.sign, update.operand)
+    uses_index = (m for limit in loop.limits[1:] for m in index.mentions if limit.holds(m))
+    return None if any(uses_index) else loop
+
+
+def is_steady(expression: Node, outer: Node, places: Places, reads_memory: bool) -> bool:
+    """Whether the host can work out, once and beforehand, an expression in the loop `outer`."""
+    if not places.is_quiet(expression):
+        return False
+    for node in expression.walk():
+        if is_place(node):
+            variable = places.origin(node).variable
+            if not variable and not reads_memory:
+                return False
+            if variable and (outer.holds(variable.node) or places.changes(variable, outer)):
+                return False
+    return True
+
+
+def nest(outer: Loop, declared: int, places: Places) -> list[Loop]:
+    """Up to three loops, one directly in the other, whose limits do not depend on each other.
+
+    The first `declared` are those that a pragma covers, and OpenMP fixes their limits on entry.
+    """
+    loops = [outer]
+    while len(loops) < 3 and (statements := loops[-1].node["body"].statements):
+        *preamble, last = statements
+        inner = counted(last, places)
+        if not inner or any(d.words != {"simd"} or d.private for d in last.directives):
+            break
+        if any(inner.index is loop.index for loop in loops):
+            break
+        if not all(each.kind == "declaration" and places.is_quiet(each) for each in preamble):
+            break
+        covered = len(loops) < declared
+        if not all(is_steady(limit, outer.node, places, covered) for limit in inner.limits):
+            break
+        inner.preamble = preamble
+        loops.append(inner)
+    return loops

@@ -1,0 +1,327 @@
+"""Decides which statements become kernels, and what each kernel does with each outer variable.
+
+Three kinds of statement do:
+
+* An OpenMP loop. The pragma vouches for the loops that it covers; loops directly inside join them
+  if a footprint can be drawn.
+* A loop with no pragma, if a footprint can be drawn. It stays on the host if the proof then fails.
+* A store to an array between parallel loops, so that it does not make the host wait.
+
+The rest is serial code, which the host runs. That is always right, because a team of one thread
+is a valid way to run OpenMP, so an OpenMP loop that a GPU cannot run is left there with a note.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from offload.csource import atomics, flow, library, loops
+from offload.csource.footprints import Footprint, Unprovable
+from offload.csource.loops import Loop
+from offload.csource.names import Function, Variable, callee
+from offload.csource.places import Places, Use, is_integer
+from offload.csource.program import Program
+from offload.csource.syntax import LOOPS, Node
+
+
+class Role(Enum):
+    TYPE = auto()  # a local typedef or a template's parameter
+    CONSTANT = auto()  # an integer that the compiler knows
+    VALUE = auto()  # only read
+    SHARED = auto()  # reached by its address
+    PRIVATE = auto()
+    FIRST = auto()  # private, and starts as the original
+    LAST = auto()  # the same, and the last iteration's value is kept
+    REDUCTION = auto()
+
+
+BY_ADDRESS = (Role.SHARED, Role.LAST, Role.REDUCTION)
+OWN = (Role.PRIVATE, Role.FIRST, Role.LAST, Role.REDUCTION)
+
+
+class Sequential(Exception):
+    """Why a statement cannot be a kernel."""
+
+
+@dataclass
+class Kernel:
+    node: Node
+    loops: list[Loop]
+    declared: int  # how many of the loops a pragma says are parallel
+    roles: dict[Variable, Role] = field(default_factory=dict)
+    reductions: dict[Variable, str] = field(default_factory=dict)
+    atomic: list[Node] = field(default_factory=list)  # updates of arrays that are reduced
+    footprint: Footprint | None = None
+
+    @property
+    def name(self) -> str:
+        return f"Kernel{self.node.start}"
+
+    @property
+    def body(self) -> Node:
+        return self.loops[-1].node["body"] if self.loops else self.node
+
+    @property
+    def parts(self) -> list[Node]:
+        """The code that runs on the GPU."""
+        return [*(each for loop in self.loops for each in loop.preamble), self.body]
+
+
+class Plan:
+    def __init__(self, program: Program) -> None:
+        self.program, self.places = program, Places(program)
+        self.kernels: dict[Node, Kernel] = {}
+        self.notes: list[str] = []  # about OpenMP loops that run on the host
+        self.on_host: list[Function] = [program.entry]
+        for function in self.on_host:  # which grows as calls are found
+            self._visit(function.node["body"])
+        parts = [part for kernel in self.kernels.values() for part in kernel.parts]
+        self.on_device = {function for part in parts for function in program.reached(part)}
+        self.globals = [
+            each
+            for each in program.names.variables
+            if not (each.function or each.is_type or each.is_constant)
+            and program.top(each.node) in program.items
+        ]
+
+    def _visit(self, node: Node) -> None:
+        try:
+            if kernel := self._kernel(node):
+                self.kernels[node] = kernel
+        except Sequential as why:
+            if node.directive("for"):
+                self.notes.append(f"the loop on line {node.line} runs on the host, as {why}")
+        below = node.children
+        if node in self.kernels and self.kernels[node].declared:
+            below = [limit for loop in self.kernels[node].loops for limit in loop.limits]
+        if node.kind == "call_expression":
+            self.on_host += [f for f in self.program.targets(node) if f not in self.on_host]
+        for child in below:
+            self._visit(child)
+
+    def _has_parallel_loop(self, node: Node) -> bool:
+        return any(each.directive("for") for each in self.program.executed(node))
+
+    def _kernel(self, node: Node) -> Kernel | None:
+        if node.kind == "expression_statement":
+            return self._store(node)
+        if node.kind != "for_statement":
+            return None
+        directive = node.directive("for")
+        declared = directive.collapse if directive else 0
+        if not declared and (self._has_parallel_loop(node) or _has_privates(node)):
+            return None
+        outer = loops.counted(node, self.places)
+        if not outer:
+            raise Sequential("its head does not count an integer to a limit")
+        if not declared and not all(
+            loops.is_steady(limit, node, self.places, limit is outer.first)
+            for limit in outer.limits
+        ):
+            return None
+        self._check_runs_on_device(node)
+        nest = loops.nest(outer, declared, self.places)
+        for depth in range(len(nest), declared, -1):
+            try:
+                return self._proved(Kernel(node, nest[:depth], declared))
+            except (Unprovable, Sequential):
+                continue
+        if not declared:
+            return None
+        return self._share(Kernel(node, nest[:declared], min(declared, len(nest))))
+
+    def _store(self, node: Node) -> Kernel | None:
+        store = node.children[0] if node.children else node
+        around = next(a for a in node.ancestors() if a.kind in (*LOOPS, "function_definition"))
+        if store.kind != "assignment_expression" or node.directives:
+            return None
+        if self.places.origin(store["left"].bare).variable or not self._has_parallel_loop(around):
+            return None
+        if not all(map(self.places.is_quiet, store.children)):
+            return None
+        return self._share(Kernel(node, [], 0))
+
+    def _proved(self, kernel: Kernel) -> Kernel:
+        self._share(kernel)
+        places, body = self.places, kernel.body
+        own = {variable for variable, role in kernel.roles.items() if role in OWN}
+        between = [v for v in self.program.names.variables if kernel.node.holds(v.node)]
+        indices = {loop.index for loop in kernel.loops}
+        for variable in {*own, *between} - indices - kernel.reductions.keys():
+            carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
+            if carried and places.changes(variable, body):
+                raise Unprovable
+        kernel.footprint = Footprint(places, kernel.loops, own)
+        writes = [access for access in kernel.footprint.accesses if access.writes]
+        if any(kernel.loops[-1].index not in each.address.indices for each in writes):
+            raise Unprovable  # better as an ordinary loop inside each thread
+        roots = [places.origin(each.place).variable for each in writes]
+        if not kernel.declared and all(root and root.function for root in roots):
+            raise Unprovable  # it only fills small local arrays
+        return kernel
+
+    def _check_runs_on_device(self, loop: Node) -> None:
+        body, program = loop["body"], self.program
+        labels = {each["label"].text for each in body.walk("labeled_statement")}
+        if any(body.walk("return_statement")) or any(
+            jump["label"].text not in labels for jump in body.walk("goto_statement")
+        ):
+            raise Sequential("it jumps out of its body")
+        if needs_host := sorted(program.library_calls(body) & library.HOST_ONLY):
+            raise Sequential(f"it calls {needs_host[0]}")
+        for function in program.reached(body):
+            if function in program.reached(function.node):
+                raise Sequential(f"{function.name} is recursive, and a GPU's stacks are small")
+        for node in program.executed(body):
+            if node.directive("ordered") or (
+                (node.directive("critical") or node.directive("atomic"))
+                and atomics.rewrite(node, self.places, lambda each: each.text) is None
+            ):
+                raise Sequential(f"line {node.line} needs a lock")
+            if (variable := self.places.declared.get(node)) and variable.type.is_variable_array:
+                raise Sequential(f"each thread would allocate {variable.name}")
+        if any(not each.words & {"parallel"} and "for" in each.words for each in loop.directives):
+            self._check_no_scratch(loop)
+
+    def _check_no_scratch(self, loop: Node) -> None:
+        """Memory that each thread of a region sets up for itself would be shared by the GPU's."""
+        regions = _teams(loop) or [
+            *(each for each in self.program.root.walk() if each.directive("parallel")),
+            next(each for each in loop.ancestors() if each.kind == "function_definition")["body"],
+        ]
+        for region in regions:
+            functions = {function.node for function in self.program.reached(region)}
+            for node in self.program.executed(region):
+                if any(each.directive("for") for each in node.ancestors()):
+                    continue
+                if node.kind == "call_expression" and callee(node) in library.ALLOCATING:
+                    raise Sequential(f"each thread allocates memory on line {node.line}")
+                variable = self.places.declared.get(node) or node.variable
+                if not variable or variable.is_const or variable.is_type:
+                    continue
+                if variable.function in functions or self._is_private(variable, region):
+                    lent = node.variable and self.places.use(self.places.whole(node)) is Use.ADDRESS
+                    if lent or variable.type.is_variable_array:
+                        raise Sequential(f"each thread points to its own {variable.name}")
+
+    def _is_private(self, variable: Variable, region: Node) -> bool:
+        named = (name for d in region.directives for name in (*d.private, *d.firstprivate))
+        listed = self.program.names.listed
+        return region.holds(variable.node) or any(listed[region, n] is variable for n in named)
+
+    # Outer variables
+
+    def _share(self, kernel: Kernel) -> Kernel:
+        indices = {loop.index for loop in kernel.loops}
+        for part in kernel.parts:
+            for name in part.walk("identifier", "type_identifier"):
+                variable = name.variable
+                if not variable or variable in kernel.roles or variable in indices:
+                    continue
+                is_local_tag = variable.is_type and variable.declaration.kind.endswith("specifier")
+                if not kernel.node.holds(variable.node) and not is_local_tag:
+                    role = self._role(kernel, variable)
+                    if variable.function or role in OWN:  # the GPU has its own globals
+                        kernel.roles[variable] = role
+        return kernel
+
+    def _role(self, kernel: Kernel, variable: Variable) -> Role:
+        places, body, type_ = self.places, kernel.body, variable.type
+        if variable.is_type:
+            return Role.TYPE
+        if variable.is_constant and is_integer(type_):
+            return Role.CONSTANT
+        if role := self._listed_role(kernel, variable):
+            return role
+        is_array = type_.is_array and not type_.is_variable_array
+        uses = {use for part in kernel.parts for use in places.uses(variable, part)}
+        if variable.is_const or uses <= {Use.READ, Use.NONE}:
+            return Role.SHARED if is_array else Role.VALUE
+        teams = _teams(kernel.node)
+        per_thread = kernel.declared and not kernel.node.directive("parallel")
+        if per_thread and teams:
+            per_thread = self._is_private(variable, teams[0])
+        elif per_thread:
+            per_thread = bool(variable.function) and not type_.is_reference
+        is_whole = all(places.whole(m) is m for m in filter(body.holds, variable.mentions))
+        if is_whole and not is_array and Use.ADDRESS not in uses:
+            return self._scalar_role(kernel, variable, uses)
+        if per_thread and not flow.is_read_after(kernel.node, variable):
+            return Role.FIRST
+        if per_thread:
+            self._reduce_elements(kernel, variable)
+        return Role.SHARED
+
+    def _listed_role(self, kernel: Kernel, variable: Variable) -> Role | None:
+        name, listed = variable.name, self.program.names.listed
+        for node in (kernel.node, *_teams(kernel.node)[:1]) if kernel.declared else ():
+            for directive in node.directives if listed.get((node, name)) is variable else ():
+                if name in directive.reductions:
+                    if variable.type.layers:
+                        self._reduce_elements(kernel, variable)
+                        return None
+                    kernel.reductions[variable] = directive.reductions[name]
+                    return Role.REDUCTION
+                own = (*directive.private, *directive.firstprivate, *directive.lastprivate)
+                if node is kernel.node and name in own:
+                    if variable.type.is_variable_array:
+                        raise Sequential(f"each thread would allocate {name}")
+                    if name in directive.lastprivate:
+                        return Role.LAST
+                    return Role.FIRST if name in directive.firstprivate else Role.PRIVATE
+        return None
+
+    def _reduce_elements(self, kernel: Kernel, array: Variable) -> None:
+        statements = flow.updates(kernel.body, array)
+        if statements is None or not _one_operation(statements):
+            raise Sequential(f"each thread keeps results in its own {array.name}")
+        kernel.atomic += statements
+
+    def _scalar_role(self, kernel: Kernel, variable: Variable, uses: set[Use]) -> Role:
+        """A variable that the loop sets and no clause names gets the meaning it has in serial."""
+        body = kernel.body
+        reads, sets = flow.trace(body, variable)
+        exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
+        lent = Use.ADDRESS in self.places.uses(variable)
+        if not reads and not any(exclusive) and not any(body.walk("goto_statement")):
+            if not lent and not flow.is_read_after(kernel.node, variable):
+                return Role.PRIVATE
+            if sets and not flow.breaks(body, "continue_statement"):
+                return Role.LAST
+            if kernel.declared:
+                return Role.SHARED if uses == {Use.WRITE} else Role.LAST
+        if kernel.declared:
+            operation = _one_operation(flow.updates(body, variable) or [])
+            if operation and variable.type.is_number:
+                kernel.reductions[variable] = operation
+                return Role.REDUCTION
+            if all(exclusive):
+                return Role.SHARED
+        raise Sequential(f"{variable.name} carries a value from one iteration to the next")
+
+
+def _one_operation(statements: list[Node]) -> str | None:
+    operations = {update.operation for update in map(flow.as_update, statements) if update}
+    return operations.pop() if len(operations) == 1 else None
+
+
+def _teams(node: Node) -> list[Node]:
+    """The parallel regions around a loop that has none of its own, innermost first."""
+    if node.directive("parallel"):
+        return []
+    return [each for each in node.ancestors() if each.directive("parallel")]
+
+
+def _has_privates(node: Node) -> bool:
+    return any(each.private or each.firstprivate for each in node.directives)
+
+
+def _is_exclusive(mention: Node) -> bool:
+    """Whether other threads are kept from the variable here. `v` in `v = x++` is not."""
+    guards = (a for a in mention.ancestors() if a.directive("atomic") or a.directive("critical"))
+    guard = next(guards, None)
+    if not guard:
+        return False
+    is_stored = mention.role == "left" and mention.parent and mention.parent.operator == "="
+    return not (is_stored and (guard.directive("capture") or guard.directive("read")))
