@@ -61,7 +61,8 @@ class Call:
         size = blas.span(shape, strides, dtype.itemsize)
         if not size:
             return self.xp.empty(shape, dtype)
-        return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(at), 0, strides)
+        memory = memoryview((ctypes.c_char * size).from_address(at))
+        return np.ndarray(shape, dtype, memory, 0, strides)
 
     def blas(self, words: Any, reals: Any) -> None:
         name = ctypes.string_at(words[0]).decode()

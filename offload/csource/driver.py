@@ -114,6 +114,9 @@ class Driver(Serial):
     def read(self, variable: Variable) -> str:
         return f"ofl::get({variable.name})" if self._is_remote(variable) else variable.name
 
+    def write(self, variable: Variable) -> str:
+        return f"ofl::put({variable.name})" if self._is_remote(variable) else variable.name
+
     def bind(self, variable: Variable, storage: str) -> str:
         if self._is_remote(variable):
             return self._home(variable, storage)
@@ -145,7 +148,7 @@ class Driver(Serial):
             here = Serial.emit(self, kernel.node)
             work = (
                 f"bool ofl_done = false; if (true{entered} && ofl::worth_launching(ofl_nest)) "
-                f"{{ {proof}if (ofl_proof.allows_launch()) {{ {start}{finals}ofl_done = true; }} }} "
+                f"{{ {proof}if ((ofl_done = ofl_proof.allows_launch())) {{ {start}{finals}}} }} "
                 f'if (!ofl_done) {{\n#line {kernel.node.line} "source.c"\n{here} }}'
             )
         last_line = kernel.node.line + kernel.node.text.count("\n")
@@ -165,8 +168,7 @@ class Driver(Serial):
         for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops)):
             index = loop.index
             if index not in private and not kernel.node.holds(index.node):
-                target = f"ofl::put({index.name})" if self._is_remote(index) else index.name
-                text += f"ofl::leave(ofl_nest, {axis}, {target}); "
+                text += f"ofl::leave(ofl_nest, {axis}, {self.write(index)}); "
         return text
 
     def _instance(self, kernel: Kernel) -> str:
@@ -195,7 +197,7 @@ class Driver(Serial):
             not places.uses(variable, part).isdisjoint(CHANGES) and not variable.is_const
             for variable in self.plan.globals
             for part in code
-            if variable.type.is_number
+            if not variable.type.is_array
         )
         indirect = follows_pointers(places, kernel.node) or any(
             variable.type.holds_pointer() and any(map(part.holds, variable.mentions))
@@ -207,17 +209,20 @@ class Driver(Serial):
         return ", ".join(str(flag).lower() for flag in flags)
 
     def _describe(self, kernel: Kernel, footprint: Footprint) -> str:
-        seen = {self._access(kernel, access): None for access in footprint.accesses}
+        facts = [self._access(kernel, access) for access in footprint.accesses]
+        own = [*footprint.own, *footprint.indices]
+        for each in sorted(own, key=lambda variable: variable.node.start):
+            if self._is_remote(each) and not kernel.node.holds(each.node):
+                facts.append(f"ofl_proof.object({each.name}, true); ")
         for each in footprint.anywhere:
-            role = kernel.roles.get(each)
-            if role in (Role.PRIVATE, Role.REDUCTION) or each.is_constant:
+            if each.is_constant or (each in own and kernel.roles.get(each) is not Role.FIRST):
                 continue
-            if self._is_remote(each) and role not in (Role.FIRST, Role.LAST):
-                seen[f"ofl_proof.object({each.name}); "] = None
+            if self._is_remote(each) and each not in own:
+                facts.append(f"ofl_proof.object({each.name}, false); ")
             type_ = self.places.type_of(each.mentions[0])
             if type_.is_variable_array or type_ == Type() or type_.layers[:1] == (POINTER,):
-                seen[f"ofl_proof.anywhere({self.read(each)}); "] = None
-        return "".join(seen)
+                facts.append(f"ofl_proof.anywhere({self.read(each)}); ")
+        return "".join(dict.fromkeys(facts))
 
     def _access(self, kernel: Kernel, access: Access) -> str:
         lines = [

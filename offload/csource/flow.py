@@ -15,7 +15,7 @@ def mentions(node: Node, variable: Variable) -> bool:
 
 
 def trace(node: Node, variable: Variable) -> tuple[bool, bool]:
-    """Whether `node` may read the value that `variable` comes with, and whether it surely sets it."""
+    """Whether `node` may read the value that `variable` comes with; whether it surely sets it."""
     if not mentions(node, variable):
         return False, False
     if node.kind == "assignment_expression":
@@ -49,7 +49,7 @@ def _in_turn(nodes: Iterable[Node], variable: Variable) -> tuple[bool, bool]:
 
 
 def is_read_after(statement: Node, variable: Variable) -> bool:
-    """Whether anything may read what `statement` leaves in a variable whose address is not taken."""
+    """Whether anything may read, by name, what `statement` leaves in a variable."""
     if not variable.function or variable.type.is_reference:
         return True
     if any(variable.function.walk("goto_statement")):

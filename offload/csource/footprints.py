@@ -59,12 +59,12 @@ class Footprint:
         self.outer, self.body = loops[0].node, loops[-1].node["body"]
         self.indices = {loop.index for loop in loops}
         self.accesses: list[Access] = []
-        self.anywhere: dict[Variable, None] = {}  # arrays and pointers read in an unknown pattern
+        self.anywhere: dict[Variable, None] = {}  # read whole, or in an unknown pattern
         self._check_calls()
         parts = [*(each for loop in loops for each in loop.preamble), self.body]
         for place in (each for part in parts for each in places.accesses(part)):
             self._record(place)
-        for part in parts:
+        for part in (*parts, *(limit for loop in loops for limit in loop.limits)):
             self._find_strays(part)
 
     def _is_inner(self, variable: Variable) -> bool:
@@ -86,9 +86,9 @@ class Footprint:
                     raise Unprovable
                 if variable and writes and variable.type.is_reference:
                     raise Unprovable
-                if variable and not (variable.function or variable.is_const):
-                    if not variable.type.is_number:
-                        raise Unprovable
+                is_global = variable and not (variable.function or variable.is_const)
+                if variable and is_global and not variable.type.is_number:
+                    raise Unprovable
 
     def _record(self, place: Node) -> None:
         use, variable = self.places.use(place), self.places.origin(place).variable
@@ -108,7 +108,7 @@ class Footprint:
                 raise
 
     def _find_strays(self, node: Node) -> None:
-        """Notes each pointer that is used for anything but the linear accesses."""
+        """Notes each outer variable that is used for anything but the linear accesses."""
         defined = {v: value for a in self.accesses for v, value in a.address.needs.items()}
         explained = [*(access.place for access in self.accesses), *defined.values()]
         pending = [
@@ -122,8 +122,7 @@ class Footprint:
             if variable in defined:
                 pending += defined[variable].walk("identifier")
             elif variable and not (variable.is_type or self.outer.holds(variable.node)):
-                if not variable.type.is_index:
-                    self.anywhere[variable] = None
+                self.anywhere[variable] = None
 
     # Linear expressions
 

@@ -169,7 +169,7 @@ def _words(values: Sequence[int]) -> Any:
 
 
 def _merged(spans: Iterable[tuple[int, int]]) -> list[int]:
-    """Addresses and sizes in turn, with spans that overlap joined so that each byte has one mirror."""
+    """Addresses and sizes in turn, with overlapping spans joined: a byte has one mirror."""
     merged: list[int] = []
     for at, size in sorted(spans):
         if merged and at < merged[-2] + merged[-1]:

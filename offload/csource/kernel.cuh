@@ -9,33 +9,6 @@
 
 namespace ofl {
 
-template <class T> __device__ T greatest() {
-    if constexpr (is_real<T>) return __int_as_float(0x7f800000);
-    else return T(-1) > 0 ? T(-1) : T((1ull << (8 * sizeof(T) - 1)) - 1);
-}
-template <class T> __device__ T least() {
-    if constexpr (is_real<T>) return -greatest<T>();
-    else return T(-1) > 0 ? T(0) : T(-greatest<T>() - 1);
-}
-
-#define OFL_OPERATION(name, result, start)                                                  \
-    struct name {                                                                           \
-        template <class A, class B> __device__ auto operator()(A a, B b) const {            \
-            return result;                                                                  \
-        }                                                                                   \
-        template <class T> static __device__ T identity(const T &) { return start; }        \
-    };
-OFL_OPERATION(Add, a + b, 0)
-OFL_OPERATION(Subtract, a - b, 0)
-OFL_OPERATION(Multiply, a * b, 1)
-OFL_OPERATION(Min, b < a ? b : a, greatest<T>())
-OFL_OPERATION(Max, a < b ? b : a, least<T>())
-OFL_OPERATION(BitAnd, a & b, T(-1))
-OFL_OPERATION(BitOr, a | b, 0)
-OFL_OPERATION(BitXor, a ^ b, 0)
-OFL_OPERATION(And, a && b, 1)
-OFL_OPERATION(Or, a || b, 0)
-
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 

@@ -2,10 +2,8 @@
 // lib::user, so its own names hide these. library.py reads the names from the macro calls below.
 #ifdef __CUDACC__
 #define OFL_REAL(name) ::name
-#define OFL_INFINITY __int_as_float(0x7f800000)
 #else
 #define OFL_REAL(name) __builtin_##name
-#define OFL_INFINITY __builtin_inff()
 #endif
 
 namespace ofl {

@@ -16,8 +16,7 @@ _INTEGERS = {"1": "char", "2": "short", "4": "int", "8": "long"}
 
 def integer_name(code: object) -> str:
     """C's name for the integer type that NumPy calls `code`."""
-    sign, size = str(code)
-    return f"{'unsigned' if sign == 'u' else 'signed'} {_INTEGERS[size]}"
+    return f"{'unsigned' if str(code)[0] == 'u' else 'signed'} {_INTEGERS[str(code)[1]]}"
 
 
 @dataclass

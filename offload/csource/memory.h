@@ -245,7 +245,7 @@ inline const char *readable(const char *text) {
     return &get(*text);
 }
 
-// `arrays` has an address and a size for each; `globals` too, then whether each is one number.
+// `arrays` has an address and a size for each; `globals` too, then whether each is not an array.
 extern "C" __attribute__((visibility("default"))) void ofl_call(
     Service python, void **at, void *result, const Size *arrays, int array_count,
     const Size *globals, int global_count) {

@@ -13,16 +13,23 @@ REDUCTIONS = {
     **{"&": "BitAnd", "|": "BitOr", "^": "BitXor", "&&": "And", "||": "Or"},
 }
 
-_HINTS = frozenset(
-    ["simd", "ivdep", "vector", "novector", "unroll", "nounroll", "unroll_and_jam", "nounroll_and_jam", "loop_count", "loop", "prefetch", "noprefetch", "inline", "noinline", "forceinline", "distribute_point", "nofusion", "block_loop", "noblock_loop", "parallel", "noparallel", "optimize", "optimization_level", "once", "warning", "message", "GCC", "clang", "intel", "offload_attribute", "code_align", "acc"]
-)
-_STANDALONE = frozenset({"barrier", "flush", "taskwait", "taskyield", "declare", "end"})
-_CONSTRUCTS = frozenset(
-    ["parallel", "for", "simd", "single", "master", "masked", "sections", "section", "critical", "atomic", "ordered", "task", "taskgroup"]
-)
-_WITHOUT_EFFECT = frozenset(
-    ["shared", "default", "schedule", "num_threads", "nowait", "proc_bind", "if", "safelen", "simdlen", "aligned", "untied", "copyprivate", "depend", "final", "mergeable", "priority", "nontemporal", "order", "seq_cst", "relaxed", "hint"]
-)
+_HINTS = {
+    "simd", "ivdep", "vector", "novector", "unroll", "nounroll", "unroll_and_jam",
+    "nounroll_and_jam", "loop_count", "loop", "prefetch", "noprefetch", "inline", "noinline",
+    "forceinline", "distribute_point", "nofusion", "block_loop", "noblock_loop", "parallel",
+    "noparallel", "optimize", "optimization_level", "once", "warning", "message", "GCC", "clang",
+    "intel", "offload_attribute", "code_align", "acc",
+}  # fmt: skip
+_STANDALONE = {"barrier", "flush", "taskwait", "taskyield", "declare", "end"}
+_CONSTRUCTS = {
+    "parallel", "for", "simd", "single", "master", "masked", "sections", "section", "critical",
+    "atomic", "ordered", "task", "taskgroup",
+}  # fmt: skip
+_WITHOUT_EFFECT = {
+    "shared", "default", "schedule", "num_threads", "nowait", "proc_bind", "if", "safelen",
+    "simdlen", "aligned", "untied", "copyprivate", "depend", "final", "mergeable", "priority",
+    "nontemporal", "order", "seq_cst", "relaxed", "hint",
+}  # fmt: skip
 
 
 @dataclass

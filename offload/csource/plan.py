@@ -146,8 +146,11 @@ class Plan:
         self._share(kernel)
         places, body = self.places, kernel.body
         own = {variable for variable, role in kernel.roles.items() if role in OWN}
+        helpers = [function.node for function in self.program.reached(body)]
         between = [v for v in self.program.names.variables if kernel.node.holds(v.node)]
         indices = {loop.index for loop in kernel.loops}
+        if any(flow.mentions(helper, each) for helper in helpers for each in own | indices):
+            raise Unprovable  # a global, of which the helper would not see the thread's copy
         for variable in {*own, *between} - indices - kernel.reductions.keys():
             carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
             if carried and places.changes(variable, body):
@@ -282,6 +285,10 @@ class Plan:
         """A variable that the loop sets and no clause names gets the meaning it has in serial."""
         body = kernel.body
         reads, sets = flow.trace(body, variable)
+        if any(flow.mentions(helper.node, variable) for helper in self.program.reached(body)):
+            if all(_is_exclusive(m) for m in variable.mentions if body.holds(m)):
+                return Role.SHARED
+            raise Sequential(f"it hands {variable.name} to a function as a global")
         exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
         lent = Use.ADDRESS in self.places.uses(variable)
         if not reads and not any(exclusive) and not any(body.walk("goto_statement")):

@@ -10,11 +10,14 @@ from offload.csource.names import Type as CType
 from offload.csource.refusal import Untranslatable
 from offload.csource.syntax import Node
 
+_OBJECTS = {
+    "class_specifier", "new_expression", "delete_expression", "this", "lambda_expression",
+    "try_statement", "throw_statement", "for_range_loop", "template_type", "namespace_definition",
+    "using_declaration", "operator_name", "base_class_clause", "destructor_name",
+    "template_method",
+}  # fmt: skip
 _REFUSED = {
-    **dict.fromkeys(
-        ["class_specifier", "new_expression", "delete_expression", "this", "lambda_expression", "try_statement", "throw_statement", "for_range_loop", "template_type", "namespace_definition", "using_declaration", "operator_name", "base_class_clause", "destructor_name", "template_method"],
-        "C++ objects",
-    ),
+    **dict.fromkeys(_OBJECTS, "C++ objects"),
     "gnu_asm_expression": "intrinsics",
     "bitfield_clause": "unsupported type",
     "abstract_function_declarator": "function pointers",

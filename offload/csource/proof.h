@@ -97,7 +97,10 @@ struct Proof {
         add(access);
     }
 
-    template <class T> void object(T &place) { add({(long long)&place, sizeof place}); }
+    // A variable that is read, or that each thread has its own copy of and so must be no other's.
+    template <class T> void object(T &place, bool is_own) {
+        add({(long long)&place, sizeof place, {}, is_own}, false);
+    }
 
     template <class T> void anywhere(const T &) {}
     template <class T, int Rank> void anywhere(const Rows<T, Rank> &rows) { anywhere(rows.at); }
@@ -112,11 +115,11 @@ struct Proof {
         for (int axis = first_proved; axis < 3; axis++) parallel[axis] = false;
     }
 
-    OFL_ONCE void add(const Access &access) {
+    OFL_ONCE void add(const Access &access, bool may_meet_itself = true) {
         Size bytes = (count + 1) * sizeof access;
         accesses = (Access *)or_stop(__builtin_realloc(accesses, bytes), bytes);
         accesses[count++] = access;
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count - !may_meet_itself; i++)
             if (access.writes || accesses[i].writes) compare(access, accesses[i]);
     }
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from offload.csource.compiler import header
+from offload.csource.flow import updates
 from offload.csource.names import Type, Variable, qualifiers, unwrap
 from offload.csource.program import Program, is_prototype
 from offload.csource.syntax import Node
@@ -89,6 +90,14 @@ class Serial:
         return {v: first for v, first in found.items() if v and not node.holds(v.node)}
 
     def directed(self, node: Node, text: str) -> str:
+        region = None if node.directive("for") else node.directive("parallel")
+        for name, operation in region.reductions.items() if region else ():
+            variable = self.program.names.listed[node, name]
+            # One thread can reduce in place, unless it also reads or sets its partial result.
+            if variable and variable.type.is_number and updates(node, variable) is None:
+                was, now, to = f"ofl_was_{name}", self.read(variable), self.write(variable)
+                start = f"auto {was} = {now}; {to} = ofl::{operation}::identity({was});"
+                text = f"{{ {start} {text} {to} = ofl::{operation}()({was}, {now}); }}"
         copies = "".join(self.shadow(v, first) for v, first in self.privates(node).items())
         return f"{{ {copies}{text} }}" if copies else text
 
@@ -106,6 +115,9 @@ class Serial:
         return box + self.bind(variable, f"ofl_own_{name}.value")
 
     def read(self, variable: Variable) -> str:
+        return variable.name
+
+    def write(self, variable: Variable) -> str:
         return variable.name
 
     def bind(self, variable: Variable, storage: str) -> str:

@@ -2,8 +2,10 @@
 // none, and the host's would take longer to compile than the source does.
 #ifdef __CUDACC__
 #define OFL_INLINE __device__ inline
+#define OFL_INFINITY __int_as_float(0x7f800000)
 #else
 #define OFL_INLINE inline
+#define OFL_INFINITY __builtin_inff()
 #endif
 
 namespace ofl {
@@ -72,6 +74,33 @@ template <class T, int Rank> struct Rows {
     OFL_INLINE auto operator*() const { return (*this)[0]; }
     template <class U> OFL_INLINE explicit operator U *() const { return (U *)at; }
 };
+
+template <class T> OFL_INLINE T greatest() {
+    if constexpr (is_real<T>) return OFL_INFINITY;
+    else return T(-1) > 0 ? T(-1) : T((1ull << (8 * sizeof(T) - 1)) - 1);
+}
+template <class T> OFL_INLINE T least() {
+    if constexpr (is_real<T>) return -greatest<T>();
+    else return T(-1) > 0 ? T(0) : T(-greatest<T>() - 1);
+}
+
+#define OFL_OPERATION(name, result, start)                                                  \
+    struct name {                                                                           \
+        template <class A, class B> OFL_INLINE auto operator()(A a, B b) const {            \
+            return result;                                                                  \
+        }                                                                                   \
+        template <class T> static OFL_INLINE T identity(const T &) { return start; }        \
+    };
+OFL_OPERATION(Add, a + b, 0)
+OFL_OPERATION(Subtract, a - b, 0)
+OFL_OPERATION(Multiply, a * b, 1)
+OFL_OPERATION(Min, b < a ? b : a, greatest<T>())
+OFL_OPERATION(Max, a < b ? b : a, least<T>())
+OFL_OPERATION(BitAnd, a & b, T(-1))
+OFL_OPERATION(BitOr, a | b, 0)
+OFL_OPERATION(BitXor, a ^ b, 0)
+OFL_OPERATION(And, a && b, 1)
+OFL_OPERATION(Or, a || b, 0)
 
 // How a kernel gets a variable that lives on the device: by value if the host has that.
 template <class T> struct Latest {

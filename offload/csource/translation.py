@@ -14,11 +14,12 @@ import numpy as np
 from offload.csource import compiler, serial
 from offload.csource.calls import Call, address
 from offload.csource.gpu import GpuBuild
+from offload.csource.names import qualifiers
 from offload.csource.parameters import Parameter, result_dtype
 from offload.csource.plan import Plan
 from offload.csource.program import Program
 from offload.csource.refusal import Untranslatable
-from offload.runtime.context import array_module
+from offload.runtime.context import array_module, device_number
 
 
 @contextlib.contextmanager
@@ -67,12 +68,25 @@ class Translation:
         if on_gpu:
             values = self.gpu.call(xp, [*zip(self.parameters, values, strict=True)], result)
         else:
-            addresses = [0 if value is None else address(value) for value in values]
-            Call().run(self.host().ofl_call, addresses, result)
+            self._call_on_host(values, result)
         outputs = [] if result is None else [result]
         outputs += [value for p, value in zip(self.parameters, values, strict=True) if p.is_result]
         outputs = [each[()] if type(each) is np.ndarray else each for each in outputs]
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+    def _call_on_host(self, values: list[Any], result: Any) -> None:
+        # Outside a device these are the caller's own arrays, and C does not heed their flags.
+        copies = {
+            number: value.copy()
+            for number, (each, value) in enumerate(zip(self.parameters, values, strict=True))
+            if value is not None and not value.flags.writeable
+            if device_number() < 0 and "const" not in qualifiers(each.variable.declaration)
+        }
+        used = [copies.get(number, value) for number, value in enumerate(values)]
+        Call().run(self.host().ofl_call, [0 if v is None else address(v) for v in used], result)
+        for number, copy in copies.items():
+            if copy.tobytes() != values[number].tobytes():
+                raise self.parameters[number].error("wrote to it, and the array is read-only.")
 
 
 translation = functools.lru_cache(maxsize=256)(Translation)

@@ -11,7 +11,7 @@ typedef double real;
 typedef struct { real x, v[2]; int hits; } Body;
 enum { WIDTH = 3, HEIGHT };
 static const real weights[WIDTH] = {0.25, 0.5, 0.25};
-static const real half = 0.5;
+static const real one = 1, half = 0.5;
 real gain = 2;
 real table[8];
 
@@ -232,6 +232,33 @@ void case_globals(ARGUMENTS) {
 #pragma omp parallel for reduction(+ : gain)
     for (int i = 0; i < n; i++) gain += b[i];
     for (int i = 0; i < 0.5 * n; i++) b[i] = gain;
+}
+
+Body tally;
+int cursor;
+static real under_cursor(const real *p) { return p[cursor]; }
+
+void case_hidden_dependences(ARGUMENTS) {
+    real t, *alias = &t, sum = 100;
+    tally.hits = 0;
+#pragma omp parallel for
+    for (int i = 0; i < n; i++) {
+#pragma omp atomic
+        tally.hits += k[i];
+    }
+    k[0] = 0, k[1] = tally.hits;
+    for (cursor = 0; cursor < n * n; cursor++) b[cursor] += under_cursor(a);
+    for (int i = 0; i < n * n; i++) {
+        t = b[i];
+        a[i] = *alias;
+    }
+#pragma omp parallel reduction(+ : sum)
+    {
+        sum = 0;
+#pragma omp for
+        for (int i = 0; i < n; i++) sum += b[i];
+    }
+    b[0] = sum;
 }
 
 void case_empty_loops(ARGUMENTS) {

@@ -51,6 +51,10 @@ def test_takes_keywords_and_read_only_arrays():
     values = np.frombuffer(np.ones(1).tobytes())
     assert str(inspect.signature(MIXED)) == "(n, rows, in_, sum, i)"
     assert MIXED(1, np.ones(3, "f4"), i=0, sum=0, in_=values) == (1, 3, 3)
+    fixed = np.ones(3, "f4").tobytes()
+    with pytest.raises(ClauseError, match="wrote to it, and the array is read-only"):
+        MIXED(1, np.frombuffer(fixed, "f4"), None, 0, 0)
+    assert fixed == np.ones(3, "f4").tobytes()
     with pytest.raises(TypeError, match=r"mixed\(n, rows, in_, sum, i\): missing .* 'i'"):
         MIXED(1, None, None, 0)
 
