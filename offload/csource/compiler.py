@@ -51,9 +51,8 @@ def compile_error(compiler: str, log: str, source: str) -> Untranslatable:
     found = re.search(r"^source\.c[:(](\d+)[^\n]*?error[^:\n]*: (.*)", log, re.MULTILINE)
     if not found:
         return Untranslatable("compile error", f"{compiler} refused it:\n{log[:2000]}")
-    line = int(found[1])
-    text = "".join(source.split("\n")[line - 1 : line])
-    return Untranslatable("compile error", f"{compiler} says: {found[2]}", line, text)
+    error = Untranslatable("compile error", f"{compiler} says: {found[2]}", int(found[1]))
+    return error.quoting(source)
 
 
 def run(options: list[str], text: str, source: str) -> str:

@@ -68,7 +68,7 @@ class Driver(Serial):
 
     def identifier(self, node: Node) -> str:
         variable = self.declared.get(node)
-        return f"ofl_start_{node.text}" if variable in self.homed else node.text
+        return f"ofl_start_{node.text}" if variable in self.homed else super().identifier(node)
 
     def item(self, node: Node) -> str:
         defined = [function for function in self.program.functions if node.holds(function.node)]

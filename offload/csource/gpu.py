@@ -19,7 +19,7 @@ from offload.csource.plan import Plan
 from offload.errors import OffloadError
 from offload.runtime.context import device_number
 
-OPTIONS = ("--std=c++17", "-w")
+OPTIONS = ("--std=c++20", "-w")
 
 
 class GpuBuild:

@@ -106,6 +106,8 @@ inline ofl::Any memset(ofl::Flat to, int byte, ofl::Size size) {
     return {to.at};
 }
 
+inline ofl::Size strlen(const char *text) { return __builtin_strlen(ofl::readable(text)); }
+
 // Alignment is for vector instructions, which no accepted source names.
 inline ofl::Any malloc(ofl::Size size) { return {ofl::allocate(size)}; }
 inline ofl::Any _mm_malloc(ofl::Size size, ofl::Size) { return malloc(size); }

@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from offload.csource import atomics, library
 from offload.csource.compiler import header
 from offload.csource.flow import as_update
-from offload.csource.names import Variable, qualifiers
+from offload.csource.names import POINTER, Type, Variable, qualifiers
 from offload.csource.plan import Kernel, Plan, Role
 from offload.csource.serial import Serial
 from offload.csource.syntax import Node
 
+_STORES = ("init_declarator", "assignment_expression")
 _AXES = "zyx"  # the innermost loop is on x, where threads are adjacent
 
 
@@ -61,10 +62,20 @@ class Device(Serial):
     def declaration(self, node: Node) -> str:
         text = super().declaration(node)
         if not any(each.kind == "function_definition" for each in node.ancestors()):
-            return "__device__ " + text
+            declared = [self.declared.get(name) for name in node.walk("identifier")]
+            known = [each.is_constant or each.is_formula for each in declared if each]
+            needs_word = known and all(known) and "constexpr" not in qualifiers(node)
+            return ("__device__ constexpr " if needs_word else "__device__ ") + text
         if "static" in qualifiers(node):  # and const, so each thread may as well have its own
             return text.replace("static", "", 1)
         return text
+
+    def identifier(self, node: Node) -> str:
+        """NVRTC has no switch to make `void *` convert as it does in C."""
+        is_stored = node.role in ("value", "right") and node.parent and node.parent.kind in _STORES
+        if is_stored and node.variable and node.variable.type == Type("V", (POINTER,)):
+            return f"ofl::Any{{(void *){node.text}}}"
+        return super().identifier(node)
 
     def _run(self, kernel: Kernel) -> str:
         self._atomic = kernel.atomic

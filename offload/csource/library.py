@@ -42,7 +42,7 @@ BLAS = frozenset(
 # What a GPU thread cannot do.
 HOST_ONLY = frozenset(
     {*ALLOCATING, *BLAS, "free", "_mm_free", "mkl_free", "omp_get_wtime", "exit", "abort"}
-    | {"fprintf", "memmove", "omp_set_num_threads", "omp_set_dynamic", "omp_set_nested"}
+    | {"fprintf", "memmove", "strlen", "omp_set_num_threads", "omp_set_dynamic", "omp_set_nested"}
 )
 FUNCTIONS = PURE | PRINTING | HOST_ONLY | {"swap", "memcpy", "memset"}
 

@@ -74,6 +74,7 @@ class Variable:
     is_const: bool = False
     is_type: bool = False
     is_constant: bool = False  # a number that the compiler knows
+    is_formula: bool = False  # a global constant that takes a call to work out
     mentions: list[Node] = field(default_factory=list)
 
     @property
@@ -98,6 +99,13 @@ def is_constant(node: Node) -> bool:
             return node.variable.is_constant or node.variable.is_type
         return node.text in library.CONSTANTS
     return node.kind != "call_expression" and all(map(is_constant, node.children))
+
+
+def takes_a_call(node: Node) -> bool:
+    return any(
+        each.kind == "call_expression" or (each.variable and each.variable.is_formula)
+        for each in node.walk()
+    )
 
 
 def callee(call: Node) -> str:
@@ -245,6 +253,8 @@ class Names:
                 variable.value = value
                 known = type_.is_number and not type_.is_reference and is_constant(value)
                 variable.is_constant = variable.is_const and known
+                if variable.is_const and type_.is_number and not self._function:
+                    variable.is_formula = takes_a_call(value)
         return declared
 
     def _template(self, node: Node) -> None:

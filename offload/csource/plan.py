@@ -81,7 +81,7 @@ class Plan:
         self.globals = [
             each
             for each in program.names.variables
-            if not (each.function or each.is_type or each.is_constant)
+            if not (each.function or each.is_type or each.is_constant or each.is_formula)
             and program.top(each.node) in program.items
         ]
 
@@ -189,10 +189,14 @@ class Plan:
 
     def _check_no_scratch(self, loop: Node) -> None:
         """Memory that each thread of a region sets up for itself would be shared by the GPU's."""
-        regions = _teams(loop) or [
-            *(each for each in self.program.root.walk() if each.directive("parallel")),
-            next(each for each in loop.ancestors() if each.kind == "function_definition")["body"],
-        ]
+        owner = next(each for each in loop.ancestors() if each.kind == "function_definition")
+        callers = (
+            each
+            for each in self.program.root.walk()
+            if each.directive("parallel")
+            and any(function.node is owner for function in self.program.reached(each))
+        )
+        regions = _teams(loop) or [*callers, owner["body"]]
         for region in regions:
             functions = {function.node for function in self.program.reached(region)}
             for node in self.program.executed(region):

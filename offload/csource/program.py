@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from offload.csource import library, syntax
-from offload.csource.names import POINTER, Function, Names, Variable, callee, qualifiers, unwrap
+from offload.csource.names import (
+    POINTER,
+    Function,
+    Names,
+    Variable,
+    callee,
+    qualifiers,
+    takes_a_call,
+    unwrap,
+)
 from offload.csource.names import Type as CType
 from offload.csource.refusal import Untranslatable
 from offload.csource.syntax import Node
@@ -226,9 +235,11 @@ def _check_variable(variable: Variable) -> None:
     if "static" in words and variable.function and not variable.is_const:
         detail = f"make the static variable {variable.name} a parameter or a global"
         raise node.refuse("unsupported construct", detail)
-    if not variable.function and variable.value and any(variable.value.walk("call_expression")):
-        detail = f"the global {variable.name} must start as a constant: write out the number"
-        raise node.refuse("unsupported construct", detail)
+    if not variable.function and variable.value and takes_a_call(variable.value):
+        calls = {callee(call) for call in variable.value.walk("call_expression")}
+        if not variable.is_formula or calls - library.PURE - library.TYPES.keys():
+            detail = f"the global {variable.name} must start as a constant: write out the number"
+            raise node.refuse("unsupported construct", detail)
     type_ = variable.type
     if type_.has_variable_rows and (variable.is_type or POINTER in type_.layers[1:]):
         raise node.refuse("unsupported type", f"the rows of {variable.name} must have a fixed size")

@@ -17,6 +17,11 @@ class Untranslatable(ClauseError):
         self.line = line
         self.text = text.strip()[:200]
 
+    def quoting(self, source: str) -> "Untranslatable":
+        """The same error, showing its line of `source`."""
+        lines = source.split("\n")[self.line - 1 : self.line] if self.line else []
+        return Untranslatable(self.reason, self.detail, self.line, "".join(lines))
+
     def __str__(self) -> str:
         where = f"line {self.line} of the C source" if self.line else "C source"
         return f"{where}: {self.detail}" + (f"\n    {self.text}" if self.text else "")

@@ -64,6 +64,17 @@ class Serial:
             call = f"ofl::store(result, {call})"
         return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
 
+    def identifier(self, node: Node) -> str:
+        # A GPU's globals cannot start as the result of a call, so the formula stands for the name.
+        variable = node.variable
+        if variable and variable.is_formula and variable.value:
+            return f"(({self.base_type(variable.declaration)})({self.emit(variable.value)}))"
+        return node.text
+
+    def init_declarator(self, node: Node) -> str:
+        variable = self.declared.get(node["declarator"])
+        return self.copy(node, {node["value"]: "0"} if variable and variable.is_formula else None)
+
     def storage_class_specifier(self, node: Node) -> str:
         return "" if node.text == "register" else node.text
 

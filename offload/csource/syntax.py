@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from offload.csource.names import Variable
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
+_DEFINING_TYPES = (
+    *("struct_specifier", "union_specifier", "enum_specifier"),
+    *("alias_declaration", "type_parameter_declaration"),
+)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -94,20 +98,25 @@ class Node:
 
 
 def _refusal(code: bytes, offset: int, reason: str, detail: str) -> Untranslatable:
-    line = code.count(b"\n", 0, offset)
-    return Untranslatable(reason, detail, line + 1, code.split(b"\n")[line].decode())
+    return Untranslatable(reason, detail, code.count(b"\n", 0, offset) + 1)
 
 
 def parse(source: str) -> Node:
     """The tree of `source`, with each OpenMP directive on the statement that it governs."""
     cleaned = text.clean(source)
+    draft = _tree(text.lift_pragmas(cleaned)[0])
     types = {*library.TYPES, "unsigned", "signed", "long", "short"}
-    for node in _tree(text.lift_pragmas(cleaned)[0]).walk("type_identifier"):
-        if node.role in ("declarator", "name") or (
-            node.parent and node.parent.kind == "type_parameter_declaration"
-        ):
-            types.add(node.text)
-    code, pragmas = text.lift_pragmas(text.settle(cleaned, types))
+    variables, functions = set(), set(library.FUNCTIONS)
+    for node in draft.walk("type_identifier", "identifier", "field_identifier"):
+        within = node.parent.kind if node.parent else ""
+        if node.kind == "type_identifier":
+            if node.role == "declarator" or within in _DEFINING_TYPES:
+                types.add(node.text)
+        elif within == "function_declarator":
+            functions.add(node.text)
+        elif node.role == "declarator" or within == "reference_declarator":
+            variables.add(node.text)
+    code, pragmas = text.lift_pragmas(text.settle(cleaned, types, variables - functions))
     root = _tree(code)
     for node in root.walk("ERROR"):
         line = code.split(b"\n")[node.line - 1].decode()

@@ -3,6 +3,7 @@
 Every step keeps the line count, so a line of the result is that line of the source.
 """
 
+import itertools
 import re
 from collections.abc import Collection
 
@@ -23,6 +24,9 @@ _NOISE = re.compile(
 )
 # Names in C that are keywords in C++, where what follows shows that they are used as names.
 _KEYWORD = re.compile(rf"{_LITERAL}|\b(new|class|template|private|public)\b(?=\s*[-+*\[,;=).])")
+_TOKEN = re.compile(rf"#[^\n\f]*|{_LITERAL}|\w+|\S")
+_OPERAND = re.compile(r"\s*[-+*&(]")
+_SIZEOF = re.compile(r"(?<=sizeof)|(?<=sizeof )")
 
 
 def _blank(text: str) -> str:
@@ -54,7 +58,7 @@ def _directive(found: re.Match[str], text: str) -> str:
         if not found[2].strip().startswith("<"):
             detail = "the source must be self-contained: paste in what it needs from this header"
             line = text.count("\n", 0, found.start()) + 1
-            raise Untranslatable("preprocessor", detail, line, joined)
+            raise Untranslatable("preprocessor", detail, line)
         joined = ""
     return joined + "\n" * found[0].count("\n")
 
@@ -74,23 +78,42 @@ def _preprocess(text: str, source: str) -> str:
     return "\n".join(lines)
 
 
-def settle(text: str, types: Collection[str]) -> str:
+def settle(text: str, types: Collection[str], variables: Collection[str]) -> str:
     """Leaves one reading for what a parser that knows no type names could read in two ways.
 
-    `(x) - y` is a cast or a difference, and `x (*y)[n]` a declaration or a call.
+    `(x[i]) - y` is a cast or a difference, `x (*y)[n]` a declaration or a call, and
+    `x < n && y > (z)` a template or two comparisons.
     """
 
     def declare(found: re.Match[str]) -> str:
         return f"{found[1]}register " if found[2] in types else found[0]
 
-    def cast(found: re.Match[str]) -> str:
-        if not found[1] or found[1] == "void" or found[0].startswith("#"):
+    def compare(found: re.Match[str]) -> str:
+        if found[2] not in variables:
             return found[0]
-        return f"(const {found[0][1:]}" if found[1] in types else f"({found[0]})"
+        return f"{found[0]} + 0" if found[1] else f"({found[0]})"
 
-    pattern = rf"#[^\n\f]*|{_LITERAL}|\(\s*([A-Za-z_]\w*)\s*\)(?=\s*[-+*&(])"
+    angled = r"(\.\s*|->\s*)?(?<![:\w])(\w+)(?=\s*<(?![<=])[^;{}\n]{1,400}?(?<!-)>)"
+    text = re.sub(rf"#[^\n\f]*|{_LITERAL}|{angled}", compare, text)
     text = re.sub(r"([;{}]\s*)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])", declare, text)
-    return re.sub(pattern, cast, text)
+    insertions: list[tuple[int, str]] = []
+    groups: list[tuple[int, list[str]]] = []  # each open bracket, with the tokens directly in it
+    for token in _TOKEN.finditer(text):
+        if groups:
+            groups[-1][1].append(token[0])
+        if token[0] in "([":
+            groups.append((token.start(), []))
+        elif token[0] in ")]" and groups:
+            start, (name, *rest) = groups.pop()
+            is_in_doubt = _OPERAND.match(text, token.end()) or _SIZEOF.match(text, start)
+            if token[0] == "]" or not (is_in_doubt and name.isidentifier()) or name == "void":
+                continue
+            if name in types:
+                insertions += [(start + 1, "const ")] * (rest == [")"])
+            elif set(rest[:-1]) <= {"(", "["}:
+                insertions += [(start, "("), (token.start(), ")")]
+    cuts = [(0, ""), *sorted(insertions), (len(text), "")]
+    return "".join(new + text[start:end] for (start, new), (end, _) in itertools.pairwise(cuts))
 
 
 def lift_pragmas(text: str) -> tuple[bytes, list[tuple[int, str]]]:

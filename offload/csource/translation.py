@@ -23,9 +23,11 @@ from offload.runtime.context import array_module, device_number
 
 
 @contextlib.contextmanager
-def _bounded_depth() -> Iterator[None]:
+def _explained(source: str) -> Iterator[None]:
     try:
         yield
+    except Untranslatable as error:
+        raise error.quoting(source) from None
     except RecursionError:
         detail = "an expression or a nest of statements is too deep: split it"
         raise Untranslatable("unsupported construct", detail) from None
@@ -33,14 +35,14 @@ def _bounded_depth() -> Iterator[None]:
 
 class Translation:
     def __init__(self, source: str, name: str | None) -> None:
-        with _bounded_depth():
+        with _explained(source):
             self.program = Program(source, name)
             self.host_source = serial.host_source(self.program)
             self.gpu = GpuBuild(Plan(self.program))
+            entry = self.program.entry
+            self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
+            self.result = result_dtype(entry)
         self._host: ctypes.CDLL | None = None
-        entry = self.program.entry
-        self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
-        self.result = result_dtype(entry)
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature(
             [inspect.Parameter(each.name, kind) for each in self.parameters]

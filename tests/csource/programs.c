@@ -11,7 +11,8 @@ typedef double real;
 typedef struct { real x, v[2]; int hits; } Body;
 enum { WIDTH = 3, HEIGHT };
 static const real weights[WIDTH] = {0.25, 0.5, 0.25};
-static const real one = 1, half = 0.5;
+static const real one = 1, half = one / 2;
+static const real quarter = half * half;
 real gain = 2;
 real table[8];
 
@@ -259,6 +260,37 @@ void case_hidden_dependences(ARGUMENTS) {
         for (int i = 0; i < n; i++) sum += b[i];
     }
     b[0] = sum;
+}
+
+static void double_all(int n, real *p) {
+#pragma omp for
+    for (int i = 0; i < n * n; i++) p[i] *= 2;
+}
+static Body at_rest(real x) { Body body = {.x = x, .hits = 1}; return body; }
+static void put(void *to, int i, real x) { real *p = to; p[i] = x; }
+
+void case_spellings(ARGUMENTS) {
+    real t[4];
+    int m = sizeof(t) / sizeof(t[0]) + sizeof (a[0]);
+    Body o = at_rest(3);
+#pragma omp parallel for
+    for (int i = 0; i < n; i++) {
+        int j = i % 3;
+        a[i] = (b[i]) - (m) * (sqrt(b[i])) + (b[i]) * (quarter) + (unsigned)(i);
+        if (i < n && j > (1)) put(b, i, at_rest(i).x);
+        k[i] = o.hits < j || i > (4);
+    }
+}
+
+void case_rows_of_pointers(ARGUMENTS) {
+    real **rows = (real **)malloc(n * sizeof(real *));
+    for (int i = 0; i < n; i++) rows[i] = a + i * n;
+#pragma omp parallel
+    double_all(n, b);
+#pragma omp parallel for
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) rows[i][j] += AT(b, j, i);
+    free(rows);
 }
 
 void case_empty_loops(ARGUMENTS) {

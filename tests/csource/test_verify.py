@@ -78,6 +78,7 @@ def test_takes_the_spellings_of_intels_compiler():
     #pragma offload_attribute(push, target(mic))
     #define TWICE(x) \\
         (2 * (x))  // a comment
+    const double PI = 4 * atan(1.0), TURN = 2 * PI;
     void unused() { _mm512_setzero_pd(); }
     __declspec(target(mic)) static __forceinline double helper(const double &x);
     extern "C" __attribute__((target(mic))) double f(register int n, void *nothing) {
@@ -91,8 +92,8 @@ def test_takes_the_spellings_of_intels_compiler():
             t[3] += abs(-0.5);
         else
             return -1;
-        return t[3];
+        return t[3] + cos(TURN);
     }
     double helper(const double &x) { return TWICE(std::sqrt(x)); }
     """
-    assert c_function(source, "f")(4, None) == 7.5
+    assert c_function(source, "f")(4, None) == 8.5
