@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from offload.csource import c_function
-from offload.runtime import context
 
 pytestmark = pytest.mark.gpu
 
@@ -51,7 +50,7 @@ extern "C" __global__ void stencil(int nx, int ny, const double *__restrict__ u,
 def cupy(monkeypatch):
     """CuPy, in force as it is inside a body."""
     module = pytest.importorskip("cupy")
-    monkeypatch.setattr(context.running, "place", context.Place(0, module))
+    monkeypatch.setattr("offload.csource.translation.array_module", lambda: module)
     return module
 
 

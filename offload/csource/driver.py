@@ -18,7 +18,7 @@ from offload.csource.names import POINTER, Type, Variable
 from offload.csource.places import CHANGES, Use, is_place
 from offload.csource.plan import BY_ADDRESS, Kernel, Plan, Role
 from offload.csource.serial import Serial
-from offload.csource.syntax import Node
+from offload.csource.syntax import LOOPS, Node
 
 _COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
 
@@ -146,8 +146,10 @@ class Driver(Serial):
             work = f"if (true{entered}) {{ {proof}{start}}} {finals}"
         else:
             here = Serial.emit(self, kernel.node)
+            body_loops = any(each.kind in LOOPS for each in self.program.executed(kernel.body))
+            worth = f"ofl::worth_launching(ofl_nest, {str(body_loops).lower()})"
             work = (
-                f"bool ofl_done = false; if (true{entered} && ofl::worth_launching(ofl_nest)) "
+                f"bool ofl_done = false; if (true{entered} && {worth}) "
                 f"{{ {proof}if ((ofl_done = ofl_proof.allows_launch())) {{ {start}{finals}}} }} "
                 f'if (!ofl_done) {{\n#line {kernel.node.line} "source.c"\n{here} }}'
             )

@@ -33,8 +33,12 @@ template <class Index> void leave(const Nest &nest, int axis, Index &index) {
     index = nest.first[axis] + nest.count[axis] * nest.step[axis];
 }
 
-inline bool worth_launching(const Nest &nest) {
-    return worth_launching((double)nest.count[0] * nest.count[1] * nest.count[2]);
+// A few GPU threads lose to the host, unless they have little to do.
+constexpr int enough_threads = 256;
+
+inline bool worth_launching(const Nest &nest, bool body_loops) {
+    double iterations = (double)nest.count[0] * nest.count[1] * nest.count[2];
+    return body_loops ? iterations >= enough_threads : worth_launching(iterations);
 }
 
 inline long long magnitude(long long n) { return n < 0 ? -n : n; }
@@ -66,7 +70,7 @@ struct Proof {
             iterations *= nest.count[axis];
             threads *= parallel[axis] ? nest.count[axis] : 1;
         }
-        return threads == iterations || threads >= 256;  // a few GPU threads lose to the host
+        return threads == iterations || threads >= enough_threads;
     }
 
     // `address` maps the three indices to a pointer.

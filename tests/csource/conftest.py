@@ -1,11 +1,9 @@
-import contextlib
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from csource.cupy_on_host import CupyOnHost
-
-from offload.runtime import context
 
 
 class Device:
@@ -14,13 +12,8 @@ class Device:
     def __init__(self, xp):
         self.xp = xp
 
-    @contextlib.contextmanager
     def inside_a_body(self):
-        context.running.place = context.Place(0, self.xp)
-        try:
-            yield
-        finally:
-            context.running.place = None
+        return mock.patch("offload.csource.translation.array_module", lambda: self.xp)
 
     def call(self, function, *arguments):
         is_array = [isinstance(each, np.ndarray) and each.ndim > 0 for each in arguments]
