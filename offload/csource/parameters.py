@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -98,11 +99,19 @@ class Parameter:
         """Its name in Python."""
         return self.variable.name + "_" * keyword.iskeyword(self.variable.name)
 
-    @property
+    @cached_property
     def is_pointer(self) -> bool:
         return bool(self.variable.type.layers)
 
-    @property
+    @cached_property
+    def _range(self) -> range:
+        return range(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max + 1)
+
+    @cached_property
+    def _extents(self) -> list[Node]:
+        return self.variable.type.extents
+
+    @cached_property
     def is_result(self) -> bool:
         return self.variable.type.is_reference and not self.variable.is_const
 
@@ -123,10 +132,8 @@ class Parameter:
             value = value.item()
         if not self.dtype.names and not isinstance(value, int | float):
             raise self.error(f"got {value!r}. Pass a number.")
-        if self.dtype.kind in "iu":
-            limits = np.iinfo(self.dtype)
-            if not limits.min <= value <= limits.max or value != int(value):
-                raise self.error(f"got {value!r}, which is not a whole number in its range.")
+        if self.dtype.kind in "iu" and (value % 1 != 0 or int(value) not in self._range):
+            raise self.error(f"got {value!r}, which is not a whole number in its range.")
         try:
             return np.array(value, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
@@ -139,17 +146,18 @@ class Parameter:
                 f"got a {kind}. Pass an array that a clause of the enclosing @offload body has "
                 "put on the device, or None."
             )
-        self._check_layout(array, scalars)
-
-    def _check_layout(self, array: Any, scalars: Mapping[str, Any]) -> None:
         if not self._accepts(array.dtype):
             wanted = repr(self.dtype) if self.dtype.names else f"np.{self.dtype}"
             raise self.error(f"got an array of {array.dtype}. Make it with dtype={wanted}.")
         if not array.flags.c_contiguous or not getattr(array.flags, "aligned", True):
             raise self.error("the array is not contiguous in C order. Use np.ascontiguousarray.")
-        row = [evaluate(size, scalars) for size in self.variable.type.extents]
+        if self._extents and array.size:
+            self._check_rows(array, scalars)
+
+    def _check_rows(self, array: Any, scalars: Mapping[str, Any]) -> None:
+        row = [evaluate(size, scalars) for size in self._extents]
         sizes = tuple(size for size in row if size is not None)
-        if row and len(sizes) == len(row) and array.size:
+        if len(sizes) == len(row):
             flat = array.ndim == 1 and math.prod(sizes) > 0 and array.size % math.prod(sizes) == 0
             if not flat and array.shape[-len(sizes) :] != sizes:
                 raise self.error(f"got shape {array.shape}, whose rows are not of shape {sizes}.")
