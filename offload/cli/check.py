@@ -1,6 +1,7 @@
 """`offload check`: lists the directives of Xeon Phi code, and their mistakes."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -46,11 +47,14 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
         hint = 'pip install "offload[port]"'
         print(f"offload: reading legacy code needs {error.name}. Run: {hint}", file=sys.stderr)
         return 2
+    gc.disable()  # a large input makes millions of objects and no garbage
     try:
         return action(load(arguments.paths, arguments.include, arguments.defines))
     except UsageError as error:
         print(f"offload: {error}", file=sys.stderr)
         return 2
+    finally:
+        gc.enable()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

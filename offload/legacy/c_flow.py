@@ -15,7 +15,7 @@ from .c_unit import Unit
 from .macros import NAME
 from .model import Body, Branch
 
-ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
+_ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
 _OMP_CLAUSE = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
 _ELEMENT = re.compile(r"(\w+)\s*\[")
 _SIZEOF = re.compile(r"(\**)\s*(\w[\w ]*?)\s*(\**|\[[^\]]*\])")
@@ -74,6 +74,10 @@ class CPlace:
         if layers:
             return 8 if layers[0] == "pointer" else None
         return primitive_size(text_of(kind) or name)
+
+    @property
+    def has_body(self) -> bool:
+        return self.statement is not None
 
     @cached_property
     def body(self) -> Body | None:
@@ -170,7 +174,7 @@ class _Flow:
                 self.body.stored.add(array[1])
             if name := self._plain_assignment(node):
                 value = node.child_by_field_name("right")
-                if name in self.body.used and ALLOCATION.search(text_of(value)):
+                if name in self.body.used and _ALLOCATION.search(text_of(value)):
                     self.body.allocated.add(name)
                 if node == certain and value is not None:
                     added.add(name)

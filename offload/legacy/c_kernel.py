@@ -90,6 +90,8 @@ class Extraction:
         assert place.statement is not None
         self._find, self._moved = find, moved
         self._definitions: dict[str, str] = {}
+        self._constants: dict[CVariable, bool] = {}
+        self._recursive: set[str] = set()
         self._started: dict[str, Node] = {}
         self._functions: dict[tuple[str, ...], tuple[str, Needs | None]] = {}
         self.units = {place.unit}
@@ -227,6 +229,11 @@ class Extraction:
         needs.variables[variable.name] = variable, frame
 
     def _is_constant(self, variable: CVariable, frame: Frame) -> bool:
+        if variable not in self._constants:
+            self._constants[variable] = self._has_constant_value(variable, frame)
+        return self._constants[variable]
+
+    def _has_constant_value(self, variable: CVariable, frame: Frame) -> bool:
         value = variable.declarator.value
         if not (variable.const and value) or variable.shape == "pointer":
             return False
@@ -335,7 +342,8 @@ class Extraction:
             self._functions[key] = name, self._copy_function(function, frame, name)
         name, needs = self._functions[key]
         if needs is None:
-            raise Unportable("recursion", f"{function.name} calls itself")
+            self._recursive.add(name)
+            return name, Needs()
         return name, needs
 
     def _copy_function(self, function: Function, frame: Frame, name: str) -> Needs:
@@ -345,6 +353,7 @@ class Extraction:
         declarator = syntax.unwrap(node.child_by_field_name("declarator"))
         listing = declarator.layers[0].child_by_field_name("parameters")
         assert declarator.name is not None and listing is not None
+        callers, self._recursive = self._recursive, set()
         self._visit(node, piece)
         span = declarator.name.start_byte, declarator.name.end_byte
         piece.edits = [edit for edit in piece.edits if not span[0] <= edit[0] < span[1]]
@@ -353,7 +362,11 @@ class Extraction:
             if parameter.type == "optional_parameter_declaration":
                 piece.edits.append((parameter.children[-2].start_byte, parameter.end_byte, ""))
         needs = piece.needs
-        for each in needs.written:
+        if self._recursive - {name} or (self._recursive and needs.variables):
+            message = f"{function.name} is part of a recursion over several functions or globals"
+            raise Unportable("recursion", message)
+        self._recursive = callers
+        for each in sorted(needs.written):
             refuse_device_pointer(needs.variables[each][0])
         extra = [
             self._declaration(needs, each, _by_reference(needs, each)) for each in needs.variables

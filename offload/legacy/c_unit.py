@@ -23,6 +23,7 @@ from .preprocess import OFFLOAD, Reading
 _STANDALONE = re.compile(r"//#pragma offload_(?:transfer|wait)\b", re.IGNORECASE)
 _GROUPS = {"translation_unit", "declaration_list", "linkage_specification", "namespace_definition"}
 _LOOPS = {"for_statement", "while_statement", "do_statement", "for_range_loop"}
+_PLAIN = {"expression_statement", "comment", "binary_expression", "update_expression"}
 _BLOCKS = {
     *_LOOPS,
     *("compound_statement", "if_statement", "else_clause", "switch_statement", "case_statement"),
@@ -51,15 +52,23 @@ class Scopes:
         self.statements: dict[int, tuple[Node, tuple[Branch, ...]]] = {}
         self.counted: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self.types: dict[str, TypeName] = {}
-        self._locals: dict[str, list[CVariable]] = defaultdict(list)
+        self._declarations: list[tuple[Node, Storage, int]] = []
+        self._integers: dict[int, int | None] = {}
         self._visible: dict[str, list[int]] = {}
         for parameter in function.parameters if function else ():
             self._declare(parameter, "parameter", node.end_byte)
         self._walk((function and node.child_by_field_name("body")) or node)
 
     def _declare(self, node: Node, storage: Storage, scope_end: int) -> None:
-        for variable in self.unit.variables(node, storage, scope_end):
-            self._locals[variable.name].append(variable)
+        self._declarations.append((node, storage, scope_end))
+
+    @cached_property
+    def _locals(self) -> dict[str, list[CVariable]]:
+        found = defaultdict(list)
+        for declaration in self._declarations:
+            for variable in self.unit.variables(*declaration):
+                found[variable.name].append(variable)
+        return found
 
     def _walk(self, root: Node) -> None:
         wanted = self.unit.governed
@@ -87,6 +96,7 @@ class Scopes:
                 pending += [
                     (child, _branches(node, child, branches), scope_end)
                     for child in reversed(node.named_children)
+                    if child.type not in _PLAIN or child.start_byte in wanted
                 ]
 
     def _note_counter(self, loop: Node) -> None:
@@ -126,13 +136,12 @@ class Scopes:
         return None
 
     def _integer(self, expression: Node, depth: int) -> int | None:
-        text, values = text_of(expression), {}
-        for name in set(NAME.findall(text)):
-            value = self.constant(name, expression.start_byte, depth + 1) if depth < 8 else None
-            if value is None:
-                return None
-            values[name] = value
-        return integer_value(text, values)
+        at, text = expression.start_byte, text_of(expression)
+        if at not in self._integers and depth < 64:
+            self._integers[at] = None
+            values = {name: self.constant(name, at, depth + 1) for name in NAME.findall(text)}
+            self._integers[at] = integer_value(text, values)
+        return self._integers.get(at)
 
     def seen_outside(self, variable: CVariable, start: int, end: int) -> bool:
         """Whether code outside `start:end` may see a value that the variable was left with."""

@@ -17,8 +17,8 @@ from .plan import Planner, Port
 from .project import Project
 from .write import printable
 
-# Trying a kernel costs far more than checking its directive, so `check` samples a large project.
-MAX_KERNELS_TRIED = 500
+# Trying a kernel costs far more than checking its directive, so in a large project `check` stops.
+MAX_REGIONS_TRIED = 250
 
 _DEFINE = re.compile(r"([A-Za-z_]\w*)(\([^()]*\))?(?:=(.*))?", re.DOTALL)
 
@@ -62,9 +62,12 @@ def _record(directive: Directive, port: Port | None) -> dict[str, Any]:
 def check(project: Project, as_json: bool, everything: bool) -> int:
     diagnostics, planner = diagnose(project), Planner(project)
     ports: dict[Directive, Port] = {}
+    regions = 0
     for directive in project.directives:
-        if everything or planner.kernels_tried < MAX_KERNELS_TRIED:
-            ports[directive] = planner.port(directive)
+        if regions >= MAX_REGIONS_TRIED and not everything:
+            break
+        ports[directive] = planner.port(directive)
+        regions += ports[directive].computes
     tried, untried = list(ports.values()), len(project.directives) - len(ports)
     if as_json:
         result = {

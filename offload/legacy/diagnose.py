@@ -6,6 +6,7 @@ more: the variable is local, no other name or routine can reach its memory, and 
 another `#if` arm names it. Where names alone suggest a mistake, the result is a warning.
 """
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from .project import Project
 
 # Values for the names in two lengths. One is taken to exceed the other if it does for all of these.
 _SAMPLES = ((8, 24), (1000, -40), (96, 0))
+_MAY_ALLOCATE = re.compile(r"alloc(?!_if)|memalign|new", re.IGNORECASE)
 _REBINDING = (Use.FRESH, Use.ASSIGNED)
 
 
@@ -74,9 +76,10 @@ class _Facts:
                 self.kept.add(name)
             if alloc is not True and free is not False:
                 self.freed.add(name)
-        body = directive.place.body if directive.place and pragma.kind == "offload" else None
-        for name in body.allocated if body else ():
-            self.device_allocated.setdefault((directive.file, name), directive)
+        place = directive.place if pragma.kind == "offload" else None
+        if place and _MAY_ALLOCATE.search(place.routine.text, place.start, place.end):
+            for name in place.body.allocated if place.body else ():
+                self.device_allocated.setdefault((directive.file, name), directive)
 
     def names_outside(self, run: Sequence[Directive]) -> set[str]:
         """The names in the file's directives that are unread, or not live in this reading."""
@@ -148,7 +151,7 @@ class _RoutineCheck:
             pragma = directive.pragma
             if pragma is None or directive.foreign or flag(pragma.if_, True) is False:
                 continue
-            if pragma.kind == "offload" and _place(directive).body is None:
+            if pragma.kind == "offload" and not _place(directive).has_body:
                 message = "no statement could be read after this directive"
                 yield self._say(directive, Code.NO_STATEMENT, message)
             for tag in pragma.wait:
@@ -171,6 +174,11 @@ class _RoutineCheck:
             return False
         return self.host.is_private(variable, _horizon(place))
 
+    def _is_fatal(self, variable: Variable, directive: Directive, state: _State) -> bool:
+        """Whether Intel's runtime was sure to find the buffer in `state`."""
+        same_device = state.by is None or _target(directive).isdigit()
+        return variable.on_heap and same_device and self._is_certain(variable, _place(directive))
+
     def _has_other_names(self, variable: Variable | None) -> bool:
         """Whether a directive elsewhere may reach the same memory under another name."""
         if variable is None or variable.shape == "object":
@@ -181,11 +189,11 @@ class _RoutineCheck:
 
     def _wait(self, directive: Directive, tag: Expr) -> Iterator[Finding]:
         place, names = _place(directive), _tag_names(directive, tag)
+        if any(self.signals.get(name, 1 << 62) < _horizon(place) for name in names):
+            return
         variable = place.variable(min(names)) if len(names) == 1 else None
         address = tag.text.lstrip().startswith("&") or bool(variable and variable.rank)
         certain = address and not directive.fortran and self._is_certain(variable, place)
-        if any(self.signals.get(name, 1 << 62) < _horizon(place) for name in names):
-            return
         if not certain and (
             not names.isdisjoint(self.facts.signalled)
             or (self.facts.signalled and self._has_other_names(variable))
@@ -197,8 +205,11 @@ class _RoutineCheck:
 
     def _buffer(self, directive: Directive, name: str, clauses: list[Clause]) -> Iterator[Finding]:
         place, clause = _place(directive), clauses[0]
-        variable = place.variable(name)
+        alloc, free = (_either(column) for column in zip(*map(flags, clauses), strict=True))
         maker = self.facts.device_allocated.get((directive.file, name))
+        if alloc and free and not maker and name not in self.changes:
+            return
+        variable = place.variable(name)
         if maker and any(each.into and each.direction == "in" for each in clauses):
             message = (
                 f"into({name}) names memory that device code allocates at line {maker.line}. The "
@@ -210,14 +221,12 @@ class _RoutineCheck:
             return
         if not all(_is_plain(device_side(each)) for each in clauses):
             return
-        alloc, free = (_either(column) for column in zip(*map(flags, clauses), strict=True))
         state = self.states[name, variable.position]
         count = state.count if self._holds(state, variable, directive) else None
-        certain = variable.on_heap and self._is_certain(variable, place)
-        certain = certain and (state.by is None or _target(directive).isdigit())
         if alloc is False and count == 0:
-            yield from self._absent(directive, variable, clause, state, certain)
+            yield from self._absent(directive, variable, clause, state)
         elif count and state.made and _outgrows(state.made, (directive, clause)):
+            certain = self._is_fatal(variable, directive, state)
             yield self._overlap(directive, clause, state.made, certain)
         if alloc and free is False and not self._may_be_freed(variable):
             message = (
@@ -260,9 +269,10 @@ class _RoutineCheck:
         return later == len(changes) or changes[later] >= further[loop].end
 
     def _absent(
-        self, directive: Directive, variable: Variable, clause: Clause, state: _State, certain: bool
+        self, directive: Directive, variable: Variable, clause: Clause, state: _State
     ) -> Iterator[Finding]:
         name, frees = variable.name, flags(clause)[1]
+        certain = self._is_fatal(variable, directive, state)
         if clause.direction == "nocopy" and not frees:  # Intel's runtime looks nothing up
             body = _place(directive).body if directive.kind == "offload" else None
             if not (body and name in body.inputs and variable.on_heap):
@@ -360,6 +370,8 @@ def _is_plain(ref: Ref) -> bool:
 
 
 def _outgrows(made: tuple[Directive, Clause], used: tuple[Directive, Clause]) -> bool:
+    if used[1].length is None and not device_side(used[1]).steps:
+        return False
     for sample in _SAMPLES:
         allocated, wanted = _end(made, sample), _end(used, sample)
         if allocated is None or wanted is None or wanted <= allocated:

@@ -56,6 +56,8 @@ def flag(value: Expr | None, default: bool) -> bool | None:
     """A condition's value, or `None` if it is only known at run time."""
     if value is None:
         return default
+    if value.tree is not None and value.tree.kind == "literal":
+        return bool(value.tree.value)
     try:
         return bool(value.evaluate({})) if value.constant else None
     except ClauseError:

@@ -22,8 +22,11 @@ _ARMS = {"else_clause", "elseif_clause", "case_statement"}
 _BLOCKS = {"do_loop", "if_statement", "select_case_statement", "block_construct", *_ARMS}
 _ROW = re.compile(r"(?://#(dir|omp) )?\s*(.*)", re.DOTALL)
 _BEGIN = re.compile(r"offload\s+begin\b", re.IGNORECASE)
+_REGION = re.compile(r"(?:omp\s+)?offload\b", re.IGNORECASE)
 _END = re.compile(r"end\s*offload\b", re.IGNORECASE)
 _TEAM = re.compile(r"(end\s*)?parallel\b(?!\s*do\b)", re.IGNORECASE)
+_SUBSCRIPTED = re.compile(r"\s*\(")
+_LIBRARY = re.compile(r"omp_lib|mic_lib|mpi|iso_\w+")
 _PRIVATE = re.compile(r"\bprivate\s*\(([^()]*)\)", re.IGNORECASE)
 
 
@@ -59,6 +62,7 @@ class Scope:
     arguments: set[str] = field(default_factory=set)
     variables: dict[str, Variable] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)
+    integers: dict[str, int | None] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
 
 
@@ -113,6 +117,14 @@ class FortranUnit:
         if node.type == "module":
             self.modules[name] = scope
         return scope
+
+    def knows_all(self, scope: Scope | None) -> bool:
+        """Whether every module and include file that a scope uses was found."""
+        if scope is None:
+            return not self.reading.missing
+        used = (each for each in scope.modules if not _LIBRARY.fullmatch(each))
+        found = all(self.modules.get(each) or self._find(each) for each in used)
+        return found and self.knows_all(scope.outer)
 
     def owner(self, name: str, scope: Scope) -> Scope | None:
         """The scope that declares a name: this one, a module that it uses, or an outer one."""
@@ -214,9 +226,8 @@ class FortranPlace:
         block = _BEGIN.match(unit.statements[self.index].text)
         for index in range(self.index + 1, len(unit.statements)):
             statement = unit.statements[index]
-            if unit.offsets[index] >= self.routine.end or (
-                statement.word == "dir" and _BEGIN.match(statement.text) and index > self.index + 1
-            ):
+            another = statement.word == "dir" and _REGION.match(statement.text)
+            if unit.offsets[index] >= self.routine.end or (another and index > self.index + 1):
                 break
             if block:
                 if statement.word == "dir" and _END.match(statement.text):
@@ -233,24 +244,40 @@ class FortranPlace:
     def variable(self, name: str) -> Variable | None:
         scope = self.unit.owner(name, self.scope)
         if scope is None:
-            return None
+            return self._implicit(name)
         variable = scope.variables.get(name)
         outer = variable and scope is not self.scope
         return replace(variable, storage="global") if variable and outer else variable
 
+    def _implicit(self, name: str) -> Variable | None:
+        """An undeclared name is a scalar, unless a file that was not found may declare it."""
+        text, mentions = self.routine.text, self.routine.mentions.get(name)
+        if not mentions or _SUBSCRIPTED.match(text, mentions[-1] + len(name)):
+            return None
+        if not self.unit.knows_all(self.scope):
+            return None
+        storage: Storage = "parameter" if name in self.scope.arguments else "local"
+        return Variable(name, "scalar", storage, "", mentions[0])
+
     def constant(self, name: str, depth: int = 0) -> int | None:
         scope = self.unit.owner(name, self.scope)
-        text = scope.values.get(name) if scope and depth < 8 else None
-        if text is None or "**" in text:
+        if scope is None or (text := scope.values.get(name)) is None:
             return None
-        values = {each: self.constant(each, depth + 1) for each in NAME.findall(text)}
-        return integer_value(text, {k: v for k, v in values.items() if v is not None})
+        if name not in scope.integers and depth < 64 and "**" not in text:
+            scope.integers[name] = None
+            values = {each: self.constant(each, depth + 1) for each in NAME.findall(text)}
+            scope.integers[name] = integer_value(text, values)
+        return scope.integers.get(name)
 
     def line_at(self, position: int) -> int:
         return self.unit.statements[bisect_right(self.unit.offsets, position) - 1].line
 
     def size_of(self, operand: str) -> int | None:
         return None
+
+    @property
+    def has_body(self) -> bool:
+        return self.final is not None
 
     @cached_property
     def body(self) -> Body | None:
@@ -280,9 +307,9 @@ class FortranPlace:
 
     def _note(self, node: Node, body: Body) -> None:
         kind, children = node.type, parts(node)
-        if kind == "identifier":
+        if kind == "identifier" and not node.is_missing:
             name = text_of(node).lower()
-            if variable := self.variable(name) or _implicit(node):
+            if not _is_label(node) and (variable := self.variable(name) or _unknown(node)):
                 body.used.setdefault(name, variable)
         elif kind == "loop_control_expression":
             body.scratch.add(text_of(children[0]).lower())
@@ -294,10 +321,15 @@ class FortranPlace:
             body.allocated.update(NAME.findall(text_of(each).lower())[0] for each in children)
 
 
-def _implicit(node: Node) -> Variable | None:
-    """An undeclared name is a scalar, unless it is called or is an argument's keyword."""
+def _is_label(node: Node) -> bool:
+    """Whether a name is a subroutine's, or an argument's keyword."""
     parent = node.parent
-    named = ("call_expression", "subroutine_call", "keyword_argument")
-    if parent is None or (parent.type in named and parent.named_children[0] == node):
+    labelled = parent is not None and parent.type in ("subroutine_call", "keyword_argument")
+    return labelled and node.prev_named_sibling is None
+
+
+def _unknown(node: Node) -> Variable | None:
+    """A name whose declaration was not found. With brackets after it, it may be a function."""
+    if node.parent is not None and node.parent.type == "call_expression":
         return None
     return Variable(text_of(node).lower(), "scalar", "local", "", node.start_byte)

@@ -74,6 +74,7 @@ def split_c(text: str) -> list[Item]:
 
 _SENTINEL = re.compile(r"(?:\s*!|[c*])(?:(?:dir|dec)(?:\$|(?=&))|(?P<omp>\$omp))", re.IGNORECASE)
 _BEFORE_COMMENT = re.compile(r"""(?:[^!'"]++|'[^']*+'?|"[^"]*+"?)*+""")
+_INCLUDE = re.compile(r"""\s*include\s*['"](.+)['"]""", re.IGNORECASE)
 _SEQUENCE_NUMBER = re.compile(r"[A-Za-z ]{0,6}\d+\s*")
 _FIXED_START = re.compile(r"[ \d]{0,5}(?:\t|$)|[ \d]{5}|[cCdD*]|\s*[!#]")
 
@@ -118,5 +119,8 @@ def split_fortran(text: str, fixed: bool) -> list[Item]:
             word = "omp" if sentinel["omp"] else "dir"
             items.append(Control(word, rest.strip(), number, number))
         elif code := _uncommented(_free_form(row) if fixed else row):
-            _add_code(items, code, number)
+            if included := _INCLUDE.fullmatch(code):
+                items.append(Control("include", f'"{included[1]}"', number, number))
+            else:
+                _add_code(items, code, number)
     return items

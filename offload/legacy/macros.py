@@ -23,6 +23,7 @@ MAX_NESTING = 100
 NAME = re.compile(r"\b[A-Za-z_]\w*")
 _NAME_OR_STRING = re.compile(rf"{STRING}|\b[A-Za-z_]\w*")
 _BRACKET = re.compile(rf"{STRING}|[()]")
+_FLAT_BRACKETS = re.compile(r"""\s*\([^()"']*+\)""")
 _OPENING = re.compile(r"\s*\(")
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
 _WIDE_SHIFT = re.compile(r"<<(?!\s*(?:\d\d?[uUlL]*|\(\d\d?\))\s*+(?![-+*\w]))")
@@ -68,12 +69,12 @@ class _Engine(pcpp.Preprocessor):  # type: ignore[misc]
 _engine = cache(_Engine)
 
 
-def integer_value(text: str, names: Mapping[str, int] | None = None) -> int | None:
+def integer_value(text: str, names: Mapping[str, int | None] | None = None) -> int | None:
     """The value of a C integer expression, or `None` if it has none."""
     if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
         return int(text)
     names = names or {}
-    if _WIDE_SHIFT.search(text) or "." in text or any(n not in names for n in NAME.findall(text)):
+    if _WIDE_SHIFT.search(text) or "." in text or None in map(names.get, NAME.findall(text)):
         return None
     return _evaluate(NAME.sub(lambda name: f"({names[name[0]]})", text))
 
@@ -86,10 +87,10 @@ def _evaluate(text: str) -> int | None:
         return None
 
 
-def closing_bracket(text: str, start: int) -> int | None:
+def _closing_bracket(text: str, start: int) -> int | None:
     """The end of the parentheses that open at `start`, after any blanks."""
-    if not _OPENING.match(text, start):
-        return None
+    if flat := _FLAT_BRACKETS.match(text, start):
+        return flat.end()
     depth = 0
     for match in _BRACKET.finditer(text, start):
         depth += {"(": 1, ")": -1}.get(match[0], 0)
@@ -126,19 +127,23 @@ class Macros:
 
     def expand(self, text: str) -> str:
         """`text` with its macros expanded, and as many lines as before."""
-        if self.table.keys().isdisjoint(NAME.findall(text)):
+        present = self.table.keys() & set(NAME.findall(text))
+        if not present:
             return text
-        return "".join(self._pieces(text))
+        scanner = _NAME_OR_STRING
+        if len(text) > 10_000 and len(present) < 100:  # worth a pattern that skips other names
+            scanner = re.compile(rf"{STRING}|\b(?:{'|'.join(present)})\b")
+        return "".join(self._pieces(text, scanner))
 
-    def _pieces(self, text: str) -> Iterator[str]:
+    def _pieces(self, text: str, scanner: re.Pattern[str]) -> Iterator[str]:
         done = 0
-        for match in _NAME_OR_STRING.finditer(text):
+        for match in scanner.finditer(text):
             if match[0] not in self.table or match.start() < done:
                 continue
             start, end = match.span()
             result = self._use(match[0])
-            while self._wants_arguments(result) and _OPENING.match(text, end):
-                closed = closing_bracket(text, end)
+            while _OPENING.match(text, end) and self._wants_arguments(result):
+                closed = _closing_bracket(text, end)
                 if closed is None:
                     yield text[done:]
                     return
@@ -155,7 +160,7 @@ class Macros:
         yield text[done:]
 
     def _wants_arguments(self, result: str) -> bool:
-        tail = NAME.findall(result[-256:])
+        tail = [result] if result.isidentifier() else NAME.findall(result[-256:])
         return bool(tail) and result.endswith(tail[-1]) and self.table.get(tail[-1], "")[:1] == "("
 
     def _use(self, text: str) -> str:

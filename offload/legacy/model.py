@@ -110,6 +110,10 @@ class Place(Protocol):
     branches: tuple[Branch, ...]
 
     @property
+    def has_body(self) -> bool:
+        """A quick test for `body`."""
+
+    @property
     def body(self) -> Body | None:
         """`None` if no statement could be read after the directive."""
 

@@ -1,6 +1,5 @@
 """Decides what the Python function for each directive takes, does and returns."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -68,10 +67,6 @@ class Planner:
                     self.kept.add(name)
                 if directive.place and flags(clause)[0] is not False and not flags(clause)[1]:
                     self.allocated[directive.file, directive.place.routine.name].add(name)
-
-    @property
-    def kernels_tried(self) -> int:
-        return len(self._verdicts)
 
     def ports(self) -> Iterator[Port]:
         return map(self.port, self.project.directives)
@@ -230,6 +225,8 @@ class _Builder:
         for name in self.directions if self.port.computes else ():
             if variable := self.text.variable(name):
                 used.setdefault(name, variable)
+            else:  # undeclared, so its clause alone speaks for it
+                used.pop(name, None)
         return used
 
     def _is_passed(self, variable: Variable) -> bool:
@@ -295,8 +292,6 @@ class _Builder:
                 raise Unportable("C++ template", "its instances use different variables")
             port.kernels[label] = extraction.source("region", passed, port.results)
             self.planner.check(port.kernels[label])
-        if any(_is_serial(source) for source in port.kernels.values()):
-            self.text.notes.append("No loop here is marked for OpenMP, so all run serially.")
         if len(extractions) > 1:
             choices = " or ".join(f'"{label}"' for label in extractions)
             port.instance = self.text.parameter("instance", f"the template's arguments: {choices}")
@@ -317,12 +312,6 @@ class _Builder:
             port.launch["stream"] = text.value(pragma.stream, "stream")
         if pragma.status and pragma.kind != "offload_wait":
             port.launch["status"] = text.parameter("status", "an offload.Status to fill")
-
-
-def _is_serial(source: str) -> bool:
-    return bool(re.search(r"\b(?:for|while)\b", source)) and not re.search(
-        r"#pragma omp|cblas_", source
-    )
 
 
 def _is_default(target: Expr) -> bool:
