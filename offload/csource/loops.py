@@ -31,7 +31,9 @@ class Loop:
     bound: Node
     sign: str
     step: Node | None  # None for 1
-    preamble: list[Node] = field(default_factory=list)  # declarations just before an inner loop
+    preamble: list[Node] = field(
+        default_factory=list
+    )  # declarations and skips before an inner loop
 
     @property
     def limits(self) -> list[Node]:
@@ -84,6 +86,13 @@ def is_steady(expression: Node, outer: Node, places: Places, reads_memory: bool)
     return True
 
 
+def is_skip(statement: Node) -> bool:
+    """Whether it is `if (...) continue;`."""
+    if statement.kind != "if_statement" or statement.get("alternative"):
+        return False
+    return [each.kind for each in statement["consequence"].statements] == ["continue_statement"]
+
+
 def nest(outer: Loop, declared: int, places: Places) -> list[Loop]:
     """Up to three loops, one directly in the other, whose limits do not depend on each other.
 
@@ -97,8 +106,13 @@ def nest(outer: Loop, declared: int, places: Places) -> list[Loop]:
             break
         if any(inner.index is loop.index for loop in loops):
             break
-        if not all(each.kind == "declaration" and places.is_quiet(each) for each in preamble):
+        if not all(
+            places.is_quiet(p) and (p.kind == "declaration" or is_skip(p)) for p in preamble
+        ):
             break
+        divides = (n.operator in ("/", "%") for limit in inner.limits for n in limit.walk())
+        if any(map(is_skip, preamble)) and any(divides):
+            break  # the host would divide where the skip may guard against 0
         covered = len(loops) < declared
         if not all(is_steady(limit, outer.node, places, covered) for limit in inner.limits):
             break

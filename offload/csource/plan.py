@@ -151,6 +151,7 @@ class Plan:
         indices = {loop.index for loop in kernel.loops}
         if any(flow.mentions(helper, each) for helper in helpers for each in own | indices):
             raise Unprovable  # a global, of which the helper would not see the thread's copy
+        self._check_preambles(kernel, own)
         for variable in {*own, *between} - indices - kernel.reductions.keys():
             carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
             if carried and places.changes(variable, body):
@@ -163,6 +164,22 @@ class Plan:
         if not kernel.declared and all(root and root.function for root in roots):
             raise Unprovable  # it only fills small local arrays
         return kernel
+
+    def _check_preambles(self, kernel: Kernel, own: set[Variable]) -> None:
+        """Every thread runs the code between two loops, so it must not see an iteration's work."""
+        changed = {each for each in own if self.places.changes(each, kernel.body)}
+        for depth, loop in enumerate(kernel.loops):
+            inner = {each.index for each in kernel.loops[depth:]}
+            if any(flow.mentions(part, v) for part in loop.preamble for v in changed | inner):
+                raise Unprovable
+            kept = any(
+                not kernel.node.holds(index.node) and flow.is_read_after(kernel.node, index)
+                for index in inner
+            )
+            if (kept or Role.LAST in kernel.roles.values()) and any(
+                map(loops.is_skip, loop.preamble)
+            ):
+                raise Unprovable  # the last iteration may be one that is skipped
 
     def _check_runs_on_device(self, loop: Node) -> None:
         body, program = loop["body"], self.program

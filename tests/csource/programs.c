@@ -21,11 +21,13 @@ static inline real square(real x) { return x * x; }
 static void smooth(int n, const real *old, real *new) {
     int i, j;
 #pragma omp parallel for private(j) schedule(static)
-    for (i = 1; i < n - 1; i++)
+    for (i = 0; i < n - 1; i++) {
+        if (i == 0) continue;
 #pragma ivdep
         for (j = 1; j < n - 1; j++)
             AT(new, i, j) = 0.25 * (AT(old, i - 1, j) + AT(old, i + 1, j) + AT(old, i, j - 1) +
                                     AT(old, i, j + 1));
+    }
 }
 
 static void exchange(real **p, real **q) { real *was = *p; *p = *q; *q = was; }
@@ -253,6 +255,20 @@ void case_hidden_dependences(ARGUMENTS) {
         t = b[i];
         a[i] = *alias;
     }
+    real last = 0;
+    for (int i = 0; i < n; i++) {
+        real before = last;
+        for (int j = 0; j < n; j++) {
+            last = AT(b, i, j);
+            AT(a, i, j) += before;
+        }
+    }
+    int j = 0;
+    for (int i = 0; i < n; i++) {
+        if (i % 2 == n % 2 || i == n - 1) continue;
+        for (j = 0; j < n; j++) AT(b, i, j) = last = i + j;
+    }
+    k[2] = j + last;
 #pragma omp parallel reduction(+ : sum)
     {
         sum = 0;

@@ -55,6 +55,7 @@ def test_only_loops_that_need_the_host_are_left_there():
 def test_time_loop_never_waits(lowered):
     lowered.call(c_function(SOURCE), CASES.index("time_loop"), 40, *inputs(40))
     assert (len(lowered.xp.launches), lowered.xp.waits) == (10, 0)
+    assert lowered.xp.launches[0].threads == (64, 39, 1)
 
 
 def test_compiles_for_a_real_gpu():
