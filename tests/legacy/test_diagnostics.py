@@ -127,10 +127,10 @@ def test_fortran(folder):
           !dir$ offload_transfer IN(a : LENGHT(3))
         end
     """
-    expected = [(7, "OFF302", "warning"), (10, "OFF101", "error")]
+    expected = [(7, "OFF302", "warning"), (9, "OFF301", "warning"), (10, "OFF101", "error")]
     assert folder.diagnostics(text, name="a.f90") == expected
     mended = text.replace("!dir$ offload_transfer IN(a : LENGHT(3))", "")
-    assert folder.diagnostics(mended, name="a.f90") == [(5, "OFF201", "error"), expected[0]]
+    assert folder.diagnostics(mended, name="a.f90") == [(5, "OFF201", "error"), *expected[:2]]
 
 
 def test_the_printed_form(folder):
