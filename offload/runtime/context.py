@@ -1,25 +1,38 @@
 """What a running body can ask about its surroundings."""
 
 import threading
+from collections.abc import Callable, Collection
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from offload.errors import ClauseError
 
-class Place(NamedTuple):
+Translate = Callable[[Any, Collection[str]], Any]
+
+
+class Surroundings(NamedTuple):
     """Where a body runs."""
 
     number: int
     array_module: ModuleType
+    translate: Translate
 
 
-HOST = Place(-1, np)
+HOST = Surroundings(-1, np, lambda value, attributes: value)
+
+
+class Piece(NamedTuple):
+    """The rows of the whole operands that a piece holds, halo included."""
+
+    start: int
+    stop: int
 
 
 class _Running(threading.local):
-    place: Place | None = None  # None outside a body
-    rows: slice | None = None  # the piece, in a pipeline
+    inside: Surroundings | None = None  # None outside a body
+    piece: Piece | None = None  # in a pipeline
 
 
 running = _Running()
@@ -27,9 +40,17 @@ running = _Running()
 
 def array_module() -> ModuleType:
     """The array library in force: CuPy inside a body on a GPU, and NumPy elsewhere."""
-    return (running.place or HOST).array_module
+    return (running.inside or HOST).array_module
 
 
 def device_number() -> int:
     """The device that the calling body runs on, or -1 on the host."""
-    return (running.place or HOST).number
+    return (running.inside or HOST).number
+
+
+def refuse_in_body(what: str) -> None:
+    """Raises a `ClauseError` if the calling thread is running a body."""
+    if running.inside is not None:
+        raise ClauseError(
+            f"{what} cannot be used inside an offloaded body. Call it before or after."
+        )

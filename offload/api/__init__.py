@@ -1,0 +1,1 @@
+"""The public functions and classes. Import them from `offload`: these modules are private."""

@@ -1,0 +1,232 @@
+"""Buffers: device memory that needs no host array."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from offload.api.control import Control
+from offload.api.signals import Signal
+from offload.api.transfer import offload_transfer
+from offload.clauses import Var
+from offload.errors import ClauseError, NotPresentError
+from offload.layout import Array, Shape, contiguous, format_bytes, native
+from offload.runtime import sections, state
+from offload.runtime.context import refuse_in_body
+from offload.runtime.gather import Gatherer
+from offload.runtime.operands import (
+    DeviceData,
+    NewBuffer,
+    Region,
+    check_dtype,
+    freeze_section,
+    make_rule,
+)
+from offload.runtime.operation import Operation
+from offload.runtime.plan import BODY, Access, Plan
+from offload.runtime.sites import caller, format_site
+from offload.runtime.wants import describe
+
+
+class Buffer(DeviceData):
+    """Memory on a device, from `allocate`, `buffer`, `device_view` or `fetch=False`.
+
+    Pass it, or a slice of it, wherever an array goes. On a GPU, CuPy, PyTorch, JAX and Numba take
+    it with no copy; their array is valid until the buffer is freed.
+    """
+
+    _signal: Signal[None] | None = None
+
+    def __init__(self) -> None:
+        raise TypeError("a Buffer comes from offload.allocate(name, shape, dtype)")
+
+    @property
+    def name(self) -> str | None:
+        """The name that finds it on its device, if it has one."""
+        entry = self._region.entry
+        return entry.name if entry.named else None
+
+    @property
+    def shape(self) -> Shape:
+        """As for an array."""
+        return self._region.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """As for an array."""
+        return native(self._region.layout.dtype)
+
+    @property
+    def ndim(self) -> int:
+        """As for an array."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """As for an array."""
+        return self._region.layout.size
+
+    @property
+    def nbytes(self) -> int:
+        """As for an array."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def signal(self) -> Signal[None] | None:
+        """The `Signal` of its allocation, if `allocate` was given `signal=`."""
+        return self._signal
+
+    def read(self) -> Array:
+        """A NumPy copy, made after the work already issued on it."""
+        array = np.empty(self.shape, self.dtype)
+        offload_transfer(out=Var(self, into=array))
+        return array
+
+    def free(self) -> None:
+        """Frees the whole buffer, without waiting. Work already issued on it still finishes."""
+        lower_count(self._region, everything=False)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d Buffer")
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> "Buffer":
+        device, entry, layout = self._region
+        box = sections.to_box(layout, freeze_section(index, "a Buffer's index"), "a Buffer's index")
+        part: Buffer = self._over(Region(device, entry, layout.take(box)), self)
+        part._signal = self._signal
+        return part
+
+    def __iter__(self) -> Any:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Buffer is on the device, so NumPy can only have a copy of it")
+        return np.asarray(self.read(), dtype)
+
+    def __repr__(self) -> str:
+        device, entry, layout = self._region
+        name = "" if self.name is None else f" {self.name!r}"
+        where = f"on device {device.number}" if entry.count else "freed"
+        return f"<Buffer{name} {describe(layout)}, {format_bytes(self.nbytes)}, {where}>"
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self._region.device.start().bodies_on_caller:
+            raise AttributeError("a Buffer on the emulated device has no CUDA array interface")
+        return {**self._export().__cuda_array_interface__, "stream": None}
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self._export().__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._region.device.start().dlpack_device
+
+    def _export(self) -> Any:
+        """The device's own array over it. Not every consumer obeys a stream, so this waits."""
+        refuse_in_body("exporting a Buffer")
+        device, entry, layout = self._region
+        scheduler = state.current().scheduler
+        with scheduler.lock:
+            _check_live(self._region)
+            if not entry.exported:
+                entry.exported = True
+                device.table.plans.clear()
+            lo = layout.lo - entry.lo
+            access = Access(entry.hazards, lo, max(layout.hi - entry.lo, lo + 1), True, BODY)
+            steps = scheduler.ledger.conflicts([access])
+        for operation, _ in steps:
+            scheduler.wait(operation)
+        if entry.maker is not None and entry.maker.failure is not None:
+            entry.maker.failure.throw()
+        owner = self, entry.block and entry.block.slab.owner
+        return device.start().view(layout.moved(entry.address - entry.lo), owner)
+
+
+def allocate(
+    name: str | None,
+    shape: int | Shape,
+    dtype: DTypeLike = float,
+    *,
+    target: int | str | None = None,
+    signal: Any = None,
+    wait: Any = None,
+    exist_ok: bool = False,
+) -> Buffer:
+    """Allocates a buffer on a device. With `signal`, it returns before the memory exists.
+
+    Args:
+        name: Finds it on that device, until it is freed. With None it lives until it is garbage.
+        shape: As for `np.empty`.
+        dtype: As for `np.empty`.
+        target: The device.
+        signal: A tag, or True. The `Signal` is the buffer's `signal`.
+        wait: Tags or signals to follow.
+        exist_ok: Gives the live buffer of this name, unchanged, if its shape and dtype agree.
+    """
+    refuse_in_body("allocate")
+    if not isinstance(name, str | None):
+        raise ClauseError(f"allocate(name, shape, dtype): a name is text or None, not {name!r}")
+    shape, dtype = checked_shape_and_dtype("allocate", shape, dtype)
+    check_dtype(dtype, f"allocate({name!r})")
+    runtime, control = state.current(), Control(target, signal=signal, wait=wait)
+    device = control.choose(runtime, Gatherer())
+    assert device is not None
+    layout = contiguous(0, shape, native(dtype))
+    made: Buffer = object.__new__(Buffer)
+    operand = make_rule(name, "nocopy", True, False), NewBuffer(name, layout, exist_ok), None
+    operation = Operation(device, (operand,), [made], caller())
+    made._signal = control.issue(runtime, operation)
+    entry = operation.plan.places[0].entry
+    assert entry is not None
+    made._region = Region(device, entry, layout)
+    return made
+
+
+def buffer(name: str, target: int | str | None = None) -> Buffer:
+    """The live buffer of this name on a device. Raises `NotPresentError` if there is none."""
+    device = state.current().device(state.parse_target(target), hurried=True)
+    entry = device.table.names.get(name)
+    if entry is None or entry.buffer is None:
+        raise NotPresentError(
+            f"there is no buffer named {name!r} on device {device.number}. "
+            f"Make it with allocate({name!r}, shape, dtype)."
+        )
+    found: Buffer = Buffer._over(Region(device, entry, entry.buffer))
+    return found
+
+
+def lower_count(region: Region, everything: bool) -> None:
+    """Lowers an entry's count by one, or to zero."""
+    refuse_in_body("freeing")
+
+    def changes() -> Plan:
+        _check_live(region)
+        plan = Plan()
+        plan.counts = [(region.entry, -region.entry.count if everything else -1)]
+        return plan
+
+    state.current().scheduler.recount(region.device, caller(), changes)
+
+
+def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
+    """A shape and a dtype as `np.empty` takes them."""
+    try:
+        counts = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        item = np.dtype(dtype)
+    except TypeError as error:
+        raise ClauseError(f"{what}: bad shape {shape!r} or dtype {dtype!r}: {error}") from None
+    if any(count < 0 for count in counts) or item.hasobject or not item.itemsize:
+        raise ClauseError(f"{what}: cannot make an array of shape {shape!r} and dtype {item}")
+    return counts + item.shape, item.base
+
+
+def _check_live(region: Region) -> None:
+    if not region.entry.count:
+        raise NotPresentError(
+            f"{region.entry.name or 'this buffer'}, allocated at {format_site(region.entry.site)}, "
+            "has been freed"
+        )

@@ -1,0 +1,211 @@
+"""A decorated function's control keywords, and the path of one call."""
+
+import difflib
+import re
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from offload.api.control import Control
+from offload.api.memory import Pool
+from offload.api.pipeline import Pipeline, Splitting
+from offload.api.replay import ReplayedCall
+from offload.api.signals import offload_wait
+from offload.clauses import Expr, Scope, expression, parse_ref
+from offload.errors import ClauseError
+from offload.runtime import state
+from offload.runtime.call import Call
+from offload.runtime.context import running
+from offload.runtime.gather import truth
+from offload.runtime.operation import Operation
+from offload.runtime.program import Program
+from offload.runtime.rebind import Rebound
+from offload.runtime.sites import caller
+
+_SHARED = ("target", "if_", "optional", "status", "signal", "wait", "stream")
+_OWN = ("detach", "fetch", "pool", "graph", "split", "halo", "reduce", "progress")
+_DEVICE_TEXT = re.compile(r"\s*(?:mic|cuda)\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+class Directive:
+    """Immutable once made. Class attributes are the keywords' defaults."""
+
+    detach = False
+    fetch = True
+    pool: Pool | None = None
+    graph = False
+    split: frozenset[str] = frozenset()
+    halo = 0
+    reduce: Callable[[Any, Any], Any] | None = None
+    progress: bool | None = None
+    everywhere = False  # target="all"
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.arguments = program.arguments(self.split)
+        self.fixed: dict[str, Any] = {}  # the shared keywords that are the same for every call
+        self.computed: dict[str, Expr] = {}  # and those that depend on its arguments
+        self.host_waits: tuple[Expr, ...] = ()  # a pragma's, which block the host
+        self.control = Control()
+
+    def changed(self, keywords: dict[str, Any]) -> "Directive":
+        """A copy with other control keywords."""
+        new = object.__new__(Directive)
+        vars(new).update(vars(self), fixed=self.fixed.copy(), computed=self.computed.copy())
+        for name, value in keywords.items():
+            new._set(name, value)
+        new.control = Control(**new.fixed)
+        if new.split or new.halo or new.reduce or new.everywhere:
+            new._check_pipeline()
+        return new
+
+    def call(
+        self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """What wrapt calls."""
+        program = self.program
+        parameters = program.parameters
+        if instance is not None:
+            args = (instance, *args)
+        if running.inside is not None:
+            survey, _ = program.survey(None)
+            inline = Rebound(program.function, survey, running.inside.translate, None)
+            return inline.function(*args, **kwargs)
+        if kwargs or not parameters.positional or len(args) != len(parameters.names):
+            values = parameters.bind(args, kwargs)
+        else:
+            values = list(args)
+        if instance is not None or parameters.is_method:
+            instance = None if isinstance(values[0], type) else values[0]
+            _assigning.await_assignments(instance)
+        control, scope = self.control, None
+        if self.computed or self.host_waits:
+            scope = program.scope(values)
+            control = self._control_for(scope)
+        runtime = state.current()
+        site = caller()
+        kind = ReplayedCall if self.graph else Call
+        call = kind(program, self.arguments, values, scope, instance)
+        device = control.choose(runtime, call)
+        if device is None:
+            body = partial(parameters.call, program.function, values)
+            if self.split:
+                body = partial(self._splitting().run_whole, call, body)
+            return control.run_on_host(runtime, call, site, body)
+
+        operation = Operation(device, tuple(call.operands), call.arrays, site)
+        operation.body = call
+        if self.detach:
+            operation.detached = control.signalled
+        if not self.fetch:
+            call.fetch = False
+        if self.pool is not None:
+            operation.pool = self.pool._on
+        if self.split:
+            return Pipeline(runtime, call, self._splitting()).issue(operation, control)
+        if instance is not None and control.signalled and call.survey.sets_attributes:
+            _assigning.add(instance, runtime, operation, call)
+        return control.issue(runtime, operation)
+
+    def _control_for(self, scope: Scope) -> Control:
+        values = {name: value.evaluate(scope) for name, value in self.computed.items()}
+        if "if_" in values:
+            values["if_"] = truth(values["if_"], "if_")
+        control = Control(**self.fixed | values)
+        if control.enabled and self.host_waits:
+            offload_wait([tag.evaluate(scope) for tag in self.host_waits], target=control.target)
+        return control
+
+    def _splitting(self) -> Splitting:
+        return Splitting(self.split, self.halo, self.reduce, self.everywhere, self.progress)
+
+    def _set(self, name: str, value: Any) -> None:
+        names = self.program.parameters.names
+        if name == "target":
+            self.everywhere = isinstance(value, str) and value == "all"
+            device = _DEVICE_TEXT.fullmatch(value) if isinstance(value, str) else None
+            if self.everywhere or (device and value not in names):
+                value = device[1] if device else None
+        if name in _SHARED:
+            self.computed.pop(name, None)
+            self.fixed.pop(name, None)
+            if name in ("target", "if_") and (isinstance(value, str) or callable(value)):
+                value = expression(value, names, name)
+            if isinstance(value, Expr) and not value.constant:
+                self.computed[name] = value
+            else:
+                value = value.evaluate({}) if isinstance(value, Expr) else value
+                self.fixed[name] = truth(value, name) is not False if name == "if_" else value
+        elif name == "split":
+            texts = [value] if isinstance(value, str) else value or ()
+            refs = [ref for text in texts for ref in parse_ref(text, names)]
+            if any(isinstance(step, Expr) for ref in refs for step in ref.steps):
+                raise ClauseError(f"split={value!r}: name whole operands, with no sections")
+            self.split = frozenset(".".join([ref.root, *map(str, ref.steps)]) for ref in refs)
+            self.arguments = self.program.arguments(self.split)
+        elif name in _OWN:
+            setattr(self, name, _checked(name, value))
+        else:
+            raise _unknown(name)
+
+    def _check_pipeline(self) -> None:
+        if not self.split:
+            word = "halo=" if self.halo else "reduce=" if self.reduce else 'target="all"'
+            raise ClauseError(f'{word} needs split= to say which operands to cut, as in split="a"')
+        if self.halo and self.reduce:
+            raise ClauseError(
+                "reduce= cannot go with halo=: rows in two pieces' halos would be counted twice"
+            )
+        if not self.fetch:
+            raise ClauseError(
+                "split= cannot go with fetch=False: the pieces are folded on the host"
+            )
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "pool" and not isinstance(value, Pool | None):
+        raise ClauseError(f"pool= takes an offload.Pool, not a {type(value).__name__}")
+    if name == "reduce" and value is not None and not callable(value):
+        raise ClauseError(f"reduce= takes a function of two values, such as np.add, not {value!r}")
+    if name == "halo":
+        if value is not None and (not hasattr(value, "__index__") or value < 0):
+            raise ClauseError(f"halo= takes a whole number of rows, not {value!r}")
+        return int(value or 0)
+    return value
+
+
+def _unknown(name: str) -> ClauseError:
+    data = ("in_", "out", "inout", "nocopy", "alloc_if", "free_if")
+    if name in data:
+        return ClauseError(f"options() changes control keywords only; give {name}= to @offload")
+    near = difflib.get_close_matches(name, data + _SHARED + _OWN, n=1)
+    return ClauseError(
+        f"offload has no keyword {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
+    )
+
+
+class _Assigning:
+    """Signalled methods that may assign attributes. The next call must see those, as a swap shows."""
+
+    def __init__(self) -> None:
+        self._calls: dict[int, tuple[state.Runtime, Operation, weakref.ref[Call]]] = {}
+
+    def add(self, instance: Any, runtime: state.Runtime, operation: Operation, call: Call) -> None:
+        key = id(instance)  # the call keeps the instance alive, and its end removes the key
+
+        def forget(dead: "weakref.ref[Call]") -> None:
+            if self._calls.get(key, (None,))[-1] is dead:
+                self._calls.pop(key, None)
+
+        self._calls[key] = runtime, operation, weakref.ref(call, forget)
+
+    def await_assignments(self, instance: Any) -> None:
+        if known := self._calls.get(id(instance)):
+            runtime, operation, reference = known
+            call = reference()
+            if call is not None and hasattr(operation, "plan") and not call.assigned:
+                runtime.scheduler.wait(operation)
+
+
+_assigning = _Assigning()

@@ -1,0 +1,123 @@
+"""`pragma`: one Intel directive, as it was written."""
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from offload.api.control import Control
+from offload.api.decorator import decorate
+from offload.api.directive import Directive
+from offload.api.signals import offload_wait
+from offload.api.transfer import transfer
+from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
+from offload.errors import ClauseError
+from offload.runtime.context import refuse_in_body
+from offload.runtime.gather import Defaults, Gatherer, evaluate, truth
+from offload.runtime.program import Program
+from offload.runtime.signature import Parameters
+from offload.runtime.sites import caller
+
+
+def pragma(text: str, /, **names: Any) -> Any:
+    """Runs or applies one of Intel's offload directives, in C or Fortran, with Intel's meaning.
+
+    `offload` gives a decorator. `offload_transfer` and `offload_wait` run at once.
+
+    Args:
+        text: The directive, such as `"#pragma offload target(mic:0) in(a:length(n))"`.
+        **names: The values of identifiers that are not the function's parameters.
+    """
+    parsed = parse_pragma(text)
+    if parsed.kind == "offload":
+        return partial(decorate, make=partial(_directive, text, names))
+    refuse_in_body(parsed.kind)
+    scope = _scope(parsed, names, {})
+    parsed = _resolved(parsed, list(names), text)
+    values = {name: value.evaluate(scope) for name, value in _keywords(parsed).items()}
+    if "if_" in values:
+        values["if_"] = truth(values["if_"], "if")
+    control = Control(optional=parsed.optional, **values)
+    if parsed.kind == "offload_wait":
+        if control.enabled:
+            tags = [tag.evaluate(scope) for tag in parsed.wait]
+            offload_wait(*tags, target=control.target, stream=values.get("stream") or None)
+        return None
+    gathered = Gatherer()
+    if control.enabled:
+        for clause in parsed.clauses:
+            gathered.add_clause(evaluate(clause, scope, Defaults(transfer=True, pragma=True)))
+        offload_wait([tag.evaluate(scope) for tag in parsed.wait], target=control.target)
+    return transfer(control, gathered, caller())
+
+
+def _directive(text: str, names: dict[str, Any], function: Callable[..., Any]) -> Directive:
+    parameters = Parameters(function)
+    parsed = _resolved(parse_pragma(text), [*parameters.names, *names], text)
+    program = Program(function, parameters, parsed.clauses, scope=partial(_scope, parsed, names))
+    directive = Directive(program).changed({"optional": parsed.optional, **_keywords(parsed)})
+    directive.host_waits = parsed.wait
+    return directive
+
+
+def _keywords(parsed: Pragma) -> dict[str, Expr]:
+    given = {
+        name: getattr(parsed, name) for name in ("target", "if_", "signal", "stream", "status")
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _resolved(parsed: Pragma, known: list[str], text: str) -> Pragma:
+    """Checks every identifier, and gives each operand's root the spelling that Python has."""
+    fold: Callable[[str], str] = str.lower if parsed.dialect == "fortran" else str
+    spellings = {fold(name): name for name in reversed(known)}
+
+    def spelled(name: str) -> str:
+        if fold(name) not in spellings:
+            raise ClauseError(
+                f"{name!r} is not defined in: {text.strip()}\nAn identifier must be a parameter "
+                f"of the function, or be given as in pragma(text, {name}=...)."
+            )
+        return name if name in known else spellings[fold(name)]
+
+    def check(value: Any) -> Any:
+        for part in value.steps if isinstance(value, Ref) else [value]:
+            for name in sorted(part.names) if isinstance(part, Expr) else ():
+                spelled(name)
+        return (
+            dataclasses.replace(value, root=spelled(value.root))
+            if isinstance(value, Ref)
+            else value
+        )
+
+    for value in (*_keywords(parsed).values(), *parsed.wait):
+        check(value)
+    return dataclasses.replace(parsed, clauses=tuple(_map(check, c) for c in parsed.clauses))
+
+
+def _map(check: Callable[[Any], Any], clause: Clause) -> Clause:
+    if clause.unsupported:
+        evaluate(clause, {}, Defaults())  # raises, with the reason
+    fields = {f.name: check(getattr(clause, f.name)) for f in dataclasses.fields(clause)}
+    return Clause(**fields)
+
+
+def _scope(parsed: Pragma, names: dict[str, Any], arguments: dict[str, Any]) -> Scope:
+    scope = ChainMap(arguments, names)
+    return _CaseBlind(scope) if parsed.dialect == "fortran" else scope
+
+
+class _CaseBlind(Mapping[str, Any]):
+    def __init__(self, scope: ChainMap[str, Any]) -> None:
+        self._exact = scope
+        self._folded = {n.lower(): v for part in reversed(scope.maps) for n, v in part.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._exact[name] if name in self._exact else self._folded[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._exact)
+
+    def __len__(self) -> int:
+        return len(self._exact)

@@ -1,0 +1,86 @@
+"""Questions about the table of present data."""
+
+from typing import Any, NamedTuple
+
+from offload.api.buffers import Buffer, lower_count
+from offload.api.transfer import gather
+from offload.errors import ClauseError, NotPresentError, OverlapError
+from offload.layout import Layout
+from offload.runtime import messages, state
+from offload.runtime.gather import Defaults
+from offload.runtime.operands import Foreign, Region
+from offload.runtime.sites import caller, format_site
+from offload.runtime.wants import Want
+
+
+class PresentEntry(NamedTuple):
+    """One entry of a device's table."""
+
+    name: str | None
+    nbytes: int
+    count: int  # type: ignore[assignment]
+    site: str
+    device: int
+
+
+def present(target: int | str | None = None) -> list[PresentEntry]:
+    """The entries on one device, or on all: each with `name`, `nbytes`, `count` and `site`."""
+    runtime = state.current()
+    devices = runtime.chosen(target)
+    runtime.settle()
+    with runtime.scheduler.lock:
+        return [
+            PresentEntry(entry.name, entry.nbytes, entry.count, format_site(entry.site), d.number)
+            for d in devices
+            for entry in d.table.entries
+        ]
+
+
+def is_present(x: Any, target: int | str | None = None) -> bool:
+    """Whether all of `x` is on the device: an array, a `Buffer`, a name, or a container of them."""
+    try:
+        regions_of(x, target)
+    except (NotPresentError, OverlapError):
+        return False
+    return True
+
+
+def release(x: Any, target: int | str | None = None) -> None:
+    """Drops the entry that holds `x`, whatever its count. Nothing is copied back."""
+    for region in {region.entry: region for region, _ in regions_of(x, target)}.values():
+        lower_count(region, everything=True)
+
+
+def device_view(x: Any, target: int | str | None = None) -> Buffer:
+    """A `Buffer` over the device's copy of the present array `x`."""
+    regions = regions_of(x, target)
+    if len(regions) != 1:
+        raise ClauseError("device_view takes one array, neither empty nor managed, or one buffer")
+    view: Buffer = Buffer._over(*regions[0])
+    return view
+
+
+def regions_of(x: Any, target: int | str | None) -> list[tuple[Region, Any]]:
+    """Where the arrays in `x` are on the device, each with what keeps it alive."""
+    runtime, site = state.current(), caller()
+    gathered = gather((None, None, None, x), Defaults())
+    parsed = state.parse_target(target)
+    device = runtime.device(gathered.buffer_device() if parsed is None else parsed, hurried=True)
+    found = []
+    with runtime.scheduler.lock:
+        runtime.scheduler.ledger.drop_dead(device)
+        for operand, array in zip(gathered.operands, gathered.arrays, strict=True):
+            if isinstance(operand[1], Foreign):
+                continue
+            want = Want(operand, array, device.table, site, body=False)
+            entry, layout = want.entry, want.footprint
+            if isinstance(operand[1], Layout):
+                if not layout.size or runtime.pools.find(layout)[0] in ("managed", "attached"):
+                    continue
+                entry = device.table.overlapping(layout.lo, layout.hi)
+                if entry is not None and not entry.holds(layout):
+                    raise messages.overlaps_entry(want, entry)
+            if entry is None:
+                raise messages.not_present(want)
+            found.append((Region(device, entry, layout), array))
+    return found

@@ -1,0 +1,188 @@
+"""Directives with no body: `offload_transfer` and `resident`."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from offload.api.control import Control
+from offload.clauses import Direction, Var
+from offload.errors import ClauseError
+from offload.layout import Layout
+from offload.runtime import state, trees
+from offload.runtime.context import refuse_in_body
+from offload.runtime.devices import Device
+from offload.runtime.gather import Defaults, Evaluated, Gatherer, rule_for
+from offload.runtime.operands import Operand
+from offload.runtime.operation import Operation
+from offload.runtime.plan import Plan
+from offload.runtime.sites import Site, caller
+from offload.runtime.status import Status
+
+_DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
+
+
+def offload_transfer(
+    *,
+    in_: Any = None,
+    out: Any = None,
+    inout: Any = None,
+    nocopy: Any = None,
+    alloc_if: Any = None,
+    free_if: Any = None,
+    target: int | str | None = None,
+    if_: Any = True,
+    optional: bool = False,
+    status: Status | None = None,
+    signal: Any = None,
+    wait: Any = None,
+    stream: Hashable = None,
+) -> Any:
+    """Allocates, copies or frees, with no body. With neither flag set, the data must be present.
+
+    Each data keyword takes an array, a `Buffer`, a buffer's name, a `Var` of one, or a list.
+
+    Returns:
+        With `signal` or `stream`, a `Signal`, at once. Otherwise None, when it has finished.
+    """
+    refuse_in_body("offload_transfer")
+    control = Control(target, if_, optional, status, signal, wait, stream)
+    gathered = gather((in_, out, inout, nocopy), Defaults(alloc_if, free_if, transfer=True))
+    return transfer(control, gathered, caller())
+
+
+def transfer(control: Control, gathered: Gatherer, site: Site) -> Any:
+    """Issues a directive with no body."""
+    runtime = state.current()
+    device = control.choose(runtime, gathered)
+    if device is None:
+        return control.run_on_host(runtime, gathered, site, None)
+    arrays = gathered.arrays + gathered.others
+    return control.issue(runtime, Operation(device, tuple(gathered.operands), arrays, site))
+
+
+def gather(values: tuple[Any, ...], defaults: Defaults) -> Gatherer:
+    """The operands in the values of `in_`, `out`, `inout` and `nocopy`."""
+    gathered = Gatherer()
+    for direction, value in zip(_DIRECTIONS, values, strict=True):
+        if value is not None:
+            _gather(gathered, direction, value if isinstance(value, Var) else Var(value), defaults)
+    return gathered
+
+
+def _gather(gathered: Gatherer, direction: Direction, var: Var, defaults: Defaults) -> None:
+    if isinstance(var.ref, list | tuple) and var.into is None:
+        for item in var.ref:
+            same = Var(item, length=var.length, alloc=var.alloc, align=var.align)
+            same.alloc_if, same.free_if = var.alloc_if, var.free_if
+            _gather(gathered, direction, item if isinstance(item, Var) else same, defaults)
+    elif var.ref is not None:
+        rule = rule_for(None, direction, var, defaults)
+        node = gathered.add_clause(Evaluated(rule, var.ref, var.into))
+        if not isinstance(node, trees.Leaf | trees.Tree) and var.ref != {}:
+            raise ClauseError(
+                f"{direction}: cannot move a {type(var.ref).__name__}. Give an array, a Buffer, a "
+                "buffer's name, a Var of one, or a list of them."
+            )
+
+
+@contextmanager
+def resident(
+    *,
+    in_: Any = None,
+    out: Any = None,
+    inout: Any = None,
+    nocopy: Any = None,
+    target: int | str | None = None,
+) -> Iterator[None]:
+    """A data region: keeps arrays on the device for the length of a `with` block.
+
+    Inside it, calls move nothing for these arrays, and run on this device by default.
+
+    Args:
+        in_: Copied in on entry.
+        out: Copied out on a clean exit or Ctrl-C, and not after any other exception.
+        inout: Both.
+        nocopy: Only allocated.
+        target: The device.
+    """
+    refuse_in_body("resident")
+    runtime, site = state.current(), caller()
+    gathered = gather((in_, out, inout, nocopy), Defaults())
+    device = Control(target).choose(runtime, gathered)
+    assert device is not None
+    arrays = gathered.arrays + gathered.others
+    entering = Operation(device, tuple(map(_entering, gathered.operands)), arrays, site)
+    runtime.scheduler.issue(entering)
+    _hold(runtime, entering.plan, device, True)
+    token = state.region_target.set(device.number)
+    copy_out = True
+    try:
+        yield
+    except BaseException as error:
+        copy_out = isinstance(error, KeyboardInterrupt)
+        raise
+    finally:
+        state.region_target.reset(token)
+        _hold(runtime, entering.plan, device, False)
+        try:
+            if copy_out and runtime is state.current():
+                runtime.scheduler.issue(_leaving(device, gathered, site))
+        finally:
+            _free(runtime, device, site, entering.plan, gathered.operands)
+
+
+def _entering(operand: Operand) -> Operand:
+    rule, subject, host = operand
+    uploads = rule.direction in ("in", "inout")
+    destination = (host or subject) if rule.direction in ("out", "inout") else None
+    if isinstance(destination, Layout) and destination.size and not destination.writeable:
+        raise ClauseError(
+            f"resident({rule.direction}=) has a read-only or broadcast array, so nothing could be "
+            "copied into it. Pass a writeable array, or name it in in_."
+        )
+    changed = dataclasses.replace(
+        rule,
+        direction="in" if uploads else "nocopy",
+        alloc_if=isinstance(subject, Layout) if rule.alloc_if is None else rule.alloc_if,
+        free_if=False,
+    )
+    return changed, subject, host if uploads else None
+
+
+def _leaving(device: Device, gathered: Gatherer, site: Site) -> Operation:
+    operands, arrays = [], []
+    for (rule, subject, host), array in zip(gathered.operands, gathered.arrays, strict=True):
+        if rule.direction in ("out", "inout"):
+            out = dataclasses.replace(rule, direction="out", alloc_if=False, free_if=False)
+            operands.append((dataclasses.replace(out, yields=False), subject, host))
+            arrays.append(array)
+    return Operation(device, tuple(operands), arrays + gathered.others, site)
+
+
+def _hold(runtime: state.Runtime, plan: Plan, device: Device, holding: bool) -> None:
+    with runtime.scheduler.lock:
+        for entry, layout in plan.holds:
+            others = tuple(held for held in entry.held if held is not layout)
+            repeats = len(entry.held) - len(others) + (1 if holding else -1)
+            entry.held = others + (layout,) * repeats
+        device.table.plans.clear()
+
+
+def _free(
+    runtime: state.Runtime, device: Device, site: Site, entered: Plan, operands: list[Operand]
+) -> None:
+    """Lowers the counts that the region raised, where the entries are still there."""
+
+    def changes() -> Plan:
+        counts: dict[Any, int] = {}
+        for (rule, subject, _), place in zip(operands, entered.places, strict=True):
+            frees = isinstance(subject, Layout) if rule.free_if is None else rule.free_if
+            if frees and place.entry in device.table.entries:
+                counts[place.entry] = counts.get(place.entry, 0) - 1
+        plan = Plan()
+        plan.counts = list(counts.items())
+        return plan
+
+    if runtime is state.current():
+        runtime.scheduler.recount(device, site, changes)

@@ -1,0 +1,169 @@
+"""One started GPU."""
+
+import contextlib
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from types import ModuleType
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from offload.backends.cuda import allocations, driver, library
+from offload.backends.cuda.engine import Engine
+from offload.backends.cuda.fences import Event, on_device
+from offload.backends.cuda.lanes import Lanes
+from offload.backends.cuda.queues import StreamQueue, SynchronousQueue, run_on
+from offload.backends.cuda.scratch import PoolScratch
+from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
+from offload.errors import ClauseError, DeviceFaultError
+from offload.layout import Layout
+
+_MOST_STREAMS = 24  # further labels share them
+
+
+def _follows_default_stream() -> bool:
+    """Numba and PyTorch launch on CUDA's default stream unless told otherwise. Only a blocking
+    stream is ordered with that one, so once they are loaded, bodies run on blocking streams."""
+    return "numba.cuda" in sys.modules or "torch" in sys.modules
+
+
+class CudaBackend:
+    """Its streams, lanes and queues."""
+
+    array_module: ModuleType = cupy
+    array_type: type = cupy.ndarray
+    bodies_on_caller = True
+
+    def __init__(self, physical: int, engine: Engine | None) -> None:
+        self.physical = physical
+        self.dlpack_device = (2, physical)
+        self.copies_block = engine is None
+        self._lock = threading.Lock()
+        self._streams: tuple[OrderedDict[Hashable, Any], ...] = (OrderedDict(), OrderedDict())
+        self._queues: list[SynchronousQueue] = []
+        self.idle_queues: tuple[list[SynchronousQueue], ...] = ([], [])
+        with on_device(physical):
+            self.uploads = Lanes(physical, True, 2, engine)
+            self.downloads = Lanes(physical, False, 3, engine)
+            self.synchronous_queue().finish(())
+            self._probe = Event(self._queues[0].stream.ptr)
+
+    def reserve(self, nbytes: int) -> Reservation | None:
+        return allocations.device_memory(nbytes, self.physical)
+
+    def scratch(self, source: Callable[[int], Reservation]) -> Scratch:
+        return PoolScratch(source, self.physical)
+
+    def queue(self, label: Hashable) -> Queue:
+        return StreamQueue(self, label)
+
+    def synchronous_queue(self) -> Queue:
+        blocking = _follows_default_stream()
+        try:
+            return self.idle_queues[blocking].pop()
+        except IndexError:
+            self._queues.append(queue := SynchronousQueue(self, blocking))
+            return queue
+
+    def compute_stream(self, label: Hashable) -> Any:
+        """The label's stream. With too many labels, the longest unused gives up its own."""
+        blocking = _follows_default_stream()
+        streams = self._streams[blocking]
+        with self._lock:
+            stream = streams.pop(label, None)
+            if stream is None and len(streams) >= _MOST_STREAMS:
+                _, stream = streams.popitem(last=False)
+            if stream is None:
+                with on_device(self.physical):
+                    stream = cupy.cuda.Stream(non_blocking=not blocking)
+            streams[label] = stream
+        return stream
+
+    def has_room(self, uploads: Sequence[Copy], downloads: Sequence[Copy]) -> bool:
+        if self.copies_block:
+            return not uploads and not downloads
+        return (not uploads or self.uploads.has_room(uploads)) and (
+            not downloads or self.downloads.has_room(downloads)
+        )
+
+    def kernels(self) -> Fences:
+        with self._lock:
+            streams = [stream for flavour in self._streams for stream in flavour.values()]
+        with on_device(self.physical):
+            return tuple(Event(s.ptr) for s in streams + [queue.stream for queue in self._queues])
+
+    def view(self, layout: Layout, owner: object) -> Any:
+        try:
+            return allocations.array_over(layout, owner, self.physical)
+        except (TypeError, ValueError) as error:
+            raise ClauseError(
+                f"this CuPy has no arrays of dtype {layout.dtype}: {error}"
+            ) from error
+
+    def locate(self, array: Any) -> tuple[Any, Layout]:
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            array = cupy.ascontiguousarray(array)
+        return array, _layout(array)
+
+    def adopt(self, value: Any) -> tuple[Any, Layout]:
+        array = value
+        if not isinstance(value, cupy.ndarray):
+            with on_device(self.physical):
+                # Both make the current CuPy stream follow the producer's work.
+                plain = value.detach() if getattr(value, "requires_grad", False) else value
+                has_dlpack = hasattr(value, "__dlpack__")
+                array = cupy.from_dlpack(plain) if has_dlpack else cupy.asarray(value)
+        if array.size and array.device.id != self.physical:
+            raise ClauseError(
+                f"an operand is on GPU {array.device.id}, and this directive runs on GPU "
+                f"{self.physical}. Choose its device with target=, or copy it there first."
+            )
+        # JAX's arrays are immutable, so a body only reads them.
+        return array, _layout(array, writeable=not type(value).__module__.startswith("jax"))
+
+    def caller_fences(self) -> Fences:
+        with on_device(self.physical):
+            streams = {cupy.cuda.get_current_stream().ptr}
+            torch = sys.modules.get("torch")
+            if torch is not None and torch.cuda.is_initialized():
+                streams.add(torch.cuda.current_stream(self.physical).cuda_stream)
+            return tuple(Event(stream) for stream in streams)
+
+    def translate(self, value: Any, attributes: Collection[str]) -> Any:
+        return library.translate(value, attributes)
+
+    def capture(self, body: Work, scratch: Scratch) -> Graph:
+        stream = cupy.cuda.Stream(non_blocking=True)  # so that no other thread's work is caught
+        stream.begin_capture()
+        try:
+            run_on(stream, body, scratch)
+        except BaseException:
+            with contextlib.suppress(runtime.CUDARuntimeError):
+                stream.end_capture()
+            raise
+        return stream.end_capture()  # type: ignore[no-any-return]
+
+    def diagnose(self, error: BaseException) -> BaseException:
+        if isinstance(error, DeviceFaultError) or not driver.in_parent():
+            return error
+        status = driver.event_query(self._probe.handle)
+        if status in (0, driver.NOT_READY):
+            status = getattr(error, "status", 0) if type(error).__module__.startswith("cupy") else 0
+            if status not in driver.STICKY:
+                return error
+        fault = driver.fault(status)
+        fault.__cause__ = error
+        return fault
+
+    def close(self) -> None:
+        del self.uploads, self.downloads
+        self._queues.clear()
+        for idle in self.idle_queues:
+            idle.clear()
+
+
+def _layout(array: Any, writeable: bool = True) -> Layout:
+    return Layout(array.data.ptr, array.shape, array.strides, array.dtype, writeable)

@@ -1,0 +1,90 @@
+"""Points in a stream, which the host can poll and other streams can wait for."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+from cupy.cuda import runtime
+
+from offload.backends.cuda import driver
+from offload.backends.cuda.engine import Ring
+from offload.backends.protocol import Fences
+
+_DISABLE_TIMING = 2
+_SPIN_SECONDS = 0.003  # then it sleeps between looks, for at most a hundredth of the time so far
+_LONGEST_SLEEP = 0.001
+
+
+class Event:
+    """Made and recorded with the stream's device current.
+
+    A staged copy also has a host side: `chunk` of `ring`, which a download finishes last.
+    """
+
+    __slots__ = ("_chunk", "_done", "_ring", "handle")
+
+    def __init__(self, stream: int, ring: Ring | None = None) -> None:
+        self.handle = 0
+        self.handle = runtime.eventCreateWithFlags(_DISABLE_TIMING)
+        self._ring = ring
+        self._chunk = ring.queued() if ring else 0
+        self.record(stream)
+
+    def record(self, stream: int) -> None:
+        """Moves it to the stream's end."""
+        self._done = False
+        runtime.eventRecord(self.handle, stream)
+
+    def done(self) -> bool:
+        """Whether the work before it has finished."""
+        if not self._done:
+            status = driver.event_query(self.handle)
+            if status == driver.NOT_READY:
+                return False
+            if status:
+                raise driver.fault(status)
+            self._done = self._ring is None or self._ring.help(self._chunk, 0.0)
+        return self._done
+
+    def wait(self, deadline: float | None = None) -> bool:
+        """Polls, because a blocking driver call would take neither a time-out nor Ctrl-C."""
+        if self.done():
+            return True
+        start = time.monotonic()
+        if self._ring is not None and deadline is None:
+            self._ring.help(self._chunk, _SPIN_SECONDS)
+        while not self.done():
+            now = time.monotonic()
+            if deadline is not None and now >= deadline:
+                return False
+            if now - start > _SPIN_SECONDS:
+                time.sleep(min(_LONGEST_SLEEP, (now - start) / 100))
+        return True
+
+    def hold(self, stream: int) -> None:
+        """Makes a stream, on any device, wait for it."""
+        runtime.streamWaitEvent(stream, self.handle)
+        if self._ring is not None and not self._ring.upward:
+            driver.check(self._ring.join(self._chunk, stream))
+
+    def __del__(self) -> None:
+        if self.handle and driver is not None and driver.in_parent():
+            driver.event_destroy(self.handle)
+
+
+def pending(fences: Fences) -> list[Event]:
+    """Those that are not done."""
+    return [cast(Event, fence) for fence in fences if not fence.done()]
+
+
+@contextmanager
+def on_device(physical: int) -> Iterator[None]:
+    """Makes a device current. Setting it also gives a new thread the context that the driver needs."""
+    before = runtime.getDevice()
+    runtime.setDevice(physical)
+    try:
+        yield
+    finally:
+        if before != physical:
+            runtime.setDevice(before)

@@ -1,0 +1,63 @@
+"""Sorts the absent operands of one call into groups that must share device memory."""
+
+from itertools import combinations
+
+from offload.runtime import messages
+from offload.runtime.sharing import contains, share
+from offload.runtime.wants import Want
+
+
+def group(wants: list[Want]) -> list[list[Want]]:
+    """Operands with a common element go together, and so do kept ones whose spans meet.
+
+    Raises `OverlapError` for a partial overlap that would lose a write or outlast the call.
+    """
+    groups: list[list[Want]] = []
+    for cluster in _by_span([[want] for want in wants]):
+        sharing = {want: [want] for want in cluster}
+        for first, second in combinations(cluster, 2):
+            if share(first.footprint, second.footprint) and _must_alias(first, second, cluster):
+                joined = list(dict.fromkeys(sharing[first] + sharing[second]))
+                sharing.update(dict.fromkeys(joined, joined))
+        distinct = list({id(members): members for members in sharing.values()}.values())
+        groups += _by_span([members for members in distinct if is_kept(members)])
+        groups += [members for members in distinct if not is_kept(members)]
+    return groups
+
+
+def is_kept(members: list[Want]) -> bool:
+    """Whether a group's count stays above zero after the call."""
+    return sum(want.alloc - want.free for want in members) > 0
+
+
+def span(members: list[Want]) -> tuple[int, int]:
+    """The bytes from a group's first element to its last."""
+    return min(w.footprint.lo for w in members), max(w.footprint.hi for w in members)
+
+
+def _by_span(groups: list[list[Want]]) -> list[list[Want]]:
+    merged: list[list[Want]] = []
+    end = 0
+    for members in sorted(groups, key=span):
+        lo, hi = span(members)
+        if merged and lo < end:
+            merged[-1] += members
+        else:
+            merged.append(list(members))
+        end = max(end, hi)
+    return merged
+
+
+def _must_alias(first: Want, second: Want, cluster: list[Want]) -> bool:
+    """For two operands that share an element."""
+    a, b = first.footprint, second.footprint
+    at_stake = first.written or second.written or first.kept or second.kept
+    if (first.rule.split and not first.kept) or (second.rule.split and not second.kept):
+        if first.rule.split and second.rule.split and a.same_as(b):
+            return True
+        if first.written or second.written:
+            raise messages.overlaps_operand(second, first)
+        return False
+    if at_stake and not any(contains(w.footprint, a) and contains(w.footprint, b) for w in cluster):
+        raise messages.overlaps_operand(second, first)
+    return True

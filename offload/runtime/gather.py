@@ -1,0 +1,269 @@
+"""Collects a directive's operands from its clauses and from the values that they name."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from offload.clauses import Clause, Direction, Expr, Ref, Scope, Var, check_align, check_length
+from offload.errors import ClauseError
+from offload.layout import Layout, layout_of
+from offload.runtime import trees
+from offload.runtime.devices import Device
+from offload.runtime.operands import (
+    DeviceData,
+    Foreign,
+    Operand,
+    Region,
+    Rule,
+    Section,
+    Subject,
+    freeze_section,
+    host_array,
+    is_array_type,
+    make_rule,
+    on_gpu,
+)
+
+
+class Defaults(NamedTuple):
+    """What a directive adds to each of its clauses."""
+
+    alloc_if: Any = None
+    free_if: Any = None
+    transfer: bool = False
+    pragma: bool = False
+    split: frozenset[str] = frozenset()
+
+
+def rule_for(
+    name: str | None,
+    direction: Direction,
+    modifiers: Var,
+    defaults: Defaults,
+    sections: tuple[Section | None, Section | None] = (None, None),
+) -> Rule:
+    """The rule for a `Var` whose modifiers are plain values."""
+    alloc_if = defaults.alloc_if if modifiers.alloc_if is None else modifiers.alloc_if
+    free_if = defaults.free_if if modifiers.free_if is None else modifiers.free_if
+    unset = alloc_if is None and free_if is None
+    if unset and defaults.transfer and not defaults.pragma:
+        alloc_if = free_if = False
+    length, align, alloc = modifiers.length, modifiers.align, modifiers.alloc
+    if isinstance(alloc, np.ndarray):
+        alloc = layout_of(alloc)
+    elif alloc is not None:
+        alloc = freeze_section(alloc, "alloc")
+    return make_rule(
+        name,
+        direction,
+        truth(alloc_if, "alloc_if"),
+        truth(free_if, "free_if"),
+        None if length is None else check_length(length, str(length)),
+        *sections,
+        alloc,
+        1 if align is None else check_align(align, str(align)),
+        yields=unset and not defaults.transfer and modifiers.into is None,
+        pragma=defaults.pragma,
+        split=name in defaults.split,
+    )
+
+
+def truth(value: Any, what: str) -> bool | None:
+    """A flag's value, where None means that it is not set."""
+    if value is None or isinstance(value, numbers.Number | np.bool_):
+        return None if value is None else bool(value)
+    if isinstance(value, np.ndarray) and value.size == 1:
+        return bool(value.item())
+    raise ClauseError(f"{what} must be true or false, not a {type(value).__name__}")
+
+
+def follow(ref: Ref, scope: Scope) -> tuple[Any, str, Section | None]:
+    """The value that a reference leads to, its name, and its section if it has one."""
+    value, name, index = scope.get(ref.root, ref.root), ref.root, ()
+    for step in ref.steps:
+        if isinstance(step, Expr) and (index or isinstance(value, str) or _is_array(value)):
+            index += step.evaluate(scope)
+            continue
+        try:
+            if index:
+                raise TypeError("a section has no attributes")
+            if isinstance(step, Expr):
+                key = step.evaluate(scope)
+                key = key[0] if len(key) == 1 else key
+                value, name = value[key], f"{name}[{key!r}]"
+            else:
+                value = value[step] if isinstance(value, Mapping) else getattr(value, step)
+                name = f"{name}.{step}"
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ClauseError(f"cannot find {ref.text}: {type(error).__name__}: {error}") from error
+    return value, name, freeze_section(index, ref.text) if index else None
+
+
+class Evaluated(NamedTuple):
+    """A clause, for one call."""
+
+    rule: Rule
+    value: Any
+    into: Any
+
+
+def evaluate(clause: Clause, scope: Scope, defaults: Defaults) -> Evaluated:
+    """Evaluates every expression in a clause. The directive's own flags are values already."""
+    if clause.unsupported:
+        raise ClauseError(
+            f"{clause.direction}({clause.ref.text}): {', '.join(clause.unsupported)} is not "
+            "supported. For memory with no host array, use a named buffer: see allocate()."
+        )
+    value, name, section = follow(clause.ref, scope)
+    into, into_section = _place(clause.into, scope)
+    alloc, alloc_section = _place(clause.alloc, scope)
+    length, align = _value(clause.length, scope), _value(clause.align, scope)
+    modifiers = Var(
+        None,
+        length=clause.length and check_length(length, clause.length.text),
+        alloc_if=_flag(clause.alloc_if, scope),
+        free_if=_flag(clause.free_if, scope),
+        into=into,
+        alloc=alloc if alloc_section is None else _thaw(alloc_section),
+        align=clause.align and check_align(align, clause.align.text),
+    )
+    if clause.ref.root in defaults.split:
+        defaults = defaults._replace(split=defaults.split | {name})
+    rule = rule_for(name, clause.direction, modifiers, defaults, (section, into_section))
+    return Evaluated(rule, value, into)
+
+
+def _value(expression: Expr | None, scope: Scope) -> Any:
+    return None if expression is None else expression.evaluate(scope)
+
+
+def _flag(expression: Expr | None, scope: Scope) -> bool | None:
+    return None if expression is None else bool(truth(expression.evaluate(scope), expression.text))
+
+
+def _place(place: Ref | Expr | None, scope: Scope) -> tuple[Any, Section | None]:
+    if isinstance(place, Ref):
+        value, _, section = follow(place, scope)
+        return value, section
+    return _value(place, scope), None
+
+
+def _thaw(section: Section) -> tuple[Any, ...]:
+    return tuple(slice(*item) if isinstance(item, tuple) else item for item in section)
+
+
+def _is_array(value: Any) -> bool:
+    return is_array_type(type(value)) or isinstance(value, bytes | bytearray)
+
+
+class Gatherer:
+    """The operands of one directive, and beside each the object that keeps it alive."""
+
+    located = False  # whether some operand is on a device already
+
+    def __init__(self) -> None:
+        self.operands: list[Operand] = []
+        self.arrays: list[Any] = []
+        self.others: list[Any] = []  # the host sides of `into`
+
+    def add(self, rule: Rule, value: Any, named: bool = True) -> int | None:
+        """Adds `value` if it is an array, and gives its index."""
+        found = self._subject(value, rule, named)
+        if found is None:
+            return None
+        self.operands.append((rule, found[0], None))
+        self.arrays.append(found[1])
+        return len(self.operands) - 1
+
+    def add_clause(
+        self, clause: Evaluated, found: Callable[[Any, int, bool], None] = lambda *_: None
+    ) -> Any:
+        """Adds a clause's arrays, and gives its value flattened, with operand indices for keys.
+
+        `found` hears of each array: its operand, and whether it is only the host side of an `into`.
+        """
+        rule, value, into = clause
+        if into is not None:
+            return self._add_into(rule, value, into, found)
+
+        def leaf(item: Any) -> trees.Leaf | None:
+            direct = item is value
+            if not direct and not _is_array(item):
+                return None
+            index = self.add(rule, item, named=direct)
+            if index is None:
+                return None
+            found(item, index, False)
+            return trees.Leaf(index)
+
+        node = leaf(value) if isinstance(value, str | bytes) else trees.flatten(value, leaf)
+        empty = value is None or (isinstance(value, list | tuple | dict) and not value)
+        if node is value and not empty and rule.direction in ("out", "inout"):
+            raise ClauseError(
+                f"{rule.direction}({rule.name or 'an operand'}) is a {type(value).__name__} with no "
+                "array in it, so no result could reach the caller. Return the value, or pass an "
+                "array such as np.zeros(1)."
+            )
+        return node
+
+    def settle(self, device: Device) -> None:
+        """Once the device is known: checks the operands that were on one already."""
+        for index, (rule, subject, host) in enumerate(self.operands):
+            if isinstance(subject, Region) and subject.device.number != device.number:
+                raise ClauseError(
+                    f"{rule.name or subject.entry.name or 'a Buffer'} is on device "
+                    f"{subject.device.number}, and this directive runs on device {device.number}. "
+                    "Leave out target=, or copy it through the host."
+                )
+            if isinstance(subject, Foreign):
+                self.arrays[index], layout = device.start().adopt(self.arrays[index])
+                whole = make_rule(rule.name, rule.direction, split=rule.split)
+                self.operands[index] = rule if host else whole, Foreign(layout), host
+
+    def buffer_device(self) -> int | None:
+        """The device of the first `Buffer` among the operands."""
+        regions = (subject for _, subject, _ in self.operands if isinstance(subject, Region))
+        return next((region.device.number for region in regions), None)
+
+    def _subject(self, value: Any, rule: Rule, named: bool) -> tuple[Subject, Any] | None:
+        if isinstance(value, DeviceData):
+            self.located = True
+            return value._region, value
+        if isinstance(value, str):
+            return (value, None) if named else None
+        if on_gpu(value):
+            self.located = True
+            return Foreign(_UNKNOWN), value
+        array = host_array(
+            value, rule.name, rule.direction in ("out", "inout") and not rule.unnamed
+        )
+        return None if array is None else (layout_of(array), array)
+
+    def _add_into(
+        self, rule: Rule, value: Any, into: Any, found: Callable[[Any, int, bool], None]
+    ) -> Any:
+        label = f"{rule.direction}({rule.name or 'an operand'}) with into"
+        if rule.direction not in ("in", "out"):
+            raise ClauseError(f"{label}: into goes only with in_ or out")
+        on_host, on_device = (value, into) if rule.direction == "in" else (into, value)
+        is_host = not isinstance(on_host, DeviceData) and not on_gpu(on_host)
+        host = host_array(on_host, rule.name, rule.direction == "out") if is_host else None
+        device = self._subject(on_device, rule, named=True)
+        if host is None or device is None:
+            raise ClauseError(
+                f"{label} copies between one host array and one array, Buffer or buffer's name on "
+                f"the device, not a {type(on_host).__name__} and a {type(on_device).__name__}. "
+                "Write in_=Var(host, into=device), or out=Var(device, into=host)."
+            )
+        self.operands.append((rule, device[0], layout_of(host)))
+        self.arrays.append(device[1])
+        self.others.append(host)
+        index = len(self.operands) - 1
+        found(on_device, index, False)
+        found(on_host, index, True)
+        return trees.Leaf(index)
+
+
+_UNKNOWN = Layout(0, (0,), (1,), np.dtype(np.uint8))

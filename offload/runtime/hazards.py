@@ -1,0 +1,85 @@
+"""Who last wrote each byte range, and who has read it since. A plain structure with no lock."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+User = TypeVar("User", bound=Hashable)
+
+
+class _Segment(Generic[User]):
+    __slots__ = ("hi", "lo", "readers", "writer")
+
+    def __init__(self, lo: int, hi: int, writer: User | None, readers: dict[User, None]) -> None:
+        self.lo = lo
+        self.hi = hi
+        self.writer = writer
+        self.readers = readers
+
+
+class Hazards(Generic[User]):
+    """Disjoint segments in address order. Only work in flight is recorded, so there are few.
+
+    A write replaces the users before it: it follows them, so following it is enough.
+    """
+
+    __slots__ = ("_segments", "_starts")
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._segments: list[_Segment[User]] = []
+
+    def conflicts(self, lo: int, hi: int, write: bool) -> list[User]:
+        """The users that an access to [lo, hi) must follow."""
+        found: list[User] = []
+        for segment in self._segments[self._overlapping(lo, hi)]:
+            if segment.writer is not None:
+                found.append(segment.writer)
+            if write:
+                found += segment.readers
+        return found
+
+    def record(self, lo: int, hi: int, write: bool, user: User) -> None:
+        """Notes an access that follows its conflicts."""
+        self._split(lo)
+        self._split(hi)
+        where = self._overlapping(lo, hi)
+        if write:
+            self._replace(where, [_Segment(lo, hi, user, {})])
+            return
+        segments = []
+        for segment in self._segments[where]:
+            if lo < segment.lo:
+                segments.append(_Segment(lo, segment.lo, None, {user: None}))
+            segment.readers[user] = None
+            segments.append(segment)
+            lo = segment.hi
+        if lo < hi:
+            segments.append(_Segment(lo, hi, None, {user: None}))
+        self._replace(where, segments)
+
+    def forget(self, lo: int, hi: int, user: User) -> None:
+        """Removes a user that has finished."""
+        where = self._overlapping(lo, hi)
+        for segment in self._segments[where]:
+            segment.readers.pop(user, None)
+            if segment.writer == user:
+                segment.writer = None
+        self._replace(where, [s for s in self._segments[where] if s.writer or s.readers])
+
+    def _overlapping(self, lo: int, hi: int) -> slice:
+        first = bisect_right(self._starts, lo)
+        if first and self._segments[first - 1].hi > lo:
+            first -= 1
+        return slice(first, bisect_left(self._starts, hi))
+
+    def _replace(self, where: slice, segments: list[_Segment[User]]) -> None:
+        self._segments[where] = segments
+        self._starts[where] = [segment.lo for segment in segments]
+
+    def _split(self, at: int) -> None:
+        index = bisect_left(self._starts, at)
+        if index and (left := self._segments[index - 1]).hi > at:
+            right = _Segment(at, left.hi, left.writer, dict(left.readers))
+            left.hi = at
+            self._replace(slice(index, index), [right])

@@ -1,0 +1,262 @@
+"""One device's memory: the limit, the slabs, and the allocators for bodies' temporaries.
+
+The limit is kept in two steps. When a directive is issued, its bytes are charged. If they fit only
+once earlier operations have freed theirs, it takes over those operations' charges and waits for
+them. So whether a directive is refused never depends on timing, and no later one can take its room.
+Temporaries cannot be known ahead, so they are checked when a body asks for them.
+"""
+
+import gc
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from offload.backends.protocol import Backend, Fences, Reservation, wait_for
+from offload.errors import OutOfDeviceMemoryError
+from offload.layout import format_bytes, round_up
+from offload.runtime.pool import UNIT, Arena, Block
+from offload.runtime.sites import format_site
+from offload.runtime.table import Entry, Table
+
+if TYPE_CHECKING:
+    from offload.runtime.operation import Operation
+
+_PAGE = 2 << 20
+
+
+class Memory:
+    """Guarded by the scheduler's lock, which the methods that call the driver take themselves."""
+
+    backend: Backend  # from start-up
+
+    def __init__(
+        self,
+        number: int,
+        table: Table,
+        limit: int | None,
+        lock: Lock,
+        retire: Callable[[bool], None],
+    ) -> None:
+        self.limit = limit
+        self.arena = Arena(_PAGE)
+        self.charged = 0  # the table, and whatever operations in flight will free
+        self.lent = 0  # to the allocators for temporaries, their caches included
+        self.peak = 0
+        self.lenders: weakref.WeakSet[Temporaries] = weakref.WeakSet()
+        self._number = number
+        self._table = table
+        self.lock = lock
+        self._retire = retire  # retires finished work; given True, first waits for pending frees
+        self._returned: deque[Block] = deque()
+        self._fenced: list[tuple[Fences, list[Block]]] = []
+
+    def charge(self, nbytes: int, in_flight: Iterable["Operation"]) -> list["Operation"]:
+        """With the lock held. Gives the operations whose frees must come first."""
+        room = []
+        if self.limit is not None and self.charged + nbytes > self.limit:
+            if self._table.nbytes + nbytes > self.limit:
+                raise self.refusal(nbytes, self._over_limit())
+            for earlier in in_flight:
+                excess = self.charged + nbytes - self.limit
+                if excess <= 0:
+                    break
+                if earlier.releasing and earlier.device.memory is self:
+                    taken = min(excess, earlier.releasing)
+                    earlier.releasing -= taken
+                    self.charged -= taken
+                    room.append(earlier)
+        self.charged += nbytes
+        if self.charged > self.peak:
+            self.peak = self.charged
+        return room
+
+    def allocate(self, nbytes: int, align: int, patient: bool) -> tuple[Block, int] | None:
+        """A block for bytes that are charged already, and the aligned address in it.
+
+        Without `patient`, gives None rather than call the driver or wait.
+        """
+        size = nbytes + align - UNIT if align > UNIT else nbytes or 1
+        block = self._cached(size, 0) or (self._find(size, 0) if patient else None)
+        return None if block is None else (block, round_up(block.address, align))
+
+    def allocate_result(self, entry: Entry, operation: "Operation") -> None:
+        """Memory for a result that stays. It enters the table when the operation retires."""
+        size = entry.nbytes
+        block = self._cached(size or 1, size) or self._find(size or 1, size)
+        with self.lock:
+            entry.block, entry.address = block, block.address
+            self.charged += size
+            self.peak = max(self.peak, self.charged)
+            operation.kept = [*operation.kept, entry]
+
+    def lend(self, nbytes: int) -> Reservation:
+        """Memory for temporaries. It comes back, behind a fence, when its owner is garbage."""
+        block = self._cached(nbytes, nbytes) or self._find(nbytes, nbytes)
+        with self.lock:
+            self.lent += block.size
+            self.peak = max(self.peak, self.charged + self.in_temporaries() + nbytes)
+        return Reservation(block.address, _Loan(block, self._returned))
+
+    def in_temporaries(self) -> int:
+        """Bytes in bodies' live temporaries."""
+        return sum(lender.scratch.used() for lender in self.lenders)
+
+    def trim(self, wait: bool, lenders: Iterable["Temporaries"] = ()) -> None:
+        """Releases the caches of `lenders`, or of all, and then every free slab."""
+        with self.lock:
+            lenders = list(lenders or self.lenders)
+        for lender in lenders:
+            if not lender.captured:
+                lender.scratch.trim()
+        self._take_back(wait)
+        self._release_slabs()
+
+    def refusal(self, nbytes: int, why: str) -> OutOfDeviceMemoryError:
+        """With the lock held."""
+        temporaries = self.in_temporaries()
+        largest = sorted(self._table.entries, key=lambda entry: -entry.nbytes)[:5]
+        holders = [
+            f"\n  {format_bytes(e.nbytes):>10}  {e.name or 'an array'}, "
+            f"allocated at {format_site(e.site)}"
+            for e in largest
+        ] + [f"\n  {format_bytes(temporaries):>10}  temporaries of bodies"] * bool(temporaries)
+        return OutOfDeviceMemoryError(
+            f"cannot allocate {format_bytes(nbytes)} ({nbytes} bytes) on device {self._number}: "
+            f"{why}\n  in use: {format_bytes(self._table.nbytes + temporaries)}; "
+            f"largest free block: {format_bytes(self.arena.largest_free())}"
+            + ("\nThe largest holders:" + "".join(holders) if holders else "")
+            + "\nFree what you no longer need, or stream the data through the device with split=."
+        )
+
+    def _over_limit(self) -> str:
+        return f"OFFLOAD_MEMORY_LIMIT is {format_bytes(self.limit or 0)}"
+
+    def _fits(self, extra: int) -> bool:
+        return self.limit is None or self.charged + self.lent + extra <= self.limit
+
+    def _cached(self, size: int, extra: int) -> Block | None:
+        with self.lock:
+            return self.arena.take(size) if self._fits(extra) else None
+
+    def _find(self, size: int, extra: int) -> Block:
+        """After a miss. `extra` is how much of `size` has not been charged."""
+        self._retire(False)
+        self._take_back(wait=False)
+        for relieve in (None, self.await_frees, gc.collect):
+            if relieve is not None:
+                relieve()
+                self.trim(wait=True)
+            if block := self._cached(size, extra) or self._grow(size, extra):
+                return block
+        with self.lock:
+            why = "the device has no more" if self._fits(extra) else self._over_limit()
+            raise self.refusal(size, why)
+
+    def _grow(self, size: int, extra: int) -> Block | None:
+        if not self._fits(extra):
+            return None
+        if self.limit is not None and self.arena.reserved + size > self.limit:
+            self._release_slabs()
+        room = None if self.limit is None else self.limit - self.arena.reserved
+        for slab_size in dict.fromkeys((self.arena.slab_size(size, room), round_up(size, UNIT))):
+            if slab := self.backend.reserve(slab_size):
+                with self.lock:
+                    return self.arena.add(slab, slab_size, size)
+        return None
+
+    def _release_slabs(self) -> None:
+        with self.lock:
+            slabs = self.arena.trim()
+            self._table.plans.clear()  # their views hold slabs
+        slabs.clear()
+
+    def _take_back(self, wait: bool) -> None:
+        """Kernels may still be using what an allocator has dropped, so it waits behind them."""
+        with self.lock:
+            returned = [self._returned.popleft() for _ in range(len(self._returned))]
+            batches, self._fenced = self._fenced, []
+        try:
+            if returned:
+                batches.append((self.backend.kernels(), returned))
+            for batch in list(batches):
+                fences, blocks = batch
+                if wait:
+                    wait_for(fences)
+                if all(fence.done() for fence in fences):
+                    with self.lock:
+                        batches.remove(batch)
+                        for block in blocks:
+                            self.lent -= block.size
+                            self.arena.give(block)
+        finally:
+            with self.lock:
+                self._fenced += batches
+
+    def await_frees(self) -> None:
+        """Waits for the operations in flight that will free memory."""
+        self._retire(True)
+
+
+class _Loan:
+    def __init__(self, block: Block, returned: deque[Block]) -> None:
+        self._block = block
+        self._returned = returned
+
+    def __del__(self) -> None:
+        self._returned.append(self._block)
+
+
+class Temporaries:
+    """Where bodies' temporaries come from, on one device: the default, or a `Pool`'s share."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        limit: int | None = None,
+        outside: Callable[[int], Reservation] | None = None,
+    ) -> None:
+        self.peak = 0
+        self.driver_allocations = 0
+        self.captured = False  # a graph uses its blocks, even those that look free
+        self.refusal: OutOfDeviceMemoryError | None = None  # Thrust swallows the exception itself
+        self._memory = memory
+        self._limit = limit
+        self._outside = outside
+        source = weakref.WeakMethod(
+            self._source
+        )  # a cycle would keep the memory until a collection
+        self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
+        with memory.lock:
+            memory.lenders.add(self)
+
+    def trim(self) -> None:
+        """Releases its cache, and the slabs that this leaves free."""
+        self._memory.trim(wait=False, lenders=[self])
+
+    def _source(self, nbytes: int) -> Reservation:
+        try:
+            self._make_room(nbytes)
+            before = self._memory.arena.slabs_added
+            reservation = (self._outside or self._memory.lend)(nbytes)
+        except OutOfDeviceMemoryError as error:
+            self.refusal = OutOfDeviceMemoryError(*error.args)
+            raise
+        self.driver_allocations += 1 if self._outside else self._memory.arena.slabs_added - before
+        self.peak = max(self.peak, self.scratch.used() + nbytes)
+        return reservation
+
+    def _make_room(self, nbytes: int) -> None:
+        for relieve in (lambda: None, self._memory.await_frees, gc.collect):
+            if self._limit is None or self.scratch.held() + nbytes <= self._limit:
+                return
+            relieve()
+            self.scratch.trim()
+        if self._limit is not None and self.scratch.held() + nbytes > self._limit:
+            with self._memory.lock:
+                raise self._memory.refusal(
+                    nbytes,
+                    f"its Pool has limit={format_bytes(self._limit)}, "
+                    f"with {format_bytes(self.scratch.used())} in use",
+                )

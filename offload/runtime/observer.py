@@ -1,0 +1,30 @@
+"""What reports, traces and checks may see. With no observer installed, none of it costs anything."""
+
+from typing import TYPE_CHECKING
+
+from offload.backends.protocol import Backend, Queue
+
+if TYPE_CHECKING:
+    from offload.runtime.devices import Device
+    from offload.runtime.operation import Operation
+
+
+class Observer:
+    """Does nothing. No method is called with the lock held, and any may be called on any thread."""
+
+    def started(self, device: "Device", backend: Backend) -> Backend:
+        """A device is starting. Gives its backend, or a wrapper around it."""
+        return backend
+
+    def admitted(self, operation: "Operation") -> None:
+        """On the issuing thread, before submission. An exception fails the operation."""
+
+    def watch(self, operation: "Operation", queue: Queue) -> Queue:
+        """Gives the queue for an operation, or for one piece of it, or a wrapper around that."""
+        return queue
+
+    def finished(self, operation: "Operation") -> None:
+        """All its work has ended, and it is about to be published. An exception fails it."""
+
+    def closing(self) -> None:
+        """At `shutdown()` or exit, once nothing is in flight and while the tables are whole."""

@@ -1,0 +1,218 @@
+"""One directive's record, from issue to retirement, and the steps that it puts on a queue."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from offload.backends.protocol import Copy, Fences, Queue
+from offload.errors import OffloadError
+from offload.runtime.context import running
+from offload.runtime.memory import Temporaries
+from offload.runtime.operands import Operand
+from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
+from offload.runtime.pool import Block
+from offload.runtime.sites import Site, format_site
+from offload.runtime.status import Status
+from offload.runtime.table import Entry
+
+if TYPE_CHECKING:
+    from offload.runtime.devices import Device
+
+Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
+
+
+class Body(Protocol):
+    """What an operation does between its uploads and its downloads."""
+
+    def enqueue(self, operation: "Operation", queue: Queue, after: Fences) -> Fences:
+        """Queues the work."""
+
+    def finish(self) -> Any:
+        """Once everything has arrived, and only on success: gives the result."""
+
+
+class Failure:
+    """An exception on its way to whoever waits. Operations that it dooms share it."""
+
+    def __init__(self, error: BaseException, site: Site, cause: "Failure | None" = None) -> None:
+        self.error = error
+        self.site = site
+        self.cause = cause
+        self.seen = False
+        self._traceback = error.__traceback__
+
+    def throw(self) -> NoReturn:
+        """Raises the exception as it was first raised."""
+        self.seen = True
+        if self.cause:
+            self.cause.seen = True
+        raise self.error.with_traceback(self._traceback)
+
+
+class Operation:
+    """Class attributes are the defaults, so that a plain call pays only for what it uses."""
+
+    # What was asked for:
+    body: Body | None = None
+    signalled = False
+    detached = False
+    tag: Hashable = None
+    stream: Hashable = None
+    waits: Sequence["Operation"] = ()
+    status: Status | None = None
+    pool: Callable[["Device"], Temporaries] | None = None
+    workspace = 0  # bytes for the body's own use, after the operands in the block
+    companions: Sequence["Operation"] = ()  # on other devices; its body submits them
+    foreign: Fences = ()  # the caller's own work on memory that it shares with this operation
+
+    # From admission:
+    plan: Plan
+    accesses: Sequence[Access] = ()
+    after: Sequence[Sequence[Step]] = ((), (), ())  # for each phase, the steps that it follows
+    predecessors: Sequence["Operation"] = ()
+    room: Sequence["Operation"] = ()  # predecessors whose memory it needs
+    makers: Sequence[tuple[Entry, "Operation"]] = ()  # of entries that it uses, not yet succeeded
+    made: Sequence[Entry] = ()
+    freed: Sequence[Entry] = ()
+    counts_before: dict[Entry, int]
+    releasing = 0  # bytes to take off the charge when it retires
+    indexed = False  # whether its accesses are in the hazard maps
+    blockers = 0  # predecessors not yet submitted, while it is deferred
+    dependents: Sequence["Operation"] = ()  # deferred until it is submitted
+    label: Hashable = None  # of its queue
+
+    # From submission:
+    block: Block | None = None
+    base = 0
+    bound: Bound
+    fetches: Sequence[Copy] = ()  # the body's results
+    kept: Sequence[Entry] = ()  # and those of them that stay on the device
+    started: Fences = ()  # of work queued before a failure
+    fences: Sequence[Fences] = ((), (), ())  # for each phase
+    submitted = False
+    sent = 0
+    received = 0
+
+    # At the end:
+    interrupted = False  # by Ctrl-C or the like, on the thread that was submitting it
+    undoing: "Operation | None" = None  # takes back its changes, after a synchronous failure
+    concluded = False  # its result has been built, and the observers told
+    claimed = False  # someone is retiring it
+    retired = False
+    reported = False  # `offload_wait` has raised its failure
+    failure: Failure | None = None
+    result: Any = None
+
+    def __init__(
+        self, device: "Device", operands: tuple[Operand, ...], arrays: Sequence[object], site: Site
+    ) -> None:
+        self.device = device
+        self.operands = operands
+        self.arrays = arrays  # one for each operand, then any others to keep alive
+        self.site = site
+
+    def temporaries(self) -> Temporaries:
+        """Where the body's temporaries come from. The device must have started."""
+        return self.device.temporaries if self.pool is None else self.pool(self.device)
+
+    def fail(self, error: BaseException) -> None:
+        """Records the first failure."""
+        if self.failure is None:
+            backend = self.device.backend
+            self.failure = Failure(backend.diagnose(error) if backend else error, self.site)
+
+    def doomed(self) -> bool:
+        """Whether it, something that it waits for, or the maker of an entry has failed."""
+        if self.failure is None:
+            for earlier in self.waits:
+                if earlier.failure is not None:
+                    self.failure = earlier.failure
+                    return True
+            for entry, maker in self.makers:
+                if maker.failure is not None:
+                    self.failure = _failed_entry(entry, maker.failure, self.site)
+                    return True
+        return self.failure is not None
+
+    def enqueue(self, queue: Queue) -> None:
+        """Puts every step on `queue`. Each step's fences imply those of the one before."""
+        bound, ordered = self.bound, bool(self.predecessors)
+        fences = self.foreign + self._fences_before(UPLOAD) if ordered else self.foreign
+        if bound.uploads:
+            fences = queue.upload(fences, self._uploads)
+        uploaded = fences
+        if self.body is not None:
+            fences += self._fences_before(BODY) if ordered else ()
+            fences = self.body.enqueue(self, queue, fences)
+        computed = fences
+        fences += self._fences_before(DOWNLOAD) if ordered else ()
+        assert self.device.backend is not None
+        unknown = (
+            self.body is not None and self.signalled and not self.device.backend.bodies_on_caller
+        )
+        if bound.downloads or self.fetches or unknown:
+            fences = queue.download(fences, self._downloads)
+        self.fences = uploaded, computed, queue.finish(fences)
+
+    def forward(self) -> None:
+        """In place of `enqueue`, after a failure: those who follow it still follow the rest."""
+        fences = self.started + self.foreign
+        for phase in (UPLOAD, BODY, DOWNLOAD):
+            fences += self._fences_before(phase)
+        self.fences = fences, fences, fences
+
+    def release(self) -> None:
+        """After retirement: keeps only the outcome, so that a `Signal` holds no arrays."""
+        self.body = self.block = self.pool = None
+        self.arrays = self.operands = self.fetches = self.waits = self.makers = ()
+        self.companions = self.predecessors = self.room = self.made = self.freed = self.kept = ()
+        self.fences = self.after = ((), (), ())
+        vars(self).pop("bound", None)
+
+    def guard(self, work: Any, *arguments: Any) -> None:
+        """Runs user code as this operation's body, unless it is doomed."""
+        if self.doomed():
+            return
+        running.inside = self.device.surroundings
+        try:
+            work(*arguments)
+        except BaseException as error:
+            lender = self.temporaries()
+            refusal, lender.refusal = lender.refusal, None
+            hidden = (
+                refusal and isinstance(error, MemoryError) and not isinstance(error, OffloadError)
+            )
+            self.fail(refusal if refusal and hidden else error)
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            running.inside = None
+
+    def _fences_before(self, phase: int) -> Fences:
+        fences = dict.fromkeys(f for earlier, at in self.after[phase] for f in earlier.fences[at])
+        return tuple(fence for fence in fences if not fence.done())
+
+    def _uploads(self) -> Sequence[Copy]:
+        if self.doomed():
+            return ()
+        self.sent += self.plan.sent
+        return self.bound.uploads
+
+    def _downloads(self) -> Sequence[Copy]:
+        if self.doomed():
+            return [copy for copy in self.bound.downloads if copy.memory == "attached"]
+        self.received += self.plan.received
+        if not self.fetches:
+            return self.bound.downloads
+        self.received += sum(copy.device.nbytes for copy in self.fetches)
+        return [*self.bound.downloads, *self.fetches]
+
+
+def _failed_entry(entry: Entry, cause: Failure, site: Site) -> Failure:
+    cause = cause.cause or cause
+    error = OffloadError(
+        f"the directive at {format_site(site)} uses {entry.name or 'an array'}, whose device copy "
+        f"is not valid: the directive that allocated it, at {format_site(entry.site)}, failed with "
+        f"{cause.error!r}. Free it, or allocate it again."
+    )
+    error.__cause__ = cause.error
+    return Failure(error, site, cause)

@@ -1,0 +1,132 @@
+"""A plan: everything a directive will do to one device, as offsets and ranges."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from offload.backends.protocol import Backend, Copy, HostMemory
+from offload.layout import Layout, contiguous, layout_of, round_up
+from offload.runtime.hazards import Hazards
+from offload.runtime.pool import Block
+from offload.runtime.table import Entry
+
+if TYPE_CHECKING:
+    from offload.runtime.operation import Step
+
+UPLOAD, BODY, DOWNLOAD = range(3)
+
+# Fresh memory's filling: a NaN at half, single and double precision, and an unlikely integer.
+POISON = np.array(0xFFF9FEA7, np.uint32)
+
+
+class Place(NamedTuple):
+    """Device memory, addressed from the start of an entry or else of the call's own block."""
+
+    entry: Entry | None
+    layout: Layout
+
+
+class Move(NamedTuple):
+    """A copy whose device address is not known yet."""
+
+    host: Layout
+    place: Place
+    memory: HostMemory
+
+
+class Access(NamedTuple):
+    """Bytes, on the host or in an entry, that one phase of the directive touches."""
+
+    hazards: "Hazards[Step]"
+    lo: int
+    hi: int
+    write: bool
+    phase: int
+
+
+class Stream(NamedTuple):
+    """Split operands that move piece by piece. They are one and the same view."""
+
+    operands: tuple[int, ...]
+    host: Layout
+    memory: HostMemory
+    uploads: bool
+    downloads: bool
+
+
+class Bound(NamedTuple):
+    """A plan with its addresses filled in."""
+
+    base: int
+    views: list[Any]
+    uploads: list[Copy]
+    downloads: list[Copy]
+
+
+class Plan:
+    """Holds no array, and does not change once made, so equal directives can share it."""
+
+    def __init__(self) -> None:
+        self.places: list[Place] = []  # for each operand, what the body gets
+        self.parts: list[Place] = []  # and the part of that which is copied
+        self.uploads: list[Move] = []
+        self.downloads: list[Move] = []
+        self.streams: list[Stream] = []
+        self.fresh: list[Place] = []  # new memory that no upload fills
+        self.made: list[tuple[Entry, int]] = []  # each with the operand whose array owns it
+        self.revived: list[Entry] = []  # marked failed, and allocated again
+        self.used: list[Entry] = []  # whose contents matter
+        self.holds: list[tuple[Entry, Layout]] = []  # what a `resident` region would hold
+        self.counts: list[tuple[Entry, int]] = []
+        self.accesses: list[Access] = []
+        self.block_size = 0  # of the call's own block, which holds its temporary operands
+        self.block_align = 1
+        self.temporary_bytes = 0  # the same without padding
+        self.new_bytes = 0  # those, and the entries that it makes
+        self.sent = 0
+        self.received = 0
+        self.foreign = False  # touches memory that the caller's own streams may be using
+        self._bound: Bound | None = None
+
+    def bind(
+        self, backend: Backend, block: Block | None, base: int, views: bool, poison: bool
+    ) -> Bound:
+        """Fills in addresses. A loop gets the same block each time, so the last one is kept."""
+        bound = self._bound
+        if bound is not None and bound.base == base:
+            for view, place in zip(bound.views, self.places, strict=False):
+                if view is not None and view.shape != place.layout.shape:
+                    break  # a body has reshaped its argument in place
+            else:
+                return bound
+        uploads = [Copy(m.host, locate(m.place, base), m.memory) for m in self.uploads]
+        if poison:
+            uploads[:0] = [poisoning(locate(place, base)) for place in self.fresh]
+        streamed = {index for stream in self.streams for index in stream.operands}
+        self._bound = bound = Bound(
+            base,
+            [
+                None if index in streamed else view_of(backend, place, block, base)
+                for index, place in enumerate(self.places if views else ())
+            ],
+            uploads,
+            [Copy(m.host, locate(m.place, base), m.memory) for m in self.downloads],
+        )
+        return bound
+
+
+def locate(place: Place, base: int) -> Layout:
+    """A place at its device address."""
+    return place.layout.moved(base if place.entry is None else place.entry.address)
+
+
+def view_of(backend: Backend, place: Place, block: Block | None, base: int) -> Any:
+    """A device array over a place."""
+    holder = block if place.entry is None else place.entry.block
+    return backend.view(locate(place, base), holder.slab.owner if holder else None)
+
+
+def poisoning(device: Layout) -> Copy:
+    """The copy that poisons a span of device memory. Blocks are padded, so it may round up."""
+    words = contiguous(device.lo, (round_up(device.hi - device.lo, 4) // 4,), POISON.dtype)
+    return Copy(Layout(layout_of(POISON).address, words.shape, (0,), POISON.dtype), words)

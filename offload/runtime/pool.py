@@ -1,0 +1,118 @@
+"""Blocks carved from slabs: best fit, with neighbours merged. A plain structure with no lock.
+
+Device, pinned and managed memory each have one. Small and large blocks never share a slab, so a
+small block that lives long cannot pin a large slab. A block is given back only once nothing can
+touch it, which for device memory means behind its users' fences; so any stream may take any block.
+"""
+
+from sortedcontainers import SortedList
+
+from offload.backends.protocol import Reservation
+from offload.layout import round_up
+
+UNIT = 512
+_LARGE = 2 << 20  # from here up, a block gets a slab of its own size
+_LARGEST_SHARED_SLAB = 32 << 20
+
+
+class Block:
+    """Part of a slab. `before` and `after` are its neighbours there."""
+
+    __slots__ = ("address", "after", "before", "free", "large", "size", "slab")
+
+    def __init__(self, slab: Reservation, address: int, size: int, large: bool) -> None:
+        self.slab = slab
+        self.address = address
+        self.size = size
+        self.large = large
+        self.free = True
+        self.before: Block | None = None
+        self.after: Block | None = None
+
+
+class Arena:
+    """The slabs of one kind of memory."""
+
+    def __init__(self, page: int) -> None:
+        self.reserved = 0
+        self.slabs_added = 0
+        self._page = page
+        self._next_shared_slab = _LARGE
+        self._free: dict[int, Block] = {}
+        self._by_size = (SortedList(), SortedList())  # (size, address), small and large
+
+    def take(self, nbytes: int) -> Block | None:
+        """The smallest free block that fits, cut to size."""
+        size = round_up(nbytes, UNIT)
+        for _, address in self._by_size[size >= _LARGE].irange((size, 0)):
+            block = self._free[address]
+            self._unlist(block)
+            return self._cut(block, size)
+        return None
+
+    def give(self, block: Block) -> None:
+        """Takes back a block that nothing uses any longer."""
+        if block.after and block.after.free:
+            self._unlist(block.after)
+            _join(block, block.after)
+        if block.before and block.before.free:
+            block = block.before
+            self._unlist(block)
+            assert block.after
+            _join(block, block.after)
+        self._list(block)
+
+    def slab_size(self, nbytes: int, room: int | None = None) -> int:
+        """How much to reserve after a miss; less than usual if there is only `room` left."""
+        size = round_up(nbytes, UNIT)
+        usual = round_up(size, self._page) if size >= _LARGE else self._next_shared_slab
+        return usual if room is None else max(size, min(usual, room // UNIT * UNIT))
+
+    def add(self, slab: Reservation, slab_size: int, nbytes: int) -> Block:
+        """Adds a slab, and gives its first `nbytes`."""
+        size = round_up(nbytes, UNIT)
+        self.reserved += slab_size
+        self.slabs_added += 1
+        if size < _LARGE:
+            self._next_shared_slab = min(2 * self._next_shared_slab, _LARGEST_SHARED_SLAB)
+        return self._cut(Block(slab, slab.address, slab_size, size >= _LARGE), size)
+
+    def trim(self) -> list[Reservation]:
+        """Removes the slabs that are wholly free. Dropping them calls the driver."""
+        whole = [b for b in self._free.values() if b.before is None and b.after is None]
+        for block in whole:
+            self._unlist(block)
+            self.reserved -= block.size
+        return [block.slab for block in whole]
+
+    def largest_free(self) -> int:
+        """The size of the largest free block."""
+        return max((sizes[-1][0] for sizes in self._by_size if sizes), default=0)
+
+    def _cut(self, block: Block, size: int) -> Block:
+        if block.size > size:
+            rest = Block(block.slab, block.address + size, block.size - size, block.large)
+            rest.before, rest.after = block, block.after
+            if block.after:
+                block.after.before = rest
+            block.after, block.size = rest, size
+            self._list(rest)
+        block.free = False
+        return block
+
+    def _list(self, block: Block) -> None:
+        block.free = True
+        self._free[block.address] = block
+        self._by_size[block.large].add((block.size, block.address))
+
+    def _unlist(self, block: Block) -> None:
+        del self._free[block.address]
+        self._by_size[block.large].remove((block.size, block.address))
+
+
+def _join(first: Block, second: Block) -> None:
+    first.size += second.size
+    first.after = second.after
+    if second.after:
+        second.after.before = first
+    second.before = second.after = None

@@ -1,0 +1,32 @@
+"""Where in the user's program a directive was issued."""
+
+import sys
+from types import CodeType
+
+Site = tuple[CodeType, int]  # the code and an instruction in it: finding the line can wait
+
+_NOT_THE_USER = frozenset(
+    {"offload", "offload.api", "offload.runtime", "offload.backends", "wrapt", "contextlib"}
+)
+
+
+def caller(depth: int = 2) -> Site:
+    """The innermost frame outside this package, looking from `depth` frames up."""
+    frame = sys._getframe(depth)
+    while frame.f_back and (
+        (frame.f_globals.get("__package__") or frame.f_globals.get("__name__")) in _NOT_THE_USER
+    ):
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+def file_and_line(site: Site) -> tuple[str, int]:
+    """The site's file name and line number."""
+    code, offset = site
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return code.co_filename, next(lines, None) or code.co_firstlineno
+
+
+def format_site(site: Site) -> str:
+    """As in `solver.py:41`."""
+    return "{}:{}".format(*file_and_line(site))

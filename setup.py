@@ -1,0 +1,18 @@
+"""Builds the copy engine. Without a compiler the install goes on, and copies take a slower path."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(
+            "offload.backends.cuda._engine",
+            sources=sorted(glob("offload/backends/cuda/native/*.c")),
+            depends=sorted(glob("offload/backends/cuda/native/*.h")),
+            extra_compile_args=["-std=gnu11", "-O3", "-pthread"],
+            extra_link_args=["-pthread"],
+            optional=True,
+        )
+    ]
+)

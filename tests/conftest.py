@@ -1,0 +1,55 @@
+"""One suite for both backends: `OFFLOAD_BACKEND` chooses, and the default is a GPU if there is one."""
+
+import functools
+import os
+
+import pytest
+from support import Latch
+
+import offload
+
+
+@functools.cache
+def default_backend():
+    try:
+        return offload.devices()[0].backend
+    finally:
+        offload.shutdown()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and default_backend() != "cuda":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def runtime(request, monkeypatch):
+    """Every test starts with an empty runtime, which reads its settings at first use."""
+    backend = "emulated" if request.node.get_closest_marker("emulated") else default_backend()
+    for name in [name for name in os.environ if name.startswith("OFFLOAD_")]:
+        if name != "OFFLOAD_CACHE_DIR":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OFFLOAD_BACKEND", backend)
+    yield
+    offload.shutdown()
+
+
+@pytest.fixture
+def backend(runtime):
+    """Either "cuda" or "emulated"."""
+    return os.environ["OFFLOAD_BACKEND"]
+
+
+@pytest.fixture
+def latch(backend):
+    """Makes latches, and opens them all when the test ends."""
+    made = []
+
+    def make():
+        made.append(Latch(on_gpu=backend == "cuda"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.open()
+    offload.shutdown()
