@@ -17,6 +17,8 @@ from .model import Body, Branch
 
 _ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
 _OMP_CLAUSE = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
+_SHARED_LOOP = re.compile(r"//#pragma omp (?!.*lastprivate).*\bfor\b")
+_COUNTER = re.compile(r"for\s*\(\s*(\w+)\s*=")
 _ELEMENT = re.compile(r"(\w+)\s*\[")
 _SIZEOF = re.compile(r"(\**)\s*(\w[\w ]*?)\s*(\**|\[[^\]]*\])")
 
@@ -114,21 +116,26 @@ class _Flow:
         """Follows one statement, and gives the names that are surely assigned after it."""
         if node is None:
             return assigned
+        own: set[str] = set()
         for pragma in self.place.unit.governed.get(node.start_byte, ()):
+            if _SHARED_LOOP.match(pragma) and (counter := _COUNTER.match(text_of(node))):
+                own.add(counter[1])
             for clause, name in omp_names(pragma):
                 if not self._outer(name, node.start_byte):
                     continue
                 if clause != "private" and name not in private and name not in assigned:
                     self.body.inputs.add(name)
                 if clause in ("private", "firstprivate"):
-                    private |= {name}
+                    own.add(name)
+        after = self._follow(node, assigned, private | own)
+        return after - (own - assigned) if own else after
+
+    def _follow(self, node: Node, assigned: set[str], private: frozenset[str]) -> set[str]:
         kind, child = node.type, node.child_by_field_name
         if kind == "compound_statement":
             for part in parts(node):
-                if part.type in ("case_statement", "labeled_statement"):
-                    self.statement(part, set(), private)
-                else:
-                    assigned = self.statement(part, assigned, private)
+                jumped_to = part.type in ("case_statement", "labeled_statement")
+                assigned = self.statement(part, set() if jumped_to else assigned, private)
         elif kind == "if_statement":
             assigned = self._expression(child("condition"), assigned, private)
             one = self.statement(child("consequence"), assigned, private)

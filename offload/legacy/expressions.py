@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from keyword import iskeyword
 
-from offload.clauses import Expr, Node, Ref, parse_pragma, to_python
+from offload.clauses import Expr, Node, Ref, expression, parse_pragma, to_python
 from offload.errors import ClauseError
 
-from .directives import Directive
+from .directives import Directive, names_in
 from .model import Unportable, Variable
 
 # The names that a generated module imports, and so cannot use for anything else.
@@ -20,7 +20,7 @@ _ONE = Node("literal", 1)
 
 
 def identifier(name: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name) or "_"
     taken = iskeyword(name) or name in (*IMPORTS, "self", "NotImplementedError", "__debug__")
     return ("_" if name[:1].isdigit() else "") + name + "_" * taken
 
@@ -67,17 +67,19 @@ class Expressions:
         names = sorted(self.parameters, key=lambda name: self._order.get(name, (2, 0)))
         return {name: self.parameters[name] for name in names}
 
-    def value(self, expression: Expr, role: str) -> str:
+    def value(self, given: Expr, role: str) -> str:
         """What Python cannot say, such as a call, becomes a parameter named `role`."""
-        if expression.tree is None:
-            return expression.text
-        return to_python(self._value(expression.tree, role))
+        if given.tree is None:
+            return given.text
+        return to_python(self._value(given.tree, role))
 
     def _value(self, tree: Node, role: str) -> Node:
         names, parameters = dict(self._names), dict(self.parameters)
         try:
             converted = self._convert(tree)
-            to_python(converted)
+            text = to_python(converted)
+            if converted.kind == "chain" and not any(names_in(converted)):
+                converted = Node("literal", expression(text, (), role).evaluate({}))
         except ClauseError:
             self._names, self.parameters = names, parameters
             return Node("name", self.parameter(role, f"the value of `{tree.text}`"))
@@ -119,6 +121,18 @@ class Expressions:
             return to_python(self._path(tree))
         except ClauseError as error:
             raise Unportable("clause", f"{ref.text} has no form in Python: {error}") from None
+
+    def whole_rows(self, ref: Ref) -> str:
+        """A C array from its start to the last row of a section, with its other axes whole."""
+        assert ref.tree is not None
+        item = ref.tree.children[1].children[0]
+        start, count, step = item.children if item.kind == "slice" else (item, _ONE, _ONE)
+        if count.missing:
+            return f"{self.parameter(ref.root)}[:]"
+        if not step.missing and step != _ONE:
+            count = Node("chain", ("*",), (count, step))
+        stop = count if start.missing else Node("chain", ("+",), (start, count), item.text)
+        return f"{self.parameter(ref.root)}[:{to_python(self._value(stop, 'rows'))}]"
 
     def _path(self, node: Node) -> Node:
         base, *steps = node.children
@@ -180,13 +194,13 @@ class Expressions:
         self._names[bound] = self.parameter(bound, f"the value of `lbound({name}, {axis + 1})`")
         return bound
 
-    def tag(self, expression: Expr) -> str:
+    def tag(self, given: Expr) -> str:
         """An array stands for its address, and `&x` for nothing but itself, so it becomes "x"."""
-        tree = expression.tree
+        tree = given.tree
         while tree is not None and tree.kind == "cast":
             tree = tree.children[0]
         if tree is None:
-            return expression.text
+            return given.text
         if tree.kind == "name" and not (self.place and self.place.constant(tree.value)):
             return self.parameter(tree.value)
         if tree.kind == "chain" and tree.value == ("+",) and self._is_data(tree.children[0]):

@@ -82,6 +82,8 @@ class Operands:
             )
         elif variable and self._is_scratch(clause, variable):
             operand = Operand("nocopy", operand.ref)
+        if used and as_c and device.steps and variable and variable.rank > 1:
+            operand = replace(operand, alloc=operand.alloc or text.whole_rows(device))
         self._add(operand)
 
     def add_implicit(self, variable: Variable, direct: bool) -> None:

@@ -108,6 +108,9 @@ class Planner:
                 verify(source)
             except Untranslatable as error:
                 self._verdicts[source] = Unportable(error.reason, error.detail)
+            except Exception as error:  # one region must not cost the user all the others
+                message = f"the translator failed with {error!r}, which is a bug in offload"
+                self._verdicts[source] = Unportable("translator fault", message)
         if problem := self._verdicts[source]:
             raise Unportable(problem.reason, str(problem))
 
@@ -151,6 +154,8 @@ class _Builder:
         return port
 
     def _fail(self, problem: Unportable) -> None:
+        if self.port.problem:
+            self.text.notes.append(f"Also not ported: {problem}.")
         self.port.problem = self.port.problem or problem
 
     def _note_reading(self) -> None:

@@ -163,7 +163,20 @@ def test_a_fortran_stub_knows_included_and_implicit_variables(folder):
     """
     module = folder.port(text, name="legacy.f")
     assert sorted(parameters(module.s_3)) == ["n", "total", "work", "x"]
-    assert 'in_="work[1:8 + 1]"' in module.source
+    assert 'in_="work[1:9]"' in module.source
     assert "total = s_3(" in module.__doc__
     assert "10 continue" in module.source
     assert "print" not in module.source
+
+
+def test_a_clause_with_no_equivalent_is_named_beside_another_problem(folder):
+    text = """
+        subroutine s(a, x)
+          real :: a(4), x
+          !dir$ offload target(mic) out(x : into(a(2)))
+          call g(x)
+        end
+    """
+    module = folder.port(text, name="legacy.f90")
+    assert "into(a(2)) moves a scalar" in module.s_3.__doc__
+    assert "into(a(2)) moves a scalar" in (folder.path / "out/PORTING.txt").read_text()

@@ -197,3 +197,72 @@ def test_two_equally_near_definitions_are_not_guessed_between(folder):
     (folder.path / "two.c").unlink()
     folder.run("port", ".", "-o", "out")
     assert folder.load("main").f_2() == 1
+
+
+def test_device_indices_are_host_indices(folder):
+    module = folder.port("""
+        void f(int *a, int *b, int *c, int k, int card) {
+            int grid[4][5], row[3][2];
+        #pragma offload target(mic:card) in(a[k:2:2], row[1][:]) in(c[0:2] : into(b[3:2])) \\
+                out(grid[1:2][2:2])
+            for (int i = 0; i < 2; i++) {
+                grid[1][2 + i] = a[k + 2 * i];
+                grid[2][2 + i] = b[3 + i] + row[1][i];
+            }
+        }
+    """)
+    a, b, c = (np.arange(start, start + 8, dtype=np.int32) for start in (10, 20, 30))
+    grid, expected = np.zeros((4, 5), np.int32), np.zeros((4, 5))
+    module.f_3(a, b, c, grid, np.int32([[0, 0], [100, 200], [0, 0]]), k=4, card=-1)
+    expected[1:3, 2:4] = [[14, 16], [130, 231]]
+    np.testing.assert_array_equal(grid, expected)
+
+
+@pytest.mark.parametrize("on", [1, 0])
+def test_flags_and_conditions_known_only_at_run_time(folder, on):
+    module = folder.port("""
+        void f(double *a, int n, int step, int on, int card) {
+        #pragma offload target(mic:card) if(on) optional \\
+                in(a : length(step ? 0 : n) alloc_if(!step) free_if(0))
+            for (int i = 0; i < n; i++) a[i] += step;
+        #pragma offload_transfer target(mic:card) if(on) out(a : length(n) alloc_if(0))
+        }
+    """)
+    a = np.zeros(4)
+    for step in range(4):
+        module.f_2(a, 3, step, on, -1)
+    assert a.tolist() == ([0, 0, 0, 0] if on else [6, 6, 6, 0])
+    module.f_5(a, 3, on, -1)
+    assert a.tolist() == [6, 6, 6, 0]
+
+
+def test_a_private_or_skipped_assignment_keeps_the_hosts_value(folder):
+    module = folder.port("""
+        int f(int *a, int i, int t, int x) {
+        #pragma offload target(mic) out(a : length(3))
+            {
+                #pragma omp parallel for private(t)
+                for (i = 0; i < 3; i++) { t = i; a[i] = t; }
+                if (a[1]) goto end;
+                x = 0;
+            end:;
+            }
+            return i + t + x;
+        }
+    """)
+    assert parameters(module.f_2) == ["a", "x"]
+    assert module.f_2(np.zeros(3, np.int32), 7) == 7
+
+
+def test_a_section_of_rows_that_are_already_present(folder):
+    module = folder.port("""
+        void f(double (*u)[3], int n) {
+        #pragma offload_transfer in(u[0:n] : free_if(0))
+        #pragma offload inout(u[1:1][1:2] : alloc_if(0))
+            u[1][2] = 10 * u[1][1] + u[0][0];
+        }
+    """)
+    u = np.arange(1.0, 10).reshape(3, 3)
+    module.f_2(u, 3)
+    module.f_3(u)
+    assert u.ravel().tolist() == [1, 2, 3, 4, 5, 51, 7, 8, 9]

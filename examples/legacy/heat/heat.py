@@ -1,4 +1,4 @@
-# Written by `offload port` (checksum aa9e23b07534). Once edited, only --force replaces it.
+# Written by `offload port` (checksum 755f13950ca4). Once edited, only --force replaces it.
 """The offload directives of heat.f90, as functions.
 
 The host program is yours to write. It makes these calls, listed in source order:
@@ -43,4 +43,4 @@ def heat_25(u):
 
     Takes real(kind=8) u(0:n+1).
     """
-    offload_transfer(out=Var(u[1 : 40 + 1], FREE), target=0)
+    offload_transfer(out=Var(u[1:41], FREE), target=0)
