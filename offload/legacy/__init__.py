@@ -4,8 +4,9 @@ A file passes through these stages, and none of them touches a device:
 
     files, lines, macros, preprocess   text -> one reading for each set of `#if` arms needed
     c_unit, fortran                    a reading -> declarations, and each directive's region
-    project                            all files -> their directives, parsed
-    diagnose                           directives -> numbered diagnostics
-    c_flow, c_kernel                   a region -> one self-contained C function
-    plan, write, output                a directive -> a Python function -> modules on disk
+    project, directives                all files -> their directives, parsed
+    diagnose, host                     directives -> numbered diagnostics
+    c_flow, c_calls, c_kernel          a region -> one self-contained C function
+    plan, operands, expressions        a directive -> what its Python function takes and does
+    write, output, summary, commands   ports -> modules on disk, and what is printed
 """

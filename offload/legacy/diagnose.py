@@ -30,7 +30,7 @@ _REBINDING = (Use.FRESH, Use.ASSIGNED)
 
 
 def diagnose(project: Project) -> list[Diagnostic]:
-    found = [*project.refusals, *(each.problem for each in project.directives if each.problem)]
+    found = [*project.notices, *(each.problem for each in project.directives if each.problem)]
     facts, own = _Facts(project), set(project.directives)
     for run in project.runs:
         routines: dict[Routine, list[Directive]] = defaultdict(list)

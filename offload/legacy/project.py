@@ -13,13 +13,14 @@ from .codes import Code, Diagnostic
 from .directives import Directive, read_directive
 from .files import Language, Refused, Tree, distance, is_header, language_of, read_text
 from .fortran import FortranPlace, FortranUnit, Scope
-from .lines import Control
+from .lines import STRING, Control
 from .preprocess import OFFLOAD, Preprocessor, Reading, Setup
 
 _DEFINITION = re.compile(
     r"\b([A-Za-z_]\w*+)\s*+\((?:[^(){};]++|\([^(){};]*+\))*+\)[^(){};]{0,200}\{"
 )
 _CONDITIONAL_ROW = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_CILK_OFFLOAD = re.compile(r"\b_Cilk_offload(?:_to)?\b")
 _MODULE = re.compile(r"^[ \t]*module[ \t]+(\w+)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -30,7 +31,7 @@ class Project:
         self.files = tree.sources
         self.directives: list[Directive] = []
         self.runs: list[list[Directive]] = []
-        self.refusals: list[Diagnostic] = []
+        self.notices: list[Diagnostic] = []
         self._preprocessor = Preprocessor(tree, defines)
         self._units: dict[tuple[Path, Setup], Unit] = {}
         self._modules: dict[str, Scope | None] = {}
@@ -40,7 +41,7 @@ class Project:
                 self.directives += self._read(path)
             except Refused as refusal:
                 message = f"not read: {refusal}"
-                self.refusals.append(
+                self.notices.append(
                     Diagnostic(path, refusal.line, Code.UNREADABLE, "error", message)
                 )
 
@@ -55,6 +56,7 @@ class Project:
                     for line, _, arm in first.unseen()
                     if any(each.condition == "0" for each in arm.chain())
                 }
+            self.notices += _cilk_offloads(reading)
             run: list[Directive] = []
             count: dict[int, int] = defaultdict(int)
             for control, place in self._sites(reading):
@@ -142,6 +144,15 @@ class Project:
                     continue
                 self._modules[name] = FortranUnit(reading, self._module).modules.get(name)
         return self._modules[name]
+
+
+def _cilk_offloads(reading: Reading) -> list[Diagnostic]:
+    message = "_Cilk_offload is not ported; write the call as an @offload function"
+    return [
+        Diagnostic(reading.path, line, Code.CILK_OFFLOAD, "warning", message)
+        for row, line in zip(reading.rows, reading.lines, strict=True)
+        if "_Cilk_offload" in row and line and _CILK_OFFLOAD.search(re.sub(STRING, "", row))
+    ]
 
 
 def _language(path: Path) -> Language:

@@ -38,6 +38,7 @@ WAIT = "#offload_wait target(mic:0) wait(&tag)"
         (["#MOVE in(a : length(3) KEEP_IT)"], [(0, 102, "warning")]),
         (["#MOVE in(given : length(3) RETAIN)", "#MOVE out(given : FREE)"], [(0, 102, "warning")]),
         (["#offload target(mic)"], [(0, 103, "warning")]),
+        (['puts("_Cilk_offload");', "x = _Cilk_offload g(n);"], [(1, 104, "warning")]),
         ([USE], [(0, 201, "error")]),
         (["#MOVE nocopy(a : FREE)"], [(0, 201, "error")]),
         (["#MOVE in(a : length(10))", USE], [(1, 201, "error")]),

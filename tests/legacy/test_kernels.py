@@ -266,3 +266,21 @@ def test_a_section_of_rows_that_are_already_present(folder):
     module.f_2(u, 3)
     module.f_3(u)
     assert u.ravel().tolist() == [1, 2, 3, 4, 5, 51, 7, 8, 9]
+
+
+def test_swapping_the_clauses_own_pointers_is_noted(folder):
+    module = folder.port("""
+        void f(float *u, float *v, int steps) {
+            float *spare;
+            int t;
+        #pragma offload target(mic) inout(u, v : length(1))
+            for (t = 0; t < steps; t++) {
+                v[0] = 2 * u[0];
+                spare = u; u = v; v = spare;
+            }
+        }
+    """)
+    u, v = np.float32([1]), np.float32([0])
+    module.f_4(u, v, 3)
+    assert (u[0], v[0]) == (4, 8)
+    assert "changes the pointer u" in module.f_4.__doc__
