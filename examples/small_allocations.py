@@ -1,4 +1,4 @@
-"""Small buffers are carved from slabs, so each costs its own size and not a page of the driver's."""
+"""Small buffers are carved from slabs, so each costs its own size and not a whole page."""
 
 import numpy as np
 
