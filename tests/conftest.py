@@ -53,3 +53,12 @@ def latch(backend):
     for each in made:
         each.open()
     offload.shutdown()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "latched: holds a queue on a latch (added automatically)")
+
+
+def pytest_itemcollected(item):
+    if "latch" in item.fixturenames:
+        item.add_marker("latched")

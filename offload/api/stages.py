@@ -128,7 +128,7 @@ class Step:
     def compute(self, may_return: bool) -> None:
         """Queues the body."""
         operation = self._operation
-        work = partial(operation.guard, self._body, may_return)
+        work = partial(self._guarded, may_return)
         scratch, launches = operation.temporaries().scratch, self._stage.call.survey.launches
         self.fences = self._queue.run(self.fences, work, scratch, launches)
 
@@ -165,6 +165,15 @@ class Step:
         copies += self.results.fetches if self.results else ()
         self._operation.received += sum(copy.device.nbytes for copy in copies)
         return copies
+
+    def _guarded(self, may_return: bool) -> None:
+        """However many devices fail, the call has one failure."""
+        operation, main = self._operation, self._main
+        try:
+            operation.guard(self._body, may_return)
+        finally:
+            if operation.failure is not None:
+                operation.failure = main.failure = main.failure or operation.failure
 
     def _body(self, may_return: bool) -> None:
         operation, call = self._operation, self._stage.call

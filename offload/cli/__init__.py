@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from offload import OffloadError, __version__
 
-_COMMANDS = ("info", "demo", "check", "port")
+_COMMANDS = ("info", "demo", "bench", "check", "port")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 import cupy
 from cupy.cuda import runtime
 
-from offload.backends.cuda import allocations, copies, driver
+from offload.backends.cuda import allocations, copies, driver, timing
 from offload.backends.cuda.engine import COUNTER_BYTES, Engine, Ring
 from offload.backends.cuda.fences import Event, on_device, pending
 from offload.backends.protocol import Copy, Fences, Reservation
@@ -80,9 +80,11 @@ class Lane:
             try:
                 for event in after:
                     event.hold(stream)
+                timing.stamp(stream)
                 gated = self._upward and bool(after)
                 for copy in batch:
                     gated &= not self._copy(copy, gated)
+                timing.stamp(stream)
             except BaseException:
                 Event(stream, self._ring).wait()  # nobody else will know of what has been queued
                 raise

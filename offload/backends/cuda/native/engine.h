@@ -40,7 +40,7 @@ void engine_stop(Engine *engine);
 void engine_free(Engine *engine);
 
 /* `counters` is COUNTER_BYTES of pinned memory that the device sees at the same address. `ring` is
- * pinned too. `slots` is a power of two, and `slot_bytes` a multiple of 4096. NULL on failure. */
+ * pinned too. `slots` is a power of two, and `slot_bytes` a multiple of 8192. NULL on failure. */
 Lane *lane_new(Engine *engine, int upward, void *stream, void *counters, char *ring, int slots,
                size_t slot_bytes);
 

@@ -1,0 +1,1 @@
+"""The work behind `offload bench`. It uses the public API, as any program would."""

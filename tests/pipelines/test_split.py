@@ -1,0 +1,201 @@
+import functools
+
+import numpy as np
+import pytest
+
+import offload as off
+from offload import ClauseError, OverlapError, offload, piece, resident
+
+rng = np.random.default_rng(0)
+
+
+@offload(in_="a, b", out="c", split="a, b, c")
+def hypot(a, b, c):
+    c[:] = np.sqrt(a * a + b * b)
+
+
+def smooth(u):
+    u[2:-2] = u[:-4] + u[2:-2] + u[4:]
+
+
+def smoothed(u):
+    expected = u.copy()
+    smooth(expected)
+    return expected
+
+
+def test_uneven_pieces_of_any_layout_match_numpy_and_move_each_byte_once():
+    shapes = [(0,), (1,), (1003,), (101, 7), (3, 5, 2)]
+    views = [lambda x: x, np.asfortranarray, lambda x: x[::-1], lambda x: x.astype(">f8")]
+    views += [lambda x: np.repeat(x, 2, axis=0)[::2]]
+    for shape in shapes:
+        for view in views:
+            a, b, c = (view(rng.random(shape)) for _ in range(3))
+            before = off.stats()
+            hypot(a, b, c)
+            after = off.stats()
+            np.testing.assert_allclose(c, np.hypot(a, b))
+            assert after.bytes_to_device - before.bytes_to_device == 2 * a.nbytes
+            assert after.bytes_to_host - before.bytes_to_host == c.nbytes
+            assert after.bytes_in_use == 0
+
+
+def test_a_file_larger_than_the_device_goes_through(monkeypatch, tmp_path):
+    monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", "4M")
+    a = np.memmap(tmp_path / "a", np.float64, "w+", shape=(2_000_003,))
+    a[:] = rng.random(a.size)
+    c = np.memmap(tmp_path / "c", np.float64, "w+", shape=a.shape)
+    hypot.options(signal=True)(a, a, c).wait()
+    np.testing.assert_allclose(c, np.hypot(a, a))
+    assert 0 < off.stats().peak_bytes_in_use <= 4 << 20
+
+
+def test_halos_hold_the_values_from_before_the_call():
+    step = offload(smooth, inout="u", split="u", halo=2)
+    for count in (5, 9, 1001):
+        for keywords in ({}, {"signal": True}, {"signal": True, "detach": True}):
+            u = rng.random((count, 3))
+            expected = smoothed(u)
+            step.options(**keywords)(u)
+            off.offload_wait()
+            np.testing.assert_array_equal(u, expected)
+        expected = smoothed(u)
+        with resident(inout=u):
+            step(u)
+        np.testing.assert_array_equal(u, expected)
+
+
+def test_only_a_pieces_own_rows_come_back():
+    @offload(out="first", split="first", halo=3)
+    def mark(first):
+        first[:] = piece().start
+
+    first = np.full(100, -1)
+    mark(first)
+    assert first.tolist() == [0] * 25 + [22] * 25 + [47] * 25 + [72] * 25
+
+
+def test_results_fold_left_in_row_order():
+    @offload(in_="a", split="a", reduce=lambda left, right: np.concatenate([left, right]))
+    def echo(a):
+        return a
+
+    @offload(in_="a, weights", split="a", reduce=np.add)
+    def total(a, weights):
+        return (a * weights[slice(*piece())]).sum()
+
+    a = rng.random(1001)
+    np.testing.assert_array_equal(echo(a), a)
+    np.testing.assert_array_equal(echo.options(signal=True)(a).result(), a)
+    before = off.stats().bytes_to_device
+    assert total(a, a + 1) == pytest.approx(a @ (a + 1))
+    assert off.stats().bytes_to_device - before == 2 * a.nbytes
+    assert total.options(if_=False)(a, a + 1) == pytest.approx(a @ (a + 1))
+
+
+def test_an_unsplit_written_operand_is_shared_by_the_pieces_in_order():
+    @offload(in_="a", inout="state", split="a")
+    def fold(a, state):
+        state[0] = 2 * state[0] + a.sum()
+
+    a, state = np.arange(8.0), np.ones(1)
+    fold(a, state)
+    assert state[0] == functools.reduce(lambda s, x: 2 * s + x, [1, 5, 9, 13], 1)
+
+
+def test_a_signalled_pipeline_returns_first_and_is_ordered_with_other_work(latch):
+    @offload(inout="a")
+    def double(a, held=None):
+        if held:
+            held.hold()
+        a *= 2
+
+    a, c = np.ones(4000), np.zeros(4000)
+    double.options(signal=True)(a).wait()
+    hypot.options(signal=True)(a, a, c).wait()
+    held = latch()
+    double.options(signal=True)(a, held)
+    job = hypot.options(signal=True)(a, a, c)
+    last = double.options(signal=True)(c)
+    assert not job.done()
+    held.open()
+    last.wait()
+    np.testing.assert_allclose(c, 2 * np.hypot(4, 4))
+
+
+def test_a_failing_piece_reaches_the_caller_and_leaks_nothing():
+    @offload(inout="a", split="a")
+    def fail_late(a):
+        if piece().start:
+            raise KeyError("late")
+        a += 1
+
+    a = np.zeros(100)
+    with pytest.raises(KeyError):
+        fail_late(a)
+    with pytest.raises(KeyError):
+        fail_late.options(signal=True)(a).wait()
+    assert not a[25:].any()
+    assert off.stats().bytes_in_use == 0
+
+
+@pytest.mark.emulated
+def test_all_devices_take_pieces(monkeypatch):
+    monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "3")
+
+    @offload(
+        in_="a, scale", split="a", target="all", reduce=lambda x, y: (x[0] | y[0], x[1] + y[1])
+    )
+    def where(a, scale):
+        return {off.device_number()}, (a * scale).sum()
+
+    a, u = rng.random(1000), rng.random(1000)
+    devices, total = where(a, np.array([2.0]))
+    assert devices == {0, 1, 2}
+    assert total == pytest.approx(2 * a.sum())
+    expected = smoothed(u)
+    offload(smooth, inout="u", split="u", halo=2, target="all", signal=True)(u).wait()
+    np.testing.assert_array_equal(u, expected)
+    with pytest.raises(off.SignalError):
+        where.options(wait="never")(a, a)
+    with pytest.raises(ValueError, match="broadcast"):
+        where(a, a)
+    with pytest.raises(ClauseError, match="own copy of total"):
+        offload(lambda a, total: None, split="a", inout="total", target="all")(a, np.zeros(1))
+    off.offload_wait()
+    assert off.stats().bytes_in_use == 0
+
+
+@pytest.mark.emulated
+def test_mistakes_are_refused():
+    a = np.zeros(10)
+    with pytest.raises(ClauseError, match="same number of rows"):
+        hypot(a, a, np.zeros(9))
+    with pytest.raises(OverlapError):
+        hypot(a[:-1], a[:-1], a[1:])
+    with pytest.raises(ClauseError, match="reduce=np"):
+        offload(lambda a: a.sum(), split="a")(a)
+    with pytest.raises(ClauseError, match="not an array"):
+        offload(lambda a, n: None, split="a, n")(a, 3)
+    with pytest.raises(ClauseError, match="only inside"):
+        piece()
+    for keywords in (
+        {"split": "a", "halo": 1, "reduce": np.add},
+        {"split": "b"},
+        {"split": "a", "halo": -1},
+        {"halo": 1},
+        {"target": "all"},
+    ):
+        with pytest.raises(ClauseError):
+            offload(lambda a: None, **keywords)
+
+
+@pytest.mark.emulated
+def test_a_progress_bar_counts_the_rows(monkeypatch, capsys):
+    pytest.importorskip("tqdm")
+    monkeypatch.setattr("offload.api.pipeline.PROGRESS_DELAY", 0)
+    a = np.zeros(500)
+    hypot(a, a, a)
+    assert not capsys.readouterr().err
+    hypot.options(progress=True)(a, a, a)
+    assert "500/500" in capsys.readouterr().err
