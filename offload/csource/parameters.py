@@ -139,7 +139,7 @@ class Parameter:
         except (TypeError, ValueError, OverflowError) as error:
             raise self.error(f"got {value!r}: {error}") from None
 
-    def check_array(self, array: Any, array_type: type, scalars: Mapping[str, Any]) -> None:
+    def check_array(self, array: Any, array_type: type[Any], scalars: Mapping[str, Any]) -> None:
         if not isinstance(array, array_type):
             kind = f"{type(array).__module__}.{type(array).__name__}"
             raise self.error(
