@@ -21,11 +21,12 @@ def test_small_device_buffers(timed, baseline, report):
     by_torch = baseline(
         lambda: held.extend(torch.empty(1024, device="cuda") for _ in range(count)), 1, 0
     )
+    torch_reserved = torch.cuda.memory_reserved() - before
     report(
         f"{stats.bytes_reserved / stats.bytes_in_use:.3f}x reserved (bar 1.05x and a 32 MiB slab), "
         f"{stats.driver_allocations} driver allocations (bar 100), {ours:.2f} s; "
         f"CuPy {pool.total_bytes() / stats.bytes_in_use:.3f}x, {by_cupy:.2f} s; "
-        f"PyTorch {(torch.cuda.memory_reserved() - before) / stats.bytes_in_use:.3f}x, {by_torch:.2f} s"
+        f"PyTorch {torch_reserved / stats.bytes_in_use:.3f}x, {by_torch:.2f} s"
     )
 
 
@@ -69,8 +70,8 @@ def test_signalled_sorts(timed, baseline, report):
     by_cupy = baseline(lambda: [cupy.sort(x)[0] * 1 for _ in range(1000)][-1].item(), 1, 0)
     by_torch = baseline(lambda: [torch.sort(t).values[0] * 1 for _ in range(1000)][-1].item(), 1, 0)
     report(
-        f"{allocations} driver allocations (bar 0), {sum(early)} of 1000 returned before their sort "
-        f"ended, {ours:.2f} s; CuPy {by_cupy:.2f} s, PyTorch {by_torch:.2f} s"
+        f"{allocations} driver allocations (bar 0), {sum(early)} of 1000 returned before their "
+        f"sort ended, {ours:.2f} s; CuPy {by_cupy:.2f} s, PyTorch {by_torch:.2f} s"
     )
 
 

@@ -1,4 +1,4 @@
-"""One suite for both backends: `OFFLOAD_BACKEND` chooses, and the default is a GPU if there is one."""
+"""One suite for both backends: `OFFLOAD_BACKEND` chooses, or else a GPU if there is one."""
 
 import functools
 import os

@@ -138,7 +138,7 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-def _frozen(value: Any, depth: int = 0) -> Hashable:
+def _frozen(value: Any, depth: int = 0) -> Any:
     """The scalars in `value`. 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals NaN."""
     kind = type(value)
     if kind is float or kind is complex or isinstance(value, np.generic):
@@ -147,7 +147,10 @@ def _frozen(value: Any, depth: int = 0) -> Hashable:
         return kind, value
     if kind is slice or kind is range:
         return kind, value.start, value.stop, value.step
-    if depth < _DEEPEST and not callable(value) and (items := trees.contents(value)):
-        if len(items) <= _MOST_ITEMS:
-            return kind, *[(name, _frozen(item, depth + 1)) for name, item in items.items()]
-    return kind if kind in (list, tuple, dict) and not value else _Same(value)
+    is_sized = isinstance(value, list | tuple | dict)
+    if depth == _DEEPEST or callable(value) or (is_sized and len(value) > _MOST_ITEMS):
+        return _Same(value)
+    items = trees.contents(value)
+    if not items and not is_sized:
+        return _Same(value)
+    return kind, *[(name, _frozen(item, depth + 1)) for name, item in items.items()]

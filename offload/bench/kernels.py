@@ -49,7 +49,12 @@ def _resident(name: str, work: Callable[..., None], graph: bool, on_gpu: bool) -
             xp = cupy()
             x, y, z = map(xp.asarray, (a, b, c))
             stream = xp.cuda.get_current_stream()
-            yield Way("CuPy", lambda: (work(xp, x, y, z), stream.synchronize()), z.get)
+
+            def plain() -> None:
+                work(xp, x, y, z)
+                stream.synchronize()
+
+            yield Way("CuPy", plain, z.get)
 
     return Job(name, 0, expected, ways())
 

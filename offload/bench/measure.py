@@ -46,7 +46,8 @@ def measure(job: Job) -> list[Timing]:
     timings = []
     for way in job.ways:
         first = _timed(way.run)
-        times, end = [], time.perf_counter() + _SECONDS_EACH
+        times: list[float] = []
+        end = time.perf_counter() + _SECONDS_EACH
         while len(times) < _FEWEST or (len(times) < _MOST and time.perf_counter() < end):
             times.append(_timed(way.run))
         result = way.result()

@@ -39,9 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"to host    {format_bytes(after.bytes_to_host - before.bytes_to_host)}")
     print(f"time       {seconds:.3f} s (NumPy on the host: {numpy_seconds:.3f} s)")
     agrees = bool(error <= 1e-12)
-    print(
-        f"check      {'ok, matches' if agrees else 'FAILED against'} NumPy (largest error {error:.1e})"
-    )
+    verdict = "ok, matches" if agrees else "FAILED against"
+    print(f"check      {verdict} NumPy (largest error {error:.1e})")
     return 0 if agrees else 1
 
 

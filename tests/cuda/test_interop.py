@@ -60,7 +60,7 @@ def test_an_outside_allocator_feeds_a_pool():
 
 
 def test_scipy_in_a_body_means_cupyx():
-    scipy = pytest.importorskip("scipy")
+    pytest.importorskip("scipy")
     import scipy.fft
     import scipy.ndimage
     import scipy.sparse

@@ -80,7 +80,7 @@ def pending(fences: Fences) -> list[Event]:
 
 @contextmanager
 def on_device(physical: int) -> Iterator[None]:
-    """Makes a device current. Setting it also gives a new thread the context that the driver needs."""
+    """Makes a device current, which also gives a new thread the context that the driver needs."""
     before = runtime.getDevice()
     runtime.setDevice(physical)
     try:

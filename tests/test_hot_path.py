@@ -1,0 +1,49 @@
+"""Guards the cost of a directive by counting Python calls, which does not depend on the machine."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from offload import ALLOC, Var, offload, offload_transfer, resident
+
+pytestmark = pytest.mark.emulated
+
+
+@offload(in_="a, b", out="c")
+def add(a, b, c):
+    np.add(a, b, out=c)
+
+
+def calls_in(function, *arguments, **keywords):
+    names = []
+
+    def note(frame, event, argument):
+        if event == "call":
+            names.append(frame.f_code.co_qualname)
+
+    for _ in range(2):
+        function(*arguments, **keywords)
+    before = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        function(*arguments, **keywords)
+    finally:
+        sys.setprofile(before)
+    return names
+
+
+def test_a_warm_directive_makes_few_python_calls():
+    a, b, c = np.ones(512), np.ones(512), np.ones(512)
+    assert len(calls := calls_in(add, a, b, c)) <= 80, calls
+    with resident(inout=[a, b, c]):
+        assert len(calls := calls_in(add, a, b, c)) <= 48, calls
+        assert len(calls := calls_in(offload_transfer, in_=a)) <= 62, calls
+
+
+def test_the_size_of_the_table_adds_no_calls():
+    rows = list(np.ones((3000, 8)))
+    offload_transfer(in_=Var(rows[:3], ALLOC))
+    few = calls_in(add, *rows[:3])
+    offload_transfer(nocopy=Var(rows[3:], ALLOC))
+    assert calls_in(add, *rows[:3]) == few
