@@ -62,14 +62,14 @@ class Lane:
             with self._books:
                 while self._gates and self._gates[-1].done():
                     self._gates.pop()
-        return not self._gates
+        return not self._gates and not self._lock.locked()
 
     def backlog(self) -> int:
-        """About how many chunks are queued."""
+        """About how many chunks are queued. While a thread is queueing more, call it full."""
         with self._books:
             while self._queued and self._queued[0][0].done():
                 self._backlog -= self._queued.popleft()[1]
-            return self._backlog
+            return self._backlog + _MOST_CHUNKS_QUEUED * self._lock.locked()
 
     def submit(self, after: list[Event], batch: Sequence[Copy], key: Hashable) -> Event:
         """Queues copies behind `after`."""
