@@ -9,7 +9,7 @@ shift || true
 export OFFLOAD_BACKEND=cuda PYTHONUNBUFFERED=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
 demo() { python -m offload info && python -m offload demo; }
-tests() { python -m pytest -q --tb=short --timeout 60 -n "${JOBS:-4}" -m "not emulated" -rsf; }
+tests() { python -m pytest -q --tb=short --timeout 60 -n "${JOBS:-4}" -m "not emulated" -rsf --durations 12; }
 benchmarks() { python -m pytest -q --tb=short benchmarks --benchmark-columns=median,iqr,rounds; }
 bench() { python -m offload bench --json "$logs/bench.json" --plot "$logs/bench.png"; }
 sanitize() {
