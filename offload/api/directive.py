@@ -14,12 +14,12 @@ from offload.api.replay import ReplayedCall
 from offload.api.signals import offload_wait
 from offload.clauses import Expr, Scope, expression, parse_ref
 from offload.errors import ClauseError
-from offload.runtime import state
-from offload.runtime.call import Call
+from offload.runtime import state, status
+from offload.runtime.call import Call, HostCall
 from offload.runtime.context import running
 from offload.runtime.gather import truth
 from offload.runtime.operation import Operation
-from offload.runtime.program import Program
+from offload.runtime.program import Arguments, Program
 from offload.runtime.rebind import Rebound
 from offload.runtime.sites import caller
 
@@ -80,14 +80,21 @@ class Directive:
             instance = None if isinstance(values[0], type) else values[0]
             _assigning.await_assignments(instance)
         control, scope = self.control, None
-        if self.computed or self.host_waits:
-            scope = program.scope(values)
-            control = self._control_for(scope)
         runtime = state.current()
         site = caller()
-        kind = ReplayedCall if self.graph else Call
-        call = kind(program, self.arguments, values, scope, instance)
-        device = control.choose(runtime, call)
+        try:
+            if self.computed or self.host_waits:
+                scope = program.scope(values)
+                control = self._control_for(scope)
+            kind = ReplayedCall if self.graph else Call
+            call = kind(program, self.arguments, values, scope, instance)
+            device = control.choose(runtime, call)
+        except ClauseError:
+            if control.enabled or (control is self.control and self.computed):
+                status.fill(control.status, status.Result.ERROR, -1)
+                raise
+            call = HostCall(program, Arguments(program, (), self.split), values, scope, instance)
+            device = None
         if device is None:
             body = partial(parameters.call, program.function, values)
             if self.split:
@@ -138,7 +145,11 @@ class Directive:
                 value = value.evaluate({}) if isinstance(value, Expr) else value
                 self.fixed[name] = truth(value, name) is not False if name == "if_" else value
         elif name == "split":
-            texts = [value] if isinstance(value, str) else value or ()
+            texts = (
+                value if isinstance(value, list | tuple | set) else [] if value is None else [value]
+            )
+            if not all(isinstance(text, str) for text in texts):
+                raise ClauseError('split= names parameters in text, as in split="a, b"')
             refs = [ref for text in texts for ref in parse_ref(text, names)]
             if any(isinstance(step, Expr) for ref in refs for step in ref.steps):
                 raise ClauseError(f"split={value!r}: name whole operands, with no sections")
@@ -186,7 +197,7 @@ def _unknown(name: str) -> ClauseError:
 
 
 class _Assigning:
-    """Signalled methods that may assign attributes. The next call must see those, as a swap shows."""
+    """Signalled methods that may assign attributes, as a swap does. The next call waits for that."""
 
     def __init__(self) -> None:
         self._calls: dict[int, tuple[state.Runtime, Operation, weakref.ref[Call]]] = {}

@@ -1,6 +1,7 @@
 """`pragma`: one Intel directive, as it was written."""
 
 import dataclasses
+import numbers
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -10,7 +11,7 @@ from offload.api.control import Control
 from offload.api.decorator import decorate
 from offload.api.directive import Directive
 from offload.api.signals import offload_wait
-from offload.api.transfer import transfer
+from offload.api.transfer import add_data, transfer
 from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
 from offload.errors import ClauseError
 from offload.runtime.context import refuse_in_body
@@ -18,6 +19,7 @@ from offload.runtime.gather import Defaults, Gatherer, evaluate, truth
 from offload.runtime.program import Program
 from offload.runtime.signature import Parameters
 from offload.runtime.sites import caller
+from offload.runtime.status import Result, fill
 
 
 def pragma(text: str, /, **names: Any) -> Any:
@@ -46,10 +48,22 @@ def pragma(text: str, /, **names: Any) -> Any:
         return None
     gathered = Gatherer()
     if control.enabled:
-        for clause in parsed.clauses:
-            gathered.add_clause(evaluate(clause, scope, Defaults(transfer=True, pragma=True)))
+        try:
+            _gather(gathered, parsed, scope)
+        except ClauseError:
+            fill(control.status, Result.ERROR, -1)
+            raise
         offload_wait([tag.evaluate(scope) for tag in parsed.wait], target=control.target)
     return transfer(control, gathered, caller())
+
+
+def _gather(gathered: Gatherer, parsed: Pragma, scope: Scope) -> None:
+    for clause in parsed.clauses:
+        evaluated = evaluate(clause, scope, Defaults(transfer=True, pragma=True))
+        if isinstance(evaluated.value, numbers.Number):
+            gathered.add_clause(evaluated)  # Intel's code sends scalars ahead; here calls do
+        else:
+            add_data(gathered, evaluated)
 
 
 def _directive(text: str, names: dict[str, Any], function: Callable[..., Any]) -> Directive:

@@ -2,15 +2,18 @@
 
 from typing import Any, NamedTuple
 
-from offload.api.buffers import Buffer, lower_count
+import numpy as np
+
+from offload.api.buffers import Buffer, allocate, lower_count
 from offload.api.transfer import gather
-from offload.errors import ClauseError, NotPresentError, OverlapError
+from offload.errors import ClauseError, DeviceUnavailableError, NotPresentError, OverlapError
 from offload.layout import Layout
 from offload.runtime import messages, state
 from offload.runtime.gather import Defaults
 from offload.runtime.operands import Foreign, Region
 from offload.runtime.sites import caller, format_site
 from offload.runtime.wants import Want
+from offload.tabular import Rows
 
 
 class PresentEntry(NamedTuple):
@@ -29,18 +32,18 @@ def present(target: int | str | None = None) -> list[PresentEntry]:
     devices = runtime.chosen(target)
     runtime.settle()
     with runtime.scheduler.lock:
-        return [
+        return Rows(
             PresentEntry(entry.name, entry.nbytes, entry.count, format_site(entry.site), d.number)
             for d in devices
             for entry in d.table.entries
-        ]
+        )
 
 
 def is_present(x: Any, target: int | str | None = None) -> bool:
     """Whether all of `x` is on the device: an array, a `Buffer`, a name, or a container of them."""
     try:
         regions_of(x, target)
-    except (NotPresentError, OverlapError):
+    except (NotPresentError, OverlapError, DeviceUnavailableError):
         return False
     return True
 
@@ -54,8 +57,10 @@ def release(x: Any, target: int | str | None = None) -> None:
 def device_view(x: Any, target: int | str | None = None) -> Buffer:
     """A `Buffer` over the device's copy of the present array `x`."""
     regions = regions_of(x, target)
+    if isinstance(x, np.ndarray) and not x.size:
+        return allocate(None, x.shape, x.dtype, target=target)
     if len(regions) != 1:
-        raise ClauseError("device_view takes one array, neither empty nor managed, or one buffer")
+        raise ClauseError("device_view takes one array that is not managed, or one buffer")
     view: Buffer = Buffer._over(*regions[0])
     return view
 

@@ -12,12 +12,12 @@ from offload.layout import Layout
 from offload.runtime import state, trees
 from offload.runtime.context import refuse_in_body
 from offload.runtime.devices import Device
-from offload.runtime.gather import Defaults, Evaluated, Gatherer, rule_for
+from offload.runtime.gather import Defaults, Evaluated, Gatherer, is_nothing, rule_for, truth
 from offload.runtime.operands import Operand
 from offload.runtime.operation import Operation
 from offload.runtime.plan import Plan
 from offload.runtime.sites import Site, caller
-from offload.runtime.status import Status
+from offload.runtime.status import Result, Status, fill
 
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
 
@@ -46,8 +46,14 @@ def offload_transfer(
         With `signal` or `stream`, a `Signal`, at once. Otherwise None, when it has finished.
     """
     refuse_in_body("offload_transfer")
-    control = Control(target, if_, optional, status, signal, wait, stream)
-    gathered = gather((in_, out, inout, nocopy), Defaults(alloc_if, free_if, transfer=True))
+    enabled = truth(if_, "if_") is not False
+    control = Control(target, enabled, optional, status, signal, wait, stream)
+    values = (in_, out, inout, nocopy) if enabled else (None,) * 4
+    try:
+        gathered = gather(values, Defaults(alloc_if, free_if, transfer=True))
+    except ClauseError:
+        fill(status, Result.ERROR, -1)
+        raise
     return transfer(control, gathered, caller())
 
 
@@ -78,12 +84,17 @@ def _gather(gathered: Gatherer, direction: Direction, var: Var, defaults: Defaul
             _gather(gathered, direction, item if isinstance(item, Var) else same, defaults)
     elif var.ref is not None:
         rule = rule_for(None, direction, var, defaults)
-        node = gathered.add_clause(Evaluated(rule, var.ref, var.into))
-        if not isinstance(node, trees.Leaf | trees.Tree) and var.ref != {}:
-            raise ClauseError(
-                f"{direction}: cannot move a {type(var.ref).__name__}. Give an array, a Buffer, a "
-                "buffer's name, a Var of one, or a list of them."
-            )
+        add_data(gathered, Evaluated(rule, var.ref, var.into))
+
+
+def add_data(gathered: Gatherer, clause: Evaluated) -> None:
+    """With no body to pass it to, a value that holds no array is a mistake."""
+    node = gathered.add_clause(clause)
+    if not isinstance(node, trees.Leaf | trees.Tree) and not is_nothing(clause.value):
+        raise ClauseError(
+            f"{clause.rule.direction}: cannot move a {type(clause.value).__name__}. Give an array, "
+            "a Buffer, a buffer's name, a Var of one, or a list of them."
+        )
 
 
 @contextmanager

@@ -1,32 +1,27 @@
 """One call of a decorated function: its operands, and its body run on device arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from offload.backends.protocol import Fences, Queue
 from offload.clauses import Scope
+from offload.errors import ClauseError
 from offload.layout import layout_of
 from offload.runtime import trees
+from offload.runtime.binding import Binder, Source
 from offload.runtime.context import Translate
-from offload.runtime.gather import Evaluated, Gatherer, evaluate
-from offload.runtime.operands import Foreign, Rule, can_hold, is_array_type
+from offload.runtime.gather import Gatherer
+from offload.runtime.operands import Foreign, Rule
 from offload.runtime.operation import Operation
 from offload.runtime.plan import view_of
-from offload.runtime.program import Arguments, Program, roots
+from offload.runtime.program import Arguments, Program
 from offload.runtime.rebind import Rebound
 from offload.runtime.results import AsIs, Change, Outcome, Results, changes_to
-
-
-class Source(NamedTuple):
-    """A leaf's key: the caller's object, and the operands that could stand for it in the body."""
-
-    original: Any
-    operands: list[int]
-    host_side: bool = False  # of an `into`, so it stands for just the part that is copied
 
 
 class Call(Gatherer):
@@ -105,61 +100,15 @@ class Call(Gatherer):
         return rebound
 
     def _gather_rest(self, arguments: Arguments, positions: list[int], scope: Scope | None) -> None:
-        names = self.program.parameters.names
-        claimed: dict[tuple[str | None, int], Source] = {}
-        if arguments.remaining:
-            scope = scope or self.program.scope(self.values)
-            defaults = self.program.defaults(arguments.defaults, scope)
-            for clause in arguments.remaining:
-                evaluated = evaluate(clause, scope, defaults)
-                owners = [root if root in names else None for root in roots(clause)]
-                self.add_clause(evaluated, partial(_claim, claimed, evaluated, owners))
+        binder = Binder(self, self.program, arguments, self.values, scope)
         nodes = []
         for position in positions:
-            value, rule, name = self.values[position], arguments.ready[position], names[position]
-            if rule is not None and not rule.unnamed:
-                named = Evaluated(rule, value, None)
-                self.add_clause(named, partial(_claim, claimed, named, [name]))
-            leaf = partial(self._leaf, claimed, name, arguments.unnamed[position], value)
-            is_self = value is self.instance and value is not None
-            node = (
-                trees.flatten(value, leaf, is_self)
-                if not isinstance(value, str | bytes)
-                else leaf(value)
-            )
+            is_self = position == 0 and self.instance is not None
+            node = binder.argument(position, self.survey.class_arrays if is_self else None)
             if isinstance(node, trees.Leaf | trees.Tree):
                 nodes.append((position, node))
         self.nodes = nodes
-        self.data = [
-            trees.flatten(
-                read(), partial(self._leaf, claimed, None, arguments.unnamed_rule(name, True), None)
-            )
-            for name, read in self.survey.data
-        ]
-
-    def _leaf(
-        self,
-        claimed: dict[tuple[str | None, int], Source],
-        owner: str | None,
-        rule: Rule,
-        argument: Any,
-        value: Any,
-    ) -> trees.Leaf | None:
-        source = claimed.get((owner, id(value)))
-        if source is None:
-            if not is_array_type(type(value)):
-                return None
-            if (
-                value is not argument
-                and isinstance(value, np.ndarray)
-                and not can_hold(value.dtype)
-            ):
-                return None  # labels or dates beside the numbers stay on the host
-            index = self.add(rule, value, named=False)
-            if index is None:
-                return None
-            source = claimed[owner, id(value)] = Source(value, [index])
-        return trees.Leaf(source)
+        self.data = [binder.variable(name, read()) for name, read in self.survey.data]
 
     def _invoke_with_containers(
         self, operation: Operation, views: Sequence[Any], values: list[Any], translate: Translate
@@ -177,28 +126,22 @@ class Call(Gatherer):
         built: list[tuple[trees.Tree, Any]] = []
         for position, node in self.nodes:
             values[position] = trees.build(node, fill, built)
-        rebound = self.rebound(translate, [trees.build(node, fill) for node in self.data])
-        stand_in = values[0] if self.instance is not None and self.nodes else None
-        if hasattr(stand_in, "__dict__") and stand_in is not self.instance:
-            for name, method in rebound.methods.items():
-                vars(stand_in).setdefault(name, MethodType(method, stand_in))
         known |= {id(made): tree.original for tree, made in built}
-        before = [(t, made, trees.contents(made)) for t, made in built if trees.is_mutable(t)]
-        try:
+        rebound = self.rebound(translate, [trees.build(node, fill) for node in self.data])
+        stand_in = None if self.instance is None or values[0] is self.instance else values[0]
+        with _own_methods(stand_in, self.instance, rebound.methods):
+            before = [(t, made, trees.contents(made)) for t, made in built if trees.is_mutable(t)]
             value = self.program.parameters.call(rebound.function, values)
             changes: list[Change] = [
                 change
                 for tree, made, contents in before
                 if (change := changes_to(tree.original, contents, trees.contents(made)))
             ]
-        finally:
-            for name in rebound.methods if stand_in is not self.instance else ():
-                getattr(stand_in, "__dict__", {}).pop(name, None)
-        if value is stand_in is not None:
+        if stand_in is not None and value is stand_in:
             value = AsIs(self.instance)
-        return (
-            Outcome(value, changes, known, (given, built)) if changes or value is not None else None
-        )
+        if value is None and not changes:
+            return None
+        return Outcome(value, changes, known, (given, built))
 
     def _view(self, operation: Operation, views: Sequence[Any], source: Source) -> Any:
         index = source.operands[0]
@@ -211,19 +154,27 @@ class Call(Gatherer):
         return max((views[i] for i in source.operands), key=lambda view: view.size)
 
 
-def _claim(
-    claimed: dict[tuple[str | None, int], Source],
-    clause: Evaluated,
-    owners: list[str | None],
-    value: Any,
-    index: int,
-    host_side: bool,
-) -> None:
-    """Notes that an operand stands for `value`, within the parameter that the clause named."""
-    is_destination = clause.into is not None and host_side == (clause.rule.direction == "out")
-    key = (owners[1] if len(owners) > 1 else None) if is_destination else owners[0], id(value)
-    known = claimed.get(key)
-    if known is None or (known.host_side and not host_side):
-        claimed[key] = Source(value, [index], host_side)
-    elif not host_side:
-        known.operands.append(index)
+class HostCall(Call):
+    """With `if_=False`, for arguments that a device would refuse. The clauses do nothing."""
+
+    def add(self, rule: Rule, value: Any, named: bool = True) -> int | None:
+        """Adds `value` if it is an array that work in flight could be using."""
+        with suppress(ClauseError):
+            return super().add(rule, value, named)
+        return None
+
+
+@contextmanager
+def _own_methods(stand_in: Any, instance: Any, rebound: dict[str, Any]) -> Iterator[None]:
+    """Makes the methods that a body reaches through `self` act on its stand-in, on the device."""
+    attributes = getattr(stand_in, "__dict__", {})
+    functions = {name: function for name, function in rebound.items() if name not in attributes}
+    for name, value in attributes.items():
+        if type(value) is MethodType and value.__self__ is instance:
+            functions[name] = value.__func__
+    attributes.update({name: MethodType(f, stand_in) for name, f in functions.items()})
+    try:
+        yield
+    finally:
+        for name in functions:
+            attributes.pop(name, None)  # a cycle would keep its arrays until a collection

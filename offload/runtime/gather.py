@@ -9,7 +9,7 @@ import numpy as np
 from offload.clauses import Clause, Direction, Expr, Ref, Scope, Var, check_align, check_length
 from offload.errors import ClauseError
 from offload.layout import Layout, layout_of
-from offload.runtime import trees
+from offload.runtime import sparse, trees
 from offload.runtime.devices import Device
 from offload.runtime.operands import (
     DeviceData,
@@ -21,9 +21,11 @@ from offload.runtime.operands import (
     Subject,
     freeze_section,
     host_array,
-    is_array_type,
+    is_data,
+    is_labels,
     make_rule,
     on_gpu,
+    renamed,
 )
 
 
@@ -79,11 +81,20 @@ def truth(value: Any, what: str) -> bool | None:
     raise ClauseError(f"{what} must be true or false, not a {type(value).__name__}")
 
 
-def follow(ref: Ref, scope: Scope) -> tuple[Any, str, Section | None]:
-    """The value that a reference leads to, its name, and its section if it has one."""
-    value, name, index = scope.get(ref.root, ref.root), ref.root, ()
+class Followed(NamedTuple):
+    """Where a reference leads."""
+
+    value: Any
+    name: str = ""
+    section: Section | None = None
+    path: tuple[Any, ...] = ()  # the objects whose attributes it went through
+
+
+def follow(ref: Ref, scope: Scope) -> Followed:
+    """Takes steps until it meets an array. The subscripts after that are its section."""
+    value, name, index, path = scope.get(ref.root, ref.root), ref.root, (), []
     for step in ref.steps:
-        if isinstance(step, Expr) and (index or isinstance(value, str) or _is_array(value)):
+        if isinstance(step, Expr) and (index or isinstance(value, str) or is_data(value)):
             index += step.evaluate(scope)
             continue
         try:
@@ -94,11 +105,12 @@ def follow(ref: Ref, scope: Scope) -> tuple[Any, str, Section | None]:
                 key = key[0] if len(key) == 1 else key
                 value, name = value[key], f"{name}[{key!r}]"
             else:
+                path.append(value)
                 value = value[step] if isinstance(value, Mapping) else getattr(value, step)
                 name = f"{name}.{step}"
         except (AttributeError, LookupError, TypeError) as error:
             raise ClauseError(f"cannot find {ref.text}: {type(error).__name__}: {error}") from error
-    return value, name, freeze_section(index, ref.text) if index else None
+    return Followed(value, name, freeze_section(index, ref.text) if index else None, tuple(path))
 
 
 class Evaluated(NamedTuple):
@@ -107,6 +119,7 @@ class Evaluated(NamedTuple):
     rule: Rule
     value: Any
     into: Any
+    path: tuple[Any, ...] = ()
 
 
 def evaluate(clause: Clause, scope: Scope, defaults: Defaults) -> Evaluated:
@@ -116,46 +129,39 @@ def evaluate(clause: Clause, scope: Scope, defaults: Defaults) -> Evaluated:
             f"{clause.direction}({clause.ref.text}): {', '.join(clause.unsupported)} is not "
             "supported. For memory with no host array, use a named buffer: see allocate()."
         )
-    value, name, section = follow(clause.ref, scope)
-    into, into_section = _place(clause.into, scope)
-    alloc, alloc_section = _place(clause.alloc, scope)
+    value, name, section, path = follow(clause.ref, scope)
+    into, alloc = _place(clause.into, scope), _place(clause.alloc, scope)
     length, align = _value(clause.length, scope), _value(clause.align, scope)
     modifiers = Var(
         None,
         length=clause.length and check_length(length, clause.length.text),
-        alloc_if=_flag(clause.alloc_if, scope),
-        free_if=_flag(clause.free_if, scope),
-        into=into,
-        alloc=alloc if alloc_section is None else _thaw(alloc_section),
+        alloc_if=flag(clause.alloc_if, scope),
+        free_if=flag(clause.free_if, scope),
+        into=into.value,
+        alloc=alloc.value if alloc.section is None else _thaw(alloc.section),
         align=clause.align and check_align(align, clause.align.text),
     )
     if clause.ref.root in defaults.split:
         defaults = defaults._replace(split=defaults.split | {name})
-    rule = rule_for(name, clause.direction, modifiers, defaults, (section, into_section))
-    return Evaluated(rule, value, into)
+    rule = rule_for(name, clause.direction, modifiers, defaults, (section, into.section))
+    return Evaluated(rule, value, into.value, path + into.path)
+
+
+def flag(expression: Expr | None, scope: Scope) -> bool | None:
+    """The value of an `alloc_if` or a `free_if`, or None if there is none."""
+    return None if expression is None else bool(truth(expression.evaluate(scope), expression.text))
 
 
 def _value(expression: Expr | None, scope: Scope) -> Any:
     return None if expression is None else expression.evaluate(scope)
 
 
-def _flag(expression: Expr | None, scope: Scope) -> bool | None:
-    return None if expression is None else bool(truth(expression.evaluate(scope), expression.text))
-
-
-def _place(place: Ref | Expr | None, scope: Scope) -> tuple[Any, Section | None]:
-    if isinstance(place, Ref):
-        value, _, section = follow(place, scope)
-        return value, section
-    return _value(place, scope), None
+def _place(place: Ref | Expr | None, scope: Scope) -> Followed:
+    return follow(place, scope) if isinstance(place, Ref) else Followed(_value(place, scope))
 
 
 def _thaw(section: Section) -> tuple[Any, ...]:
     return tuple(slice(*item) if isinstance(item, tuple) else item for item in section)
-
-
-def _is_array(value: Any) -> bool:
-    return is_array_type(type(value)) or isinstance(value, bytes | bytearray)
 
 
 class Gatherer:
@@ -184,26 +190,29 @@ class Gatherer:
 
         `found` hears of each array: its operand, and whether it is only the host side of an `into`.
         """
-        rule, value, into = clause
+        rule, value, into, _ = clause
         if into is not None:
             return self._add_into(rule, value, into, found)
+        _check_sparse(rule, value)
+        is_object = trees.is_plain_object(value)
 
-        def leaf(item: Any) -> trees.Leaf | None:
+        def leaf(item: Any, name: str) -> trees.Leaf | None:
             direct = item is value
-            if not direct and not _is_array(item):
+            if not direct and (not is_data(item) or (is_object and is_labels(item))):
                 return None
-            index = self.add(rule, item, named=direct)
+            index = self.add(renamed(rule, name) if name else rule, item, named=direct)
             if index is None:
                 return None
             found(item, index, False)
             return trees.Leaf(index)
 
-        node = leaf(value) if isinstance(value, str | bytes) else trees.flatten(value, leaf)
-        empty = value is None or (isinstance(value, list | tuple | dict) and not value)
-        if node is value and not empty and rule.direction in ("out", "inout"):
+        if isinstance(value, str | bytes):
+            return leaf(value, "")
+        node = trees.flatten_named(value, rule.name or "", leaf, {id(value)})
+        if node is value and not is_nothing(value) and rule.direction in ("out", "inout"):
             raise ClauseError(
-                f"{rule.direction}({rule.name or 'an operand'}) is a {type(value).__name__} with no "
-                "array in it, so no result could reach the caller. Return the value, or pass an "
+                f"{rule.direction}({rule.name or 'an operand'}) is a {type(value).__name__} with "
+                "no array in it, so no result could reach the caller. Return the value, or pass an "
                 "array such as np.zeros(1)."
             )
         return node
@@ -264,6 +273,20 @@ class Gatherer:
         found(on_device, index, False)
         found(on_host, index, True)
         return trees.Leaf(index)
+
+
+def is_nothing(value: Any) -> bool:
+    """Whether `value` is None or an empty container, which any clause may name."""
+    return value is None or (isinstance(value, list | tuple | dict) and not value)
+
+
+def _check_sparse(rule: Rule, value: Any) -> None:
+    form = sparse.format_of(type(value))
+    if form is not None and not trees.opaque_kind(type(value)):
+        raise ClauseError(
+            f"{rule.direction}({rule.name or 'an operand'}) is a sparse matrix in {form.upper()} "
+            "format, and the device takes CSR, CSC and COO. Convert it with .tocsr()."
+        )
 
 
 _UNKNOWN = Layout(0, (0,), (1,), np.dtype(np.uint8))

@@ -5,9 +5,11 @@ its plan is cached.
 """
 
 import array as stdlib_array
+import ctypes
+import mmap
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 
 # An index with each slice as (start, stop, step), because slices do not hash before Python 3.12.
 Section = tuple[Any, ...]
-_CPU = 1  # in DLPack
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,6 +48,12 @@ class Rule:
 
 
 make_rule = lru_cache(maxsize=4096)(Rule)
+
+
+@lru_cache(maxsize=4096)
+def renamed(rule: Rule, name: str) -> Rule:
+    """The same rule, for one array in a container."""
+    return rule if name == rule.name else replace(rule, name=name)
 
 
 class Region(NamedTuple):
@@ -121,10 +128,24 @@ def is_array_type(kind: type) -> bool:
     """Whether an argument of this type is an array even when no clause names it."""
     if issubclass(kind, np.ndarray | DeviceData | memoryview | stdlib_array.array):
         return True
+    if issubclass(kind, np.generic):
+        return False
     pandas = sys.modules.get("pandas")
     if pandas is not None and issubclass(kind, pandas.Series):
         return True
     return hasattr(kind, "__dlpack_device__") or hasattr(kind, "__cuda_array_interface__")
+
+
+def is_data(value: Any) -> bool:
+    """Whether `value` is an array once a clause names it."""
+    raw = bytes | bytearray | mmap.mmap | ctypes.Array
+    return is_array_type(type(value)) or isinstance(value, raw)
+
+
+def is_labels(value: Any) -> bool:
+    """Whether an array holds text, dates or the like, which stay on the host beside the numbers."""
+    series = getattr(sys.modules.get("pandas"), "Series", ())
+    return isinstance(value, (np.ndarray, series)) and not can_hold(np.asarray(value).dtype)
 
 
 def host_array(value: Any, name: str | None, written: bool) -> Array | None:

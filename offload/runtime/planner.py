@@ -15,7 +15,7 @@ from offload.runtime.pool import UNIT
 from offload.runtime.sharing import contains
 from offload.runtime.sites import Site
 from offload.runtime.table import Entry, Table
-from offload.runtime.wants import Want
+from offload.runtime.wants import Want, join_sections
 
 if TYPE_CHECKING:
     from offload.runtime.operation import Step
@@ -40,6 +40,8 @@ class Planner:
             Want(operand, array, self._table, self._site, self._body)
             for operand, array in zip(operands, arrays, strict=False)
         ]
+        if self._body:
+            join_sections(wants)
         self._add_new_buffers(wants)
         absent = [want for want in wants if not self._find(want)]
         for members in aliasing.group(absent):
@@ -73,11 +75,14 @@ class Planner:
             return not want.footprint.size
         want.entry, want.shift = entry, -entry.lo
         rule = want.rule
-        lazy = rule.unnamed and (rule.read_only or not rule.pragma)
-        if lazy or (rule.yields and any(contains(h, want.part) for h in entry.held)):
+        if rule.unnamed and (rule.read_only or not rule.pragma):
+            # It moves nothing, unless the directive's own flags may free what the body writes.
+            want.uploads = False
+            want.downloads &= want.free and not want.alloc
+            if rule.yields:
+                want.alloc = want.free = False
+        elif rule.yields and any(contains(held, want.part) for held in entry.held):
             want.uploads = want.downloads = False
-        if lazy:
-            want.alloc = want.free = False
         return True
 
     def _look_up(self, want: Want) -> Entry | None:

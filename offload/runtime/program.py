@@ -2,13 +2,14 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
 from offload.runtime.context import Translate
-from offload.runtime.gather import Defaults, evaluate, truth
+from offload.runtime.gather import Defaults, evaluate, flag
 from offload.runtime.operands import Rule, make_rule
 from offload.runtime.rebind import Rebound
 from offload.runtime.signature import Parameters
@@ -18,37 +19,40 @@ from offload.runtime.survey import Survey
 class Arguments:
     """Which clauses apply to which parameter, for one choice of `split`."""
 
-    def __init__(self, program: "Program", split: frozenset[str]) -> None:
-        self.defaults = Defaults(pragma=program.pragma, split=split)
+    def __init__(self, program: "Program", clauses: Sequence[Clause], split: frozenset[str]):
         names = program.parameters.names
-        clauses = program.clauses
-        self.unnamed = [self.unnamed_rule(name) for name in names]
+        self.defaults = Defaults(pragma=program.pragma, split=split)
         # A parameter with one constant clause, or none, has its rule ready.
-        self.ready: list[Rule | None] = list(self.unnamed)
-        self.remaining: list[Clause] = []
+        self.ready: list[Rule | None] = [None] * len(names)
+        self.remaining = list(clauses)
+        self.constant = False  # whether a call has nothing to evaluate
+        if not all(each is None or each.constant for each in program.flags):
+            return
+        self.defaults = program.defaults(self.defaults, {})
         mentions = [root for clause in clauses for root in roots(clause)]
-        flags_known = all(flag is None or flag.constant for flag in program.flags)
+        for position, name in enumerate(names):
+            if name not in mentions:
+                self.ready[position] = unnamed_rule(name, self.defaults)
         for clause in clauses:
             root = clause.ref.root
-            if flags_known and root in names and mentions.count(root) == 1 and _is_constant(clause):
-                defaults = program.defaults(self.defaults, {})
-                self.ready[names.index(root)] = evaluate(clause, {}, defaults).rule
-                continue
-            self.remaining.append(clause)
-            for root in set(roots(clause)).intersection(names):
-                self.ready[names.index(root)] = None
+            if root in names and mentions.count(root) == 1 and _is_constant(clause):
+                self.ready[names.index(root)] = evaluate(clause, {}, self.defaults).rule
+                self.remaining.remove(clause)
+        self.constant = not self.remaining
 
-    def unnamed_rule(self, name: str, read_only: bool = False) -> Rule:
-        """The rule for an array that no clause names."""
-        return make_rule(
-            name,
-            "in" if read_only else "inout",
-            unnamed=True,
-            yields=True,
-            read_only=read_only,
-            pragma=self.defaults.pragma,
-            split=name in self.defaults.split,
-        )
+
+def unnamed_rule(name: str, defaults: Defaults) -> Rule:
+    """The rule for an argument that no clause names."""
+    return make_rule(
+        name,
+        "inout",
+        defaults.alloc_if,
+        defaults.free_if,
+        unnamed=True,
+        yields=defaults.alloc_if is None and defaults.free_if is None,
+        pragma=defaults.pragma,
+        split=name in defaults.split,
+    )
 
 
 class Program:
@@ -70,13 +74,15 @@ class Program:
         self._scope = scope
         self._arguments: dict[frozenset[str], Arguments] = {}
         self._surveys: dict[type | None, tuple[Survey, dict[Translate, Rebound]]] = {}
-        _check_function(function, clauses)
+        _check_function(function)
+        _check_outputs(function, parameters.names, clauses)
+        _check_flags(clauses)
         self.arguments(frozenset())
 
     def arguments(self, split: frozenset[str]) -> Arguments:
         """The clauses, sorted out by parameter."""
         if split not in self._arguments:
-            self._arguments[split] = Arguments(self, split)
+            self._arguments[split] = Arguments(self, self.clauses, split)
         return self._arguments[split]
 
     def scope(self, values: Sequence[Any]) -> Scope:
@@ -88,7 +94,7 @@ class Program:
         """`fixed`, with the directive's own `alloc_if` and `free_if`."""
         if self.flags == (None, None):
             return fixed
-        alloc_if, free_if = (f and bool(truth(f.evaluate(scope), f.text)) for f in self.flags)
+        alloc_if, free_if = (flag(each, scope) for each in self.flags)
         return fixed._replace(alloc_if=alloc_if, free_if=free_if)
 
     def survey(self, cls: type | None) -> tuple[Survey, dict[Translate, Rebound]]:
@@ -110,8 +116,17 @@ def _is_constant(clause: Clause) -> bool:
     return plain and all(modifier is None or modifier.constant for modifier in modifiers)
 
 
-def _check_function(function: Callable[..., Any], clauses: Sequence[Clause]) -> None:
-    title = getattr(function, "__name__", "the function")
+def _title(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", "the function")
+
+
+def _check_flags(clauses: Sequence[Clause]) -> None:
+    for each in (each for clause in clauses for each in (clause.alloc_if, clause.free_if)):
+        if each is not None and each.constant:
+            flag(each, {})
+
+
+def _check_function(function: Callable[..., Any]) -> None:
     deferring = (
         inspect.isgeneratorfunction,
         inspect.iscoroutinefunction,
@@ -119,25 +134,34 @@ def _check_function(function: Callable[..., Any], clauses: Sequence[Clause]) -> 
     )
     if any(test(function) for test in deferring):
         raise ClauseError(
-            f"{title} is a generator or a coroutine, so its body would run after its data had left "
-            "the device. Offload a plain function; a signalled call can be awaited."
+            f"{_title(function)} is a generator or a coroutine, so its body would run after its "
+            "data had left the device. Offload a plain function; a signalled call can be awaited."
         )
+
+
+def _check_outputs(
+    function: Callable[..., Any], names: Sequence[str], clauses: Sequence[Clause]
+) -> None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     outputs = {c.ref.root for c in clauses if c.direction == "out" and not _is_attribute(c.ref)}
-    for instruction in dis.get_instructions(code) if code and outputs else ():
-        if "FAST" not in instruction.opname and "DEREF" not in instruction.opname:
-            continue
-        names = (
-            instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
-        )
-        actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
-        for action, name in zip(actions, names, strict=False):
-            if action == "STORE" and name in outputs:
-                raise ClauseError(
-                    f"{title} assigns to its out parameter {name!r}, which makes a new array and "
-                    f"leaves the caller's as it was. Write `{name}[:] = ...` or `{name}[...] = ...`."
-                )
-            outputs.discard(name)
+    outputs.intersection_update(names)
+    for action, name in _uses_of_locals(code) if code and outputs else ():
+        if action == "STORE" and name in outputs:
+            raise ClauseError(
+                f"{_title(function)} assigns to its out parameter {name!r}, which makes a new "
+                f"array and leaves the caller's as it was. Write `{name}[:] = ...` or "
+                f"`{name}[...] = ...`."
+            )
+        outputs.discard(name)
+
+
+def _uses_of_locals(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Each "LOAD" or "STORE" with its variable, in order. One instruction may do two."""
+    for instruction in dis.get_instructions(code):
+        words, names = instruction.opname.split("_"), instruction.argval
+        if not {"FAST", "DEREF", "CLOSURE"}.isdisjoint(words):
+            actions = [word for word in words if word in ("LOAD", "STORE")]
+            yield from zip(actions, names if isinstance(names, tuple) else [names], strict=False)
 
 
 def _is_attribute(ref: Ref) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from offload.errors import ClauseError
 from offload.layout import Box, Layout, contiguous, native
 from offload.runtime.operands import Rule, Section
-from offload.runtime.sharing import contains
+from offload.runtime.sharing import contains, share
 
 
 class Selection(NamedTuple):
@@ -55,9 +55,7 @@ def copied_box(layout: Layout, section: Section | None, rule: Rule, label: str) 
     part = layout.take(tuple(box))
     if rule.length > part.size:
         raise ClauseError(f"{label}: length({rule.length}) is more than its {part.size} elements")
-    if rule.length < part.size:
-        if not part.shape:
-            raise ClauseError(f"{label}: length(0) needs an array with at least one axis")
+    if rule.length < part.size and part.shape:
         slowest = part.memory_order[0]
         row = part.size // part.shape[slowest]
         if rule.length % row:
@@ -74,7 +72,9 @@ def select(layout: Layout, box: Box | None, rule: Rule, label: str) -> Selection
     """Device indices equal host indices, so the footprint starts where the argument does."""
     if isinstance(rule.alloc, Layout):
         footprint, outer = rule.alloc, None
-        part = layout if box is None else layout.take(box)
+        part = footprint if box is None else layout.take(box)
+        if footprint.size and layout.size and not share(footprint, layout):
+            raise ClauseError(f"{label}: alloc takes a section of the operand, not another array")
     elif rule.alloc is not None:
         outer = _as_ranges(to_box(layout, rule.alloc, label, rule.pragma))
         if any(axis.step != 1 for axis in outer):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -62,14 +62,14 @@ class Survey:
         self.others: list[Callable[[], Any]] = []  # every other variable that it reads
         self.scopes: list[Scope] = []
         self.methods: dict[str, Scope] = {}  # of `cls`, that the body may call on `self`
+        self.class_arrays: list[str] = []  # and its arrays that the body may read there
         self.sets_attributes = False
         self.packages: set[str] = set()  # that it names or imports
         self._cls = cls
         self._watched: list[tuple[Callable[[], Any], Any]] = []
         self._functions: dict[FunctionType, Scope] = {}
-        self.root = (
-            self._function(function, False, True) if type(function) is FunctionType else None
-        )
+        root = function if type(function) is FunctionType else _plain(function)
+        self.root = root and self._function(root, False, True)
         self.launches = not _LAUNCHERS.isdisjoint(self.packages)
         self.capturable = _FOREIGN.isdisjoint(self.packages)
 
@@ -96,12 +96,18 @@ class Survey:
             elif name in function.__globals__ or name not in function.__builtins__:  # type: ignore[attr-defined,unused-ignore]
                 read = partial(function.__globals__.get, name, _MISSING)
                 self._name(scope, name, read, names.attributes)
-        for name in sorted(names.attributes) if method and self._cls else ():
-            found = next((vars(c)[name] for c in self._cls.__mro__ if name in vars(c)), None)  # type: ignore[union-attr]
-            plain = _plain(found)
-            if plain is not None and name not in self.methods:
-                self.methods[name] = self._function(plain, plain is not found, True)
+        if method and self._cls is not None:
+            for name in sorted(names.attributes):
+                self._member(self._cls, name)
         return scope
+
+    def _member(self, cls: type, name: str) -> None:
+        found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+        plain = None if isinstance(found, partial) else _plain(found)
+        if plain is not None and name not in self.methods:
+            self.methods[name] = self._function(plain, plain is not found, True)
+        elif is_array_type(type(found)) and name not in self.class_arrays:
+            self.class_arrays.append(name)
 
     def _name(
         self, scope: Scope, name: str, read: Callable[[], Any], attributes: frozenset[str]
@@ -179,9 +185,16 @@ def _package(value: Any) -> str:
 
 
 def _plain(value: Any) -> FunctionType | None:
-    """The user's Python function that `value` is, or that it decorates for offloading."""
+    """The user's Python function that `value` is, decorates for offloading, or partly applies."""
     if type(value).__name__ == "Offloaded":
-        value = value.__wrapped__
+        return _plain(value.__wrapped__)
+    if type(value) is partial:
+        function, leading, given = value.func, value.args, value.keywords
+
+        def applied(*args: Any, **kwargs: Any) -> Any:
+            return function(*leading, *args, **given | kwargs)
+
+        return cast(FunctionType, applied)
     if type(value) is not FunctionType:
         return None
     package = str(value.__globals__.get("__name__")).partition(".")[0]

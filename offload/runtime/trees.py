@@ -2,26 +2,19 @@
 
 import copy
 import dataclasses
-import importlib
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import lru_cache
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from offload.errors import ClauseError
+from offload.runtime import sparse
+from offload.runtime.operands import is_array_type
 
 Flatten = Callable[[Any], tuple[Sequence[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]
 _registered: dict[type, tuple[Flatten, Unflatten]] = {}
 SCALARS = frozenset({int, float, complex, bool, str, bytes, type(None)})
-_SPARSE_PARTS = {
-    "csr": ("data", "indices", "indptr"),
-    "csc": ("data", "indices", "indptr"),
-    "coo": ("data", "row", "col"),
-}
 
 
 def register_type(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -54,30 +47,83 @@ class Tree:
         self.aux = aux
 
 
-def flatten(value: Any, leaf: Callable[[Any], Leaf | None], is_self: bool = False) -> Any:
-    """A Leaf, a Tree, or `value` itself if it holds no leaf. A method's `self` is always a Tree."""
-    return _flatten(value, leaf, is_self, set())
+NamedLeaf = Callable[[Any, str], Leaf | None]
 
 
-def _flatten(value: Any, leaf: Callable[[Any], Leaf | None], is_self: bool, path: set[int]) -> Any:
+def flatten(value: Any, leaf: Callable[[Any], Leaf | None]) -> Any:
+    """A Leaf, a Tree, or `value` itself if it holds no leaf."""
+    return flatten_named(value, "", lambda item, name: leaf(item))
+
+
+def flatten_named(
+    value: Any, name: str, leaf: NamedLeaf, opened: Container[int] = (), path: tuple[int, ...] = ()
+) -> Any:
+    """`flatten`, where `leaf` also gets a name such as `fields['u']`.
+
+    A plain object is a container only if its id is in `opened`. `path` has those on the way here.
+    """
     if type(value) in SCALARS or id(value) in path:
         return value
-    if (found := leaf(value)) is not None:
+    if (found := leaf(value, name)) is not None:
         return found
     aux = None
     if kind := opaque_kind(type(value)):
         arrays, aux = kind[0](value)
         items = dict(enumerate(arrays))
-    elif isinstance(value, list | tuple | dict) or is_self or _is_dataclass(value):
+    elif is_container(value) or (id(value) in opened and is_plain_object(value)):
         items = contents(value)
     else:
         return value
-    path.add(id(value))
-    children = [_flatten(child, leaf, False, path) for child in items.values()]
-    path.remove(id(value))
-    if is_self or any(isinstance(child, Leaf | Tree) for child in children):
-        return Tree(value, list(items), children, aux)
-    return value
+    tree = Tree(value, list(items), _children(value, name, items, leaf, opened, path), aux)
+    return tree if any(isinstance(child, Leaf | Tree) for child in tree.children) else value
+
+
+def flatten_self(
+    value: Any, name: str, leaf: NamedLeaf, opened: Container[int], inherited: Sequence[str]
+) -> Any:
+    """A method's `self` is a Tree even with no array in it, and takes `inherited` as its own."""
+    if not is_plain_object(value) and not dataclasses.is_dataclass(value):
+        return flatten_named(value, name, leaf, opened)
+    items = contents(value)
+    if inherited and hasattr(value, "__dict__"):
+        items = {key: getattr(value, key) for key in inherited} | items
+    return Tree(value, list(items), _children(value, name, items, leaf, opened, ()), None)
+
+
+def is_container(value: Any) -> bool:
+    """Whether `value` is a list, a tuple, a dict or a dataclass."""
+    if isinstance(value, list | tuple | dict):
+        return True
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def is_plain_object(value: Any) -> bool:
+    """Whether `value` is no container, but has attributes that a copy of it could have."""
+    code = type | ModuleType | FunctionType | MethodType
+    if isinstance(value, code) or is_container(value) or opaque_kind(type(value)):
+        return False
+    return not is_array_type(type(value)) and bool(
+        hasattr(value, "__dict__") or _slots(type(value))
+    )
+
+
+def _children(
+    parent: Any,
+    name: str,
+    items: dict[Any, Any],
+    leaf: NamedLeaf,
+    opened: Container[int],
+    path: tuple[int, ...],
+) -> list[Any]:
+    indexed = isinstance(parent, list | tuple | dict) or opaque_kind(type(parent))
+    form = "" if not name else "{}[{!r}]" if indexed else "{}.{}"
+    path = (*path, id(parent))
+    return [
+        child
+        if type(child) in SCALARS
+        else flatten_named(child, form.format(name, key), leaf, opened, path)
+        for key, child in items.items()
+    ]
 
 
 def build(
@@ -167,54 +213,14 @@ def opaque_kind(cls: type) -> tuple[Flatten, Unflatten] | None:
     for base in cls.__mro__:
         if base in _registered:
             return _registered[base]
-        name = base.__name__.split("_")
-        sparse = base.__module__.startswith(("scipy.sparse.", "cupyx.scipy.sparse."))
-        if sparse and name[0] in _SPARSE_PARTS and name[1:] in (["matrix"], ["array"]):
-            return _flatten_sparse, _unflatten_sparse
-    return None
-
-
-def _flatten_sparse(matrix: Any) -> tuple[Sequence[Any], Any]:
-    if len(matrix.shape) != 2:
-        raise ClauseError(f"a sparse operand must have two axes, not shape {matrix.shape}")
-    is_array = any(base.__name__.endswith("_array") for base in type(matrix).__mro__)
-    arrays = [getattr(matrix, part) for part in _SPARSE_PARTS[matrix.format]]
-    return arrays, (matrix.format, is_array, matrix.shape)
-
-
-def _unflatten_sparse(aux: Any, arrays: Sequence[Any]) -> Any:
-    form, is_array, shape = aux
-    data, first, second = arrays
-    on_host = isinstance(data, np.ndarray)
-    if not on_host and not isinstance(data, getattr(sys.modules.get("cupy"), "ndarray", ())):
-        raise ClauseError("a sparse result cannot stay on the device: leave fetch=True")
-    module = importlib.import_module("scipy.sparse" if on_host else "cupyx.scipy.sparse")
-    cls = getattr(module, f"{form}_matrix")
-    if is_array:
-        cls = getattr(module, f"{form}_array", None) or _elementwise(cls)
-    parts = (data, (first, second)) if form == "coo" else (data, first, second)
-    matrix = cls(parts, shape=shape, copy=False)
-    if matrix.data.shape == data.shape:
-        matrix.data = data  # the constructor may have copied it
-    return matrix
-
-
-@lru_cache(maxsize=8)
-def _elementwise(matrix: Any) -> type:
-    """Older CuPy has only sparse matrices, whose `*` is not a sparse array's."""
-    methods = {"__mul__": matrix.multiply, "__rmul__": matrix.multiply}
-    methods |= {"__matmul__": matrix.__mul__, "__rmatmul__": matrix.__rmul__, "dot": matrix.__mul__}
-    return type(matrix.__name__.replace("matrix", "array"), (matrix,), methods)
-
-
-def _is_dataclass(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return (sparse.flatten, sparse.unflatten) if sparse.format_of(cls) in sparse.PARTS else None
 
 
 @lru_cache(maxsize=1024)
 def _slots(cls: type) -> tuple[str, ...]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
-    return tuple(name for name, member in members if isinstance(member, MemberDescriptorType))
+    slots = (name for name, member in members if isinstance(member, MemberDescriptorType))
+    return tuple(name for name in slots if name != "__dict__")
 
 
 def _blank(original: Any) -> Any:

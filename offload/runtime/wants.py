@@ -1,5 +1,8 @@
 """What one operand asks of the device, worked out before the table is consulted."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 
 from offload.errors import ClauseError, NotPresentError
@@ -43,7 +46,7 @@ class Want:
         self.whole = self._resolve(subject, table, site)
         check_dtype(self.whole.dtype, self.where)
         self._select(host, body)
-        if self.fixed and host is None:
+        if (self.fixed and host is None) or rule.length == 0:
             self.uploads = self.downloads = False
         if self.downloads and self.host.size and not self.host.writeable:
             raise ClauseError(
@@ -73,7 +76,8 @@ class Want:
     ) -> Layout:
         if isinstance(subject, Layout):
             return subject
-        self.fixed, self.alloc, self.free = True, False, bool(self.rule.free_if)
+        named = not self.rule.unnamed
+        self.fixed, self.alloc, self.free = True, False, named and bool(self.rule.free_if)
         if isinstance(subject, Foreign):
             self.free = False
             return subject.layout
@@ -85,9 +89,9 @@ class Want:
                 f"{self.where}: this buffer, allocated at {format_site(self.entry.site)}, has been "
                 "freed. Allocate it again."
             )
-        if self.rule.alloc_if and self.entry.buffer is not None:
+        self.alloc = named and bool(self.rule.alloc_if)
+        if self.alloc and self.entry.buffer is not None:
             raise self._exists(self.entry)
-        self.alloc = bool(self.rule.alloc_if)
         layout = subject.buffer if isinstance(subject, Entry) else subject.layout
         assert layout is not None
         return layout
@@ -137,6 +141,19 @@ class Want:
                 self.part, self.box = part, None
         if not body and not self.alloc and rule.alloc is None:
             self.footprint = self.part  # a plain copy needs only what it copies
+
+
+def join_sections(wants: Sequence[Want]) -> None:
+    """Gives the sections of one argument one footprint, since the body gets one array."""
+    arguments = defaultdict(list)
+    for want in wants:
+        if want.rule.alloc is None and want.footprint.size:
+            arguments[want.rule.name, want.whole].append(want)
+    for (_, whole), sharing in arguments.items():
+        shapes = {want.footprint.shape for want in sharing}
+        joined = tuple(map(max, zip(*shapes, strict=True)))
+        for want in sharing if joined not in shapes else ():
+            want.footprint = whole.take(tuple(map(range, joined)))
 
 
 def describe(layout: Layout) -> str:
