@@ -30,6 +30,7 @@ class Settings:
     devices: tuple[int, ...] | None  # None means all
     emulated_devices: int
     emulated_concurrent_managed: bool
+    emulated_seed: int | None
     memory_limit: int | None
     pinned_limit: int
     copy_threads: int | None
@@ -51,6 +52,7 @@ def read_settings() -> Settings:
         devices=_read("DEVICES", _device_numbers, None),
         emulated_devices=_read("EMULATED_DEVICES", _count, 1),
         emulated_concurrent_managed=_read("EMULATED_CONCURRENT_MANAGED", _switch, True),
+        emulated_seed=_read("EMULATED_SEED", _seed, None),
         memory_limit=_read("MEMORY_LIMIT", parse_size, None),
         pinned_limit=_read("PINNED_LIMIT", parse_size, host_memory() // 2),
         copy_threads=_read("COPY_THREADS", _count, None),
@@ -143,6 +145,12 @@ def _switch(text: str) -> bool:
 def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 1024:
         raise ValueError("a whole number from 1 to 1024")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("a whole number")
     return int(text)
 
 

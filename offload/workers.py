@@ -1,57 +1,104 @@
-"""Background threads that run jobs in order for each key, and at once for different keys.
+"""Background threads, and a way to wait for them that Ctrl-C cannot break.
 
 `concurrent.futures` does not serve: it refuses new jobs once the interpreter begins to exit,
-which is just when outstanding work has to finish.
+which is just when outstanding work has to finish. Nor does `threading.Condition`: it is written in
+Python, so Ctrl-C can strike after it has taken its lock and before anything will release it.
 """
 
+import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 Job = Callable[[], None]
+_LONGEST_NAP = 0.05  # not every kind of interrupt wakes a sleeping thread
+
+
+class Bell:
+    """Wakes threads to look at their conditions again. It has no lock."""
+
+    def __init__(self) -> None:
+        self.sleepers: set[SimpleQueue[None]] = set()
+
+    def ring(self) -> None:
+        """Call it after the change."""
+        for sleeper in self.sleepers.copy():
+            sleeper.put(None)
+
+    def wait(self, condition: Callable[[], bool], deadline: float | None = None) -> bool:
+        """Blocks until `condition` holds, or gives False at `deadline` (by `time.monotonic`)."""
+        sleeper: SimpleQueue[None] = SimpleQueue()
+        try:
+            self.sleepers.add(sleeper)
+            while not condition():
+                left = _LONGEST_NAP if deadline is None else deadline - time.monotonic()
+                if left <= 0:
+                    return False
+                with contextlib.suppress(Empty):
+                    sleeper.get(timeout=min(_LONGEST_NAP, left))
+            return True
+        finally:
+            self.sleepers.discard(sleeper)
 
 
 class Workers:
-    """A job must not raise. Threads start on demand, and stay until `close`."""
+    """Runs jobs in order for each key, and at once for different keys.
+
+    A job must not raise. Threads start on demand, and stay until `close`.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._lock = threading.Lock()
         self._jobs: dict[Hashable, deque[Job]] = {}
         self._ready: SimpleQueue[tuple[Hashable] | None] = SimpleQueue()
-        self._threads = 0
+        self._threads: list[threading.Thread] = []
+        self._idle = Bell()
 
     def put(self, key: Hashable, job: Job) -> None:
         """Runs `job` after the jobs already put under `key`."""
         with self._lock:
             if key in self._jobs:
                 self._jobs[key].append(job)
-                return
-            self._jobs[key] = deque([job])
-            self._ready.put((key,))
-            needed = len(self._jobs)
-        self.prepare(needed)
+            else:
+                self._jobs[key] = deque([job])
+                self._ready.put((key,))
+        self.prepare(len(self._jobs))
 
     def prepare(self, threads: int) -> None:
         """Starts threads now, so that a later `put` need not."""
-        with self._lock:
-            missing = max(0, threads - self._threads)
-            self._threads += missing
-        for _ in range(missing):
-            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        while len(self._threads) < threads:
+            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # too many threads, or Python is exiting: the jobs take turns
+                if self._threads:
+                    return
+                raise
+            self._threads.append(thread)
+
+    def finish(self) -> None:
+        """Blocks until no job is left."""
+        self._idle.wait(lambda: not self._jobs or not self._threads)
 
     def close(self) -> None:
-        """Lets each thread end once it has nothing to do."""
-        with self._lock:
-            for _ in range(self._threads):
-                self._ready.put(None)
-            self._threads = 0
+        """Ends the threads, once they have nothing to do."""
+        self.finish()
+        threads, self._threads = self._threads, []
+        self._ready.put(None)
+        self._ready = SimpleQueue()
+        for thread in threads:
+            thread.join()
 
     def _serve(self) -> None:
-        while ready := self._ready.get():
+        queue = self._ready
+        while ready := queue.get():
             while self._run_next(ready[0]):
                 pass
+            self._idle.ring()
+        queue.put(None)  # for the next thread
 
     def _run_next(self, key: Hashable) -> bool:
         with self._lock:

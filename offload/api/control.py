@@ -80,6 +80,7 @@ class Control:
         if self.wait is not None:
             number = None if self.target is None else operation.device.number
             operation.waits = waited_for(runtime, self.wait, number)
+            operation.wait_clause = self.wait
 
     def issue(self, runtime: Runtime, operation: Operation) -> Any:
         """Gives a `Signal`, or else the result."""
@@ -135,7 +136,8 @@ def _host_layouts(runtime: Runtime, gathered: Gatherer, site: Site) -> list[Layo
             if _is_held(runtime, subject):
                 raise ClauseError(
                     f"{label} is held by a resident region, so its host copy may be out of date, "
-                    "and this call would run on the host. Run it on the device, or outside the region."
+                    "and this call would run on the host. Run it on the device, or outside the "
+                    "region."
                 )
         elif not isinstance(subject, Foreign) and host is None:
             raise ClauseError(

@@ -19,13 +19,14 @@ from offload.runtime.context import refuse_in_body
 from offload.runtime.devices import Device
 from offload.runtime.gather import Defaults
 from offload.runtime.host import await_host_memory
-from offload.runtime.memory import Temporaries
 from offload.runtime.operands import check_dtype
+from offload.runtime.temporaries import Temporaries
 from offload.settings import parse_size
+from offload.tabular import Tabular
 
 
-@dataclasses.dataclass(frozen=True)
-class Stats:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Stats(Tabular):
     """Counters, from `stats()` or `Pool.stats()`. Byte counts are of arrays, without padding."""
 
     bytes_to_device: int = 0
@@ -68,7 +69,7 @@ def trim(target: int | str | None = None) -> None:
     runtime.settle()
     for device in runtime.chosen(target):
         if device.backend is not None:
-            device.memory.trim(wait=True)
+            device.memory.trim()
     runtime.pools.trim()
 
 
@@ -199,16 +200,15 @@ def host_access(x: Any, mode: Literal["r", "w", "rw"] = "rw") -> Iterator[Any]:
     layouts = [subject for _, subject, _ in gathered.operands if isinstance(subject, Layout)]
     if len(layouts) != len(gathered.operands):
         raise ClauseError("host_access takes host arrays. For a Buffer, use its read().")
-    copies = [_copies_of(runtime, layout) for layout in layouts]
-    for array, numbers in zip(gathered.arrays, copies, strict=True):
-        if numbers and "r" in mode and array.flags.writeable:
+    for array, layout in zip(gathered.arrays, layouts, strict=True):
+        if "r" in mode and layout.writeable and (numbers := _copies_of(runtime, layout)):
             offload_transfer(out=array, target=numbers[0])
     await_host_memory(runtime, layouts, write="w" in mode)
     try:
         yield x
     finally:
-        for array, numbers in zip(gathered.arrays, copies, strict=True):
-            for number in numbers if "w" in mode else ():
+        for array, layout in zip(gathered.arrays, layouts, strict=True):
+            for number in _copies_of(state.current(), layout) if "w" in mode else ():
                 offload_transfer(in_=array, target=number)
 
 

@@ -16,10 +16,10 @@ from offload.backends.protocol import Graph
 from offload.runtime import trees
 from offload.runtime.call import Call
 from offload.runtime.context import running
-from offload.runtime.memory import Temporaries
 from offload.runtime.operation import Operation
 from offload.runtime.results import AsIs, Outcome
 from offload.runtime.sites import file_and_line
+from offload.runtime.temporaries import Temporaries
 
 MOST_CAPTURES = 16  # for each function on each device
 _MOST_ITEMS = 256

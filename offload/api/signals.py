@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Generator, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
-from offload.errors import DeviceUnavailableError
+from offload.errors import DeviceUnavailableError, SignalError
 from offload.runtime import state
 from offload.runtime.context import refuse_in_body
 from offload.runtime.operation import Operation
@@ -44,7 +44,7 @@ class Signal(Generic[T_co]):
                 f"the directive at {format_site(operation.site)} is still running after {timeout} s"
             )
         if operation.failure is not None:
-            operation.failure.throw()
+            _raise_failure(self._scheduler, [operation])
 
     def result(self, timeout: float | None = None) -> T_co:
         """Waits, and gives what the body returned."""
@@ -81,6 +81,7 @@ def offload_wait(*tags: Any, target: int | str | None = None, stream: Hashable =
     number = device_number_of(runtime, target)
     groups = [covered_by(runtime, tag, number) for tag in each_tag(list(tags))]
     whole = not tags or stream is not None
+    stream = tag_key(stream)
 
     def chosen(operation: Operation) -> bool:
         here = number in (None, operation.device.number)
@@ -93,19 +94,30 @@ def offload_wait(*tags: Any, target: int | str | None = None, stream: Hashable =
         failed = [operation for operation in group if operation.failure and not operation.reported]
         for operation in failed:
             operation.reported = True
-        for operation in failed:
-            assert operation.failure is not None
-            operation.failure.throw()
+        if failed:
+            _raise_failure(scheduler, failed)
     with scheduler.lock:
         failed = list(scheduler.ledger.failed) if whole else []
     for operation in filter(chosen, failed):
         if operation.failure is not None and not operation.failure.seen:
             operation.reported = True
-            operation.failure.throw()
+            _raise_failure(scheduler, [operation])
+
+
+def _raise_failure(scheduler: Scheduler, failed: list[Operation]) -> NoReturn:
+    """Raises the first one's exception. A different one is left for a wait with no tags."""
+    failure = failed[0].failure
+    assert failure is not None
+    with scheduler.lock:
+        for operation in failed:
+            if operation.failure is failure:
+                scheduler.ledger.forget_failure(operation)
+    failure.throw()
 
 
 def signaled(tag: Any, target: int | str | None = None) -> bool:
     """Whether everything that `tag` covers has finished. Never blocks."""
+    refuse_in_body("signaled")
     runtime = state.current()
     operations = waited_for(runtime, tag, device_number_of(runtime, target))
     return all([runtime.scheduler.poll(operation) for operation in operations])  # noqa: C419
@@ -117,11 +129,13 @@ def waited_for(runtime: Runtime, wait: Any, number: int | None) -> list[Operatio
 
 
 def each_tag(wait: Any) -> list[Any]:
-    """A tag, a `Signal` or lists of them, as one list with no None in it."""
+    """A tag, a `Signal` or lists of them, as one list with no None or False in it."""
     is_signals = type(wait) is tuple and any(isinstance(item, Signal) for item in wait)
     if isinstance(wait, list) or is_signals:
         return [tag for item in wait for tag in each_tag(item)]
-    return [] if wait is None else [wait]
+    if wait is True:
+        raise SignalError("True is not a tag. Wait for the Signal that signal=True returned.")
+    return [] if wait is None or wait is False else [wait]
 
 
 def covered_by(runtime: Runtime, tag: Any, number: int | None) -> list[Operation]:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from offload.backends.protocol import Backend, Queue
+from offload.errors import DeviceFaultError
 from offload.runtime.context import Surroundings
-from offload.runtime.memory import Memory, Temporaries
+from offload.runtime.memory import Memory
 from offload.runtime.observer import Observer
 from offload.runtime.table import Entry, Table
+from offload.runtime.temporaries import Temporaries
 
 if TYPE_CHECKING:
     from offload.runtime.operation import Operation
@@ -45,6 +47,8 @@ class Device:
 
     def start(self) -> Backend:
         """Blocks until the device is ready."""
+        if self.backend is not None:
+            return self.backend
         with self._starting:
             if self.backend is None:
                 backend = self._open(self.number)
@@ -78,11 +82,15 @@ class Device:
             if self.backend is not None:
                 self.captures.clear()
                 self.pools.clear()
-                self.memory.trim(wait=True)
+                try:
+                    self.memory.trim()
+                except Exception as error:  # a faulted device has lost its memory already
+                    if not isinstance(self.backend.diagnose(error), DeviceFaultError):
+                        raise
                 self.backend.close()
 
     def release(self, entry: Entry) -> None:
         """With the lock held: returns the memory of an entry that nothing uses any longer."""
         if entry.block is not None:
-            self.memory.arena.give(entry.block)
-            entry.block = None
+            block, entry.block = entry.block, None
+            self.memory.arena.give(block)

@@ -74,12 +74,11 @@ class Hazards(Generic[User]):
         return slice(first, bisect_left(self._starts, hi))
 
     def _replace(self, where: slice, segments: list[_Segment[User]]) -> None:
-        self._segments[where] = segments
-        self._starts[where] = [segment.lo for segment in segments]
+        self._starts[where], self._segments[where] = [each.lo for each in segments], segments
 
     def _split(self, at: int) -> None:
         index = bisect_left(self._starts, at)
         if index and (left := self._segments[index - 1]).hi > at:
             right = _Segment(at, left.hi, left.writer, dict(left.readers))
-            left.hi = at
             self._replace(slice(index, index), [right])
+            left.hi = at

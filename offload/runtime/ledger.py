@@ -52,28 +52,34 @@ class Ledger:
             op.room = op.device.memory.charge(nbytes, self.in_flight)
             op.releasing = plan.temporary_bytes + op.workspace
         op.plan, op.accesses = plan, plan.accesses
+        self.in_flight[op] = None
         for entry in plan.used:
             if entry.maker is not None:
                 op.makers = [*op.makers, (entry, entry.maker)]
         if plan.counts or plan.revived:
             self._change_table(op, plan)
-        if self.in_flight:
+        if len(self.in_flight) > 1:
             self._order(op)
+        self._unindexed = op
         if op.stream is not None:
             self._streams[op.device, op.stream] = op
         if op.tag is not None:
             self.tags.add(op)
-        self.in_flight[op] = None
-        self._unindexed = op
 
     def conflicts(self, accesses: Iterable[Access]) -> list[Step]:
         """The steps in flight that these accesses would have to follow."""
-        op, self._unindexed = self._unindexed, None
-        if op is not None:
+        if (op := self._unindexed) is not None:
             op.indexed = True
             for access in op.accesses:
                 access.hazards.record(access.lo, access.hi, access.write, (op, access.phase))
+            self._unindexed = None
         return [step for a in accesses for step in a.hazards.conflicts(a.lo, a.hi, a.write)]
+
+    def forget_failure(self, op: Operation) -> None:
+        """Once it has been raised. Its traceback holds arrays, so nothing here may keep it."""
+        self.failed.pop(op, None)
+        if op.tag is not None and op.reported:
+            self.tags.forget(op)
 
     def undo(self, op: Operation) -> Plan:
         """Puts back what a failed synchronous operation freed. Gives the plan for the rest."""
@@ -94,7 +100,12 @@ class Ledger:
     def retire(self, op: Operation) -> None:
         """Returns an operation's memory, and forgets what it touched."""
         device = op.device
+        # No call comes between these, so an interrupt cannot leave it half retired.
         del self.in_flight[op]
+        op.submitted = op.retired = True
+        device.memory.charged -= op.releasing
+        device.bytes_to_device += op.sent
+        device.bytes_to_host += op.received
         if self._unindexed is op:
             self._unindexed = None
         if op.indexed:
@@ -114,14 +125,10 @@ class Ledger:
                 entry.maker = None
         elif op.signalled:
             self._remember_failure(op)
-        device.memory.charged -= op.releasing
-        device.bytes_to_device += op.sent
-        device.bytes_to_host += op.received
         if op.stream is not None and self._streams.get((device, op.stream)) is op:
             del self._streams[device, op.stream]
         if op.tag is not None:
             self.tags.retire(op)
-        op.submitted = op.retired = True
 
     def drop_dead(self, device: Device) -> None:
         """Work in flight keeps its arrays alive, so nothing is using a dead entry."""
@@ -137,7 +144,8 @@ class Ledger:
     def _remember_failure(self, op: Operation) -> None:
         while self.failed and (oldest := next(iter(self.failed))).failure and oldest.failure.seen:
             del self.failed[oldest]
-        self.failed[op] = None
+        if op.failure is not None and not op.failure.seen:
+            self.failed[op] = None
         op.device.table.plans.clear()  # allocating its entries again now clears their marks
 
     def _change_table(self, op: Operation, plan: Plan) -> None:
@@ -156,18 +164,19 @@ class Ledger:
             op.accesses = [*plan.accesses, *last]
 
     def _order(self, op: Operation) -> None:
-        after: Sequence[dict[Step, None]] = ({}, {}, {})
-        for access in op.accesses:
-            after[access.phase].update(dict.fromkeys(self.conflicts([access])))
         self.conflicts(())
+        after: Sequence[dict[Step, None]] = ({}, {}, {})
+        for hazards, lo, hi, write, phase in op.accesses:
+            for step in hazards.conflicts(lo, hi, write):
+                after[phase][step] = None
         first = [*op.waits, *op.room]
         if op.stream is not None and (op.device, op.stream) in self._streams:
             first.append(self._streams[op.device, op.stream])
         after[UPLOAD].update(
             {(earlier, DOWNLOAD): None for earlier in first if not earlier.retired}
         )
-        op.after = [list(steps) for steps in after]
-        op.predecessors = list({earlier: None for steps in after for earlier, _ in steps})
+        predecessors = list({earlier: None for steps in after for earlier, _ in steps})
+        op.after, op.predecessors = [list(steps) for steps in after], predecessors
 
 
 def _attach_owner(device: Device, entry: Entry, value: object) -> None:

@@ -1,4 +1,4 @@
-"""One device's memory: the limit, the slabs, and the allocators for bodies' temporaries.
+"""One device's memory: the limit, the slabs, and loans for bodies' temporaries.
 
 The limit is kept in two steps. When a directive is issued, its bytes are charged. If they fit only
 once earlier operations have freed theirs, it takes over those operations' charges and waits for
@@ -19,6 +19,7 @@ from offload.layout import format_bytes, round_up
 from offload.runtime.pool import UNIT, Arena, Block
 from offload.runtime.sites import format_site
 from offload.runtime.table import Entry, Table
+from offload.runtime.temporaries import Temporaries
 
 if TYPE_CHECKING:
     from offload.runtime.operation import Operation
@@ -49,8 +50,8 @@ class Memory:
         self._table = table
         self.lock = lock
         self._retire = retire  # retires finished work; given True, first waits for pending frees
-        self._returned: deque[Block] = deque()
-        self._fenced: list[tuple[Fences, list[Block]]] = []
+        self._returned: deque[_Returned] = deque()
+        self._fenced: dict[_Returned, Fences] = {}
 
     def charge(self, nbytes: int, in_flight: Iterable["Operation"]) -> list["Operation"]:
         """With the lock held. Gives the operations whose frees must come first."""
@@ -72,14 +73,23 @@ class Memory:
             self.peak = self.charged
         return room
 
-    def allocate(self, nbytes: int, align: int, patient: bool) -> tuple[Block, int] | None:
-        """A block for bytes that are charged already, and the aligned address in it.
+    def provide(self, op: "Operation", patient: bool) -> bool:
+        """Finds blocks for an operation's new entries, and its own. They are charged already.
 
-        Without `patient`, gives None rather than call the driver or wait.
+        Without `patient`, gives False rather than call the driver or wait.
         """
-        size = nbytes + align - UNIT if align > UNIT else nbytes or 1
-        block = self._cached(size, 0) or (self._find(size, 0) if patient else None)
-        return None if block is None else (block, round_up(block.address, align))
+        for entry in op.made:
+            if entry.block is None:
+                if (block := self._allocate(entry.nbytes, entry.align, patient)) is None:
+                    return False
+                entry.block, entry.address = block, round_up(block.address, entry.align)
+        plan = op.plan
+        if (plan.block_size or op.workspace) and op.block is None:
+            size = plan.block_size + (op.workspace and op.workspace + UNIT)
+            if (block := self._allocate(size, plan.block_align, patient)) is None:
+                return False
+            op.block, op.base = block, round_up(block.address, plan.block_align)
+        return True
 
     def allocate_result(self, entry: Entry, operation: "Operation") -> None:
         """Memory for a result that stays. It enters the table when the operation retires."""
@@ -103,14 +113,14 @@ class Memory:
         """Bytes in bodies' live temporaries."""
         return sum(lender.scratch.used() for lender in self.lenders)
 
-    def trim(self, wait: bool, lenders: Iterable["Temporaries"] = ()) -> None:
+    def trim(self, lenders: Iterable[Temporaries] = ()) -> None:
         """Releases the caches of `lenders`, or of all, and then every free slab."""
         with self.lock:
             lenders = list(lenders or self.lenders)
         for lender in lenders:
             if not lender.captured:
                 lender.scratch.trim()
-        self._take_back(wait)
+        self._take_back(wait=True)
         self._release_slabs()
 
     def refusal(self, nbytes: int, why: str) -> OutOfDeviceMemoryError:
@@ -130,6 +140,10 @@ class Memory:
             + "\nFree what you no longer need, or stream the data through the device with split=."
         )
 
+    def _allocate(self, nbytes: int, align: int, patient: bool) -> Block | None:
+        size = nbytes + align - UNIT if align > UNIT else nbytes or 1
+        return self._cached(size, 0) or (self._find(size, 0) if patient else None)
+
     def _over_limit(self) -> str:
         return f"OFFLOAD_MEMORY_LIMIT is {format_bytes(self.limit or 0)}"
 
@@ -147,7 +161,7 @@ class Memory:
         for relieve in (None, self.await_frees, gc.collect):
             if relieve is not None:
                 relieve()
-                self.trim(wait=True)
+                self.trim()
             if block := self._cached(size, extra) or self._grow(size, extra):
                 return block
         with self.lock:
@@ -174,89 +188,37 @@ class Memory:
 
     def _take_back(self, wait: bool) -> None:
         """Kernels may still be using what an allocator has dropped, so it waits behind them."""
-        with self.lock:
-            returned = [self._returned.popleft() for _ in range(len(self._returned))]
-            batches, self._fenced = self._fenced, []
-        try:
-            if returned:
-                batches.append((self.backend.kernels(), returned))
-            for batch in list(batches):
-                fences, blocks = batch
-                if wait:
-                    wait_for(fences)
-                if all(fence.done() for fence in fences):
-                    with self.lock:
-                        batches.remove(batch)
-                        for block in blocks:
-                            self.lent -= block.size
-                            self.arena.give(block)
-        finally:
+        if returned := self._returned.copy():
+            fences = self.backend.kernels()
             with self.lock:
-                self._fenced += batches
+                for loan in returned:  # another thread may have seen them too
+                    if self._returned and self._returned[0] is loan:
+                        self._fenced[self._returned.popleft()] = fences
+        for loan, fences in self._fenced.copy().items():
+            if wait:
+                wait_for(fences)
+            if all(fence.done() for fence in fences):
+                with self.lock:
+                    if self._fenced.pop(loan, None) is not None:
+                        self.lent -= loan.block.size
+                        self.arena.give(loan.block)
 
     def await_frees(self) -> None:
         """Waits for the operations in flight that will free memory."""
         self._retire(True)
 
 
+class _Returned:
+    """One return of a block. The same block may be lent and returned again."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+
 class _Loan:
-    def __init__(self, block: Block, returned: deque[Block]) -> None:
-        self._block = block
+    def __init__(self, block: Block, returned: deque[_Returned]) -> None:
+        self._end = _Returned(block)
         self._returned = returned
 
     def __del__(self) -> None:
-        self._returned.append(self._block)
-
-
-class Temporaries:
-    """Where bodies' temporaries come from, on one device: the default, or a `Pool`'s share."""
-
-    def __init__(
-        self,
-        memory: Memory,
-        limit: int | None = None,
-        outside: Callable[[int], Reservation] | None = None,
-    ) -> None:
-        self.peak = 0
-        self.driver_allocations = 0
-        self.captured = False  # a graph uses its blocks, even those that look free
-        self.refusal: OutOfDeviceMemoryError | None = None  # Thrust swallows the exception itself
-        self._memory = memory
-        self._limit = limit
-        self._outside = outside
-        source = weakref.WeakMethod(
-            self._source
-        )  # a cycle would keep the memory until a collection
-        self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
-        with memory.lock:
-            memory.lenders.add(self)
-
-    def trim(self) -> None:
-        """Releases its cache, and the slabs that this leaves free."""
-        self._memory.trim(wait=False, lenders=[self])
-
-    def _source(self, nbytes: int) -> Reservation:
-        try:
-            self._make_room(nbytes)
-            before = self._memory.arena.slabs_added
-            reservation = (self._outside or self._memory.lend)(nbytes)
-        except OutOfDeviceMemoryError as error:
-            self.refusal = OutOfDeviceMemoryError(*error.args)
-            raise
-        self.driver_allocations += 1 if self._outside else self._memory.arena.slabs_added - before
-        self.peak = max(self.peak, self.scratch.used() + nbytes)
-        return reservation
-
-    def _make_room(self, nbytes: int) -> None:
-        for relieve in (lambda: None, self._memory.await_frees, gc.collect):
-            if self._limit is None or self.scratch.held() + nbytes <= self._limit:
-                return
-            relieve()
-            self.scratch.trim()
-        if self._limit is not None and self.scratch.held() + nbytes > self._limit:
-            with self._memory.lock:
-                raise self._memory.refusal(
-                    nbytes,
-                    f"its Pool has limit={format_bytes(self._limit)}, "
-                    f"with {format_bytes(self.scratch.used())} in use",
-                )
+        self._returned.append(self._end)

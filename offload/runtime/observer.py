@@ -1,4 +1,4 @@
-"""What reports, traces and checks may see. With no observer installed, none of it costs anything."""
+"""What reports, traces and checks may see. With no observer installed, it costs nothing."""
 
 from typing import TYPE_CHECKING
 
@@ -23,8 +23,14 @@ class Observer:
         """Gives the queue for an operation, or for one piece of it, or a wrapper around that."""
         return queue
 
+    def passed(self, operation: "Operation", phase: int) -> None:
+        """The host has waited for its UPLOAD or BODY, and may now use that memory."""
+
     def finished(self, operation: "Operation") -> None:
         """All its work has ended, and it is about to be published. An exception fails it."""
+
+    def draining(self) -> None:
+        """At `shutdown()` or exit, before the wait for the work still in flight."""
 
     def closing(self) -> None:
         """At `shutdown()` or exit, once nothing is in flight and while the tables are whole."""

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from offload.backends.protocol import Copy, Fences, Queue
 from offload.errors import OffloadError
 from offload.runtime.context import running
-from offload.runtime.memory import Temporaries
 from offload.runtime.operands import Operand
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
 from offload.runtime.pool import Block
 from offload.runtime.sites import Site, format_site
 from offload.runtime.status import Status
 from offload.runtime.table import Entry
+from offload.runtime.temporaries import Temporaries
 
 if TYPE_CHECKING:
     from offload.runtime.devices import Device
 
 Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
+_NO_PLAN = Plan()
+_NOTHING_BOUND = Bound(0, [], [], [])
 
 
 class Body(Protocol):
@@ -58,6 +60,7 @@ class Operation:
     tag: Hashable = None
     stream: Hashable = None
     waits: Sequence["Operation"] = ()
+    wait_clause: Any = None  # as written; a tag that has finished is not in `waits`
     status: Status | None = None
     pool: Callable[["Device"], Temporaries] | None = None
     workspace = 0  # bytes for the body's own use, after the operands in the block
@@ -76,8 +79,9 @@ class Operation:
     counts_before: dict[Entry, int]
     releasing = 0  # bytes to take off the charge when it retires
     indexed = False  # whether its accesses are in the hazard maps
-    blockers = 0  # predecessors not yet submitted, while it is deferred
-    dependents: Sequence["Operation"] = ()  # deferred until it is submitted
+    deferred = False  # a worker is to submit it
+    taken = False  # and one has begun to
+    held = False  # by checking mode: only a wait or a poll of the program's own may retire it
     label: Hashable = None  # of its queue
 
     # From submission:
@@ -133,40 +137,56 @@ class Operation:
                     return True
         return self.failure is not None
 
+    def would_wait_for_a_worker(self) -> bool:
+        """Whether submitting it could mean waiting for another body, or for a copy."""
+        backend, plan = self.device.backend, self.plan
+        if backend is not None:
+            if self.room and not backend.bodies_on_caller:
+                return True
+            if backend.copies_block and (self.body or plan.uploads or plan.downloads):
+                return True
+        return any(not e.submitted and (e.detached or not e.signalled) for e in self.predecessors)
+
     def enqueue(self, queue: Queue) -> None:
         """Puts every step on `queue`. Each step's fences imply those of the one before."""
-        bound, ordered = self.bound, bool(self.predecessors)
-        fences = self.foreign + self._fences_before(UPLOAD) if ordered else self.foreign
+        bound, ordered, fences = self.bound, self.predecessors, self.foreign
+        if ordered:
+            fences += self._fences_before(UPLOAD)
         if bound.uploads:
             fences = queue.upload(fences, self._uploads)
-        uploaded = fences
+        uploaded, may_fetch = fences, False
         if self.body is not None:
-            fences += self._fences_before(BODY) if ordered else ()
+            if ordered:
+                fences += self._fences_before(BODY)
             fences = self.body.enqueue(self, queue, fences)
+            may_fetch = self.signalled and not self.device.memory.backend.bodies_on_caller
         computed = fences
-        fences += self._fences_before(DOWNLOAD) if ordered else ()
-        assert self.device.backend is not None
-        unknown = (
-            self.body is not None and self.signalled and not self.device.backend.bodies_on_caller
-        )
-        if bound.downloads or self.fetches or unknown:
+        if ordered:
+            fences += self._fences_before(DOWNLOAD)
+        if bound.downloads or self.fetches or may_fetch:
             fences = queue.download(fences, self._downloads)
         self.fences = uploaded, computed, queue.finish(fences)
 
     def forward(self) -> None:
         """In place of `enqueue`, after a failure: those who follow it still follow the rest."""
-        fences = self.started + self.foreign
+        fences = self.started + self.foreign + self.fences[DOWNLOAD]
         for phase in (UPLOAD, BODY, DOWNLOAD):
             fences += self._fences_before(phase)
         self.fences = fences, fences, fences
 
     def release(self) -> None:
-        """After retirement: keeps only the outcome, so that a `Signal` holds no arrays."""
-        self.body = self.block = self.pool = None
-        self.arrays = self.operands = self.fetches = self.waits = self.makers = ()
-        self.companions = self.predecessors = self.room = self.made = self.freed = self.kept = ()
-        self.fences = self.after = ((), (), ())
-        vars(self).pop("bound", None)
+        """After retirement: keeps only the outcome, so that a `Signal` holds no memory."""
+        for entry in self.freed:
+            entry.owner = None
+        if self.signalled or self.failure is not None:  # otherwise nothing keeps the operation
+            if self.body is not None:
+                self.plan = _NO_PLAN
+            self.block = self.pool = self.wait_clause = None
+            self.operands = self.fetches = self.waits = self.makers = self.accesses = ()
+            self.companions = self.room = self.made = self.freed = self.kept = ()
+            self.predecessors, self.after = (), Operation.after
+            self.fences, self.bound = Operation.fences, _NOTHING_BOUND
+        self.body, self.arrays = None, ()
 
     def guard(self, work: Any, *arguments: Any) -> None:
         """Runs user code as this operation's body, unless it is doomed."""

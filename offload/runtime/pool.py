@@ -3,9 +3,11 @@
 Device, pinned and managed memory each have one. Small and large blocks never share a slab, so a
 small block that lives long cannot pin a large slab. A block is given back only once nothing can
 touch it, which for device memory means behind its users' fences; so any stream may take any block.
+
+Each step leaves the structure whole, so Ctrl-C between two can lose a block but never share one.
 """
 
-from sortedcontainers import SortedList
+from bisect import bisect_left, insort
 
 from offload.backends.protocol import Reservation
 from offload.layout import round_up
@@ -25,7 +27,7 @@ class Block:
         self.address = address
         self.size = size
         self.large = large
-        self.free = True
+        self.free = False
         self.before: Block | None = None
         self.after: Block | None = None
 
@@ -38,17 +40,20 @@ class Arena:
         self.slabs_added = 0
         self._page = page
         self._next_shared_slab = _LARGE
-        self._free: dict[int, Block] = {}
-        self._by_size = (SortedList(), SortedList())  # (size, address), small and large
+        # Sorted by size and address: those in shared slabs, and those in large ones.
+        self._free: tuple[list[tuple[int, int, Block]], ...] = ([], [])
 
     def take(self, nbytes: int) -> Block | None:
         """The smallest free block that fits, cut to size."""
         size = round_up(nbytes, UNIT)
-        for _, address in self._by_size[size >= _LARGE].irange((size, 0)):
-            block = self._free[address]
-            self._unlist(block)
-            return self._cut(block, size)
-        return None
+        free = self._free[size >= _LARGE]
+        index = bisect_left(free, (size,))
+        if index == len(free):
+            return None
+        block = free[index][2]
+        block.free = False
+        del free[index]
+        return self._cut(block, size)
 
     def give(self, block: Block) -> None:
         """Takes back a block that nothing uses any longer."""
@@ -79,7 +84,7 @@ class Arena:
 
     def trim(self) -> list[Reservation]:
         """Removes the slabs that are wholly free. Dropping them calls the driver."""
-        whole = [b for b in self._free.values() if b.before is None and b.after is None]
+        whole = [b for free in self._free for _, _, b in free if not b.before and not b.after]
         for block in whole:
             self._unlist(block)
             self.reserved -= block.size
@@ -87,7 +92,7 @@ class Arena:
 
     def largest_free(self) -> int:
         """The size of the largest free block."""
-        return max((sizes[-1][0] for sizes in self._by_size if sizes), default=0)
+        return max((free[-1][0] for free in self._free if free), default=0)
 
     def _cut(self, block: Block, size: int) -> Block:
         if block.size > size:
@@ -97,17 +102,16 @@ class Arena:
                 block.after.before = rest
             block.after, block.size = rest, size
             self._list(rest)
-        block.free = False
         return block
 
     def _list(self, block: Block) -> None:
         block.free = True
-        self._free[block.address] = block
-        self._by_size[block.large].add((block.size, block.address))
+        insort(self._free[block.large], (block.size, block.address, block))
 
     def _unlist(self, block: Block) -> None:
-        del self._free[block.address]
-        self._by_size[block.large].remove((block.size, block.address))
+        free = self._free[block.large]
+        del free[bisect_left(free, (block.size, block.address))]
+        block.free = False
 
 
 def _join(first: Block, second: Block) -> None:

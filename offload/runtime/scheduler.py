@@ -12,25 +12,30 @@ A synchronous operation records no fences, and counts as submitted only when it 
 Nothing retires in the background: whoever waits, polls or issues next does it.
 
 The lock is never held across a driver call, user code, a wait or the last reference to an array.
+
+Ctrl-C can strike after any call, and an operation that was admitted but never submitted would hang
+all that follow it. So `issue` finishes whatever step was cut short, and each step can be repeated.
 """
 
+import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from offload.backends.protocol import Queue
-from offload.errors import DeviceFaultError
+from offload.errors import DeviceFaultError, OutOfDeviceMemoryError
 from offload.runtime import status
+from offload.runtime.deferrals import Deferrals
 from offload.runtime.devices import Device
 from offload.runtime.hostmemory import HostPools
 from offload.runtime.ledger import Ledger
 from offload.runtime.observer import Observer
 from offload.runtime.operation import Failure, Operation
 from offload.runtime.plan import DOWNLOAD, Plan
-from offload.runtime.pool import UNIT
 from offload.runtime.sites import Site
-from offload.workers import Workers
+from offload.workers import Bell
 
 _DEEP_QUEUE = 512  # with more operations than this in flight, a caller lets the device catch up
 _CATCH_UP_SECONDS = 0.002
@@ -42,70 +47,79 @@ class Scheduler:
     def __init__(self, pools: HostPools) -> None:
         self.lock = threading.Lock()
         self.ledger = Ledger(pools)
-        self.workers = Workers("offload-worker")
+        self.deferrals = Deferrals(self.lock, self.submit)
         self.observers: list[Observer] = []
         self.fault: BaseException | None = None
-        self._changed = threading.Condition(self.lock)
-        self._waiters = 0
+        self._changed = Bell()
         self._sweep_at = 64
 
-    def issue(self, op: Operation) -> None:
-        """Returns when a synchronous operation has retired, or a signalled one is under way."""
-        self.admit(op)
-        if op.signalled:
-            self._start(op)
-            return
-        self.submit(op)
-        if op.failure is not None:
-            if not op.interrupted:
-                self.wait(op)
-                self.wait(op.undoing or op)
-            op.failure.throw()
+    def issue(self, op: Operation, changes: Callable[[], Plan] | None = None) -> None:
+        """Returns when a synchronous operation has retired, or a signalled one is under way.
 
-    def admit(self, op: Operation, plan: Plan | None = None) -> None:
+        `changes` makes its plan, under the lock, if the operands do not.
+        """
+        try:
+            if changes is None:
+                self.admit(op)
+            else:
+                with self.lock:
+                    self.ledger.admit(op, changes())
+            if op.signalled:
+                self._start(op)
+            else:
+                self.submit(op)
+        except BaseException as error:
+            self._rescue(op, error)
+            raise
+        if op.failure is None or (op.signalled and not op.interrupted):
+            return
+        if not op.interrupted:
+            self.wait(op)
+            self.wait(op.undoing or op)
+        op.reported = True
+        op.failure.throw()
+
+    def admit(self, op: Operation) -> None:
         """Raises, with nothing changed, if the operation is refused."""
         ledger = self.ledger
         if self.fault is not None:
             raise DeviceFaultError(*self.fault.args) from self.fault.__cause__
         if ledger.in_flight:
             self._retire_oldest()
-        if op.signalled:
-            op.label = (op.stream, op.detached, op.stream is None and threading.get_ident())
-        with self.lock:
-            ledger.admit(op, plan or ledger.plan(op))
+        try:
+            with self.lock:
+                ledger.admit(op, ledger.plan(op))
+        except OutOfDeviceMemoryError:
+            self._admit_after_collection(op)
         try:
             if op.plan.foreign:
                 op.foreign = op.device.start().caller_fences()
             for observer in self.observers:
                 observer.admitted(op)
-        except BaseException as error:
+        except Exception as error:
             op.fail(error)
 
     def submit(self, op: Operation) -> None:
-        """Queues an admitted operation from this thread. A failure is recorded, never raised."""
+        """Queues an admitted operation from this thread. A failure is recorded, not raised."""
         queue = None
         try:
-            for earlier in op.predecessors:
-                if not earlier.submitted:
-                    self._await(lambda: earlier.submitted, None)  # noqa: B023
-            for earlier in op.room:
-                self.wait(earlier)
-            backend = op.device.backend or op.device.start()
+            if op.predecessors:
+                self._await_predecessors(op)
+            device = op.device
+            backend = device.backend or device.start()
             if op.doomed():
                 op.forward()
             else:
-                self._allocate(op, patient=True)
+                device.memory.provide(op, patient=True)
                 op.bound = op.plan.bind(
-                    backend, op.block, op.base, op.body is not None, op.device.poisons
+                    backend, op.block, op.base, op.body is not None, device.poisons
                 )
                 queue = backend.queue(op.label) if op.signalled else backend.synchronous_queue()
-                op.enqueue(op.device.watched(op, queue) if self.observers else queue)
+                op.enqueue(device.watched(op, queue) if self.observers else queue)
         except BaseException as error:
             self._abandon(op, error, queue)
             return
-        if op.signalled:
-            self._mark_submitted(op)
-        elif op.doomed() or not self._conclude(op):
+        if op.signalled or op.failure is not None or not self._conclude(op):
             self._roll_back(op)
             self._mark_submitted(op)
         else:
@@ -113,29 +127,31 @@ class Scheduler:
 
     def wait(self, op: Operation, deadline: float | None = None, phase: int = DOWNLOAD) -> bool:
         """Blocks until the operation has retired, or has passed `phase`. False at `deadline`."""
-        if not op.submitted and not self._await(lambda: op.submitted, deadline):
+        if not op.submitted and not self._changed.wait(lambda: op.submitted, deadline):
             return False
         try:
             for fence in op.fences[phase]:
                 if not fence.wait(deadline):
                     return False
             if phase != DOWNLOAD:
+                for observer in self.observers:
+                    observer.passed(op, phase)
                 return True
         except DeviceFaultError as error:
             op.fail(error)
-        self._retire(op)
-        return op.retired or self._await(lambda: op.retired, deadline)
+        return self._retire(op) or self._changed.wait(partial(self._retire, op), deadline)
 
     def poll(self, op: Operation) -> bool:
         """Retires the operation if it has finished. Never blocks."""
-        if op.submitted and not op.retired:
-            try:
-                if not all(fence.done() for fence in op.fences[DOWNLOAD]):
+        if op.retired or not op.submitted:
+            return op.retired
+        try:
+            for fence in op.fences[DOWNLOAD]:
+                if not fence.done():
                     return False
-            except DeviceFaultError as error:
-                op.fail(error)
-            self._retire(op)
-        return op.retired
+        except DeviceFaultError as error:
+            op.fail(error)
+        return self._retire(op)
 
     def in_flight(self) -> list[Operation]:
         """The operations that have not retired, oldest first."""
@@ -147,140 +163,125 @@ class Scheduler:
         for op in self.in_flight():
             if wait_for_frees and op.submitted and (op.block or op.freed or op.fetches):
                 self.wait(op)
-            else:
+            elif not op.held:
                 self.poll(op)
 
     def recount(self, device: Device, site: Site, changes: Callable[[], Plan]) -> Operation:
         """Changes counts now, by a plan made under the lock; memory goes back behind its users."""
         op = Operation(device, (), (), site)
         op.signalled = True
-        with self.lock:
-            plan = changes()
-            self.ledger.admit(op, plan)
-        self._start(op)
+        self.issue(op, changes)
         self.poll(op)
         return op
 
     def record(self, op: Operation) -> None:
         """Sets the tag of a directive that has run on the host."""
         op.doomed()
-        with self.lock:
-            self.ledger.admit(op, Plan())
-            self.ledger.retire(op)
+        try:
+            with self.lock:
+                self.ledger.admit(op, Plan())
+                self.ledger.retire(op)
+        except BaseException as error:
+            self._rescue(op, error)
+            raise
         op.release()
 
     def cancel(self, companions: Iterable[Operation], failure: Failure | None) -> None:
         """Fails admitted operations that another was to submit, and now will not."""
         for op in companions:
-            if not op.submitted and not op.blockers:
+            if not op.submitted:
                 op.failure = op.failure or failure
-                self._defer(op)
+                self.deferrals.add(op)
 
-    def after_fork(self, error: Exception) -> None:
+    def after_fork(self, error: Exception, may_poll: bool) -> None:
         """In a child process, whose other threads are gone: fails the work that was in flight."""
-        self._changed = threading.Condition(self.lock)
-        self._waiters = 0
-        self.workers = Workers("offload-worker")
+        self._changed = Bell()
+        self.deferrals = Deferrals(self.lock, self.submit)
         for op in self.in_flight():
-            op.dependents = ()
-            op.fail(error)
+            if not (may_poll and self.poll(op)):
+                op.fail(error)
+                self._publish(op)
+        for op in self.ledger.failed:
             assert op.failure is not None
-            op.failure.seen = True
-            self._publish(op)
+            op.failure.seen = True  # the parent reports its own
+
+    def _admit_after_collection(self, op: Operation) -> None:
+        """Entries may be alive only through finished work, or through cycles of garbage."""
+        self.sweep()
+        gc.collect()
+        try:
+            with self.lock:
+                self.ledger.admit(op, self.ledger.plan(op))
+        except OutOfDeviceMemoryError as error:
+            raise error from None
 
     def _start(self, op: Operation) -> None:
         """Submits a signalled operation, or defers it."""
+        has_body = op.body is not None
+        op.label = (op.stream, op.detached, op.stream is None and threading.get_ident())
         try:
-            if op.body is None:
-                deferred = not self._can_submit_now(op)
+            if has_body:
+                if not op.detached:
+                    op.device.start()
+                op.detached = deferred = op.detached or op.would_wait_for_a_worker()
             else:
-                op.detached = deferred = op.detached or self._must_detach(op)
+                op.detached = op.would_wait_for_a_worker()
+                deferred = not self._can_submit_now(op)
         except BaseException as error:
             self._abandon(op, error, None)
-        else:
-            if deferred:
-                self._defer(op)
-                return
-            self.submit(op)
-        if op.interrupted and op.failure is not None:
-            op.failure.throw()
-        if op.body is not None and len(self.ledger.in_flight) > _DEEP_QUEUE:
-            self.wait(next(iter(self.in_flight()), op), time.monotonic() + _CATCH_UP_SECONDS)
+            return
+        if deferred:
+            self.deferrals.add(op)
+            return
+        self.submit(op)
+        if has_body and len(self.ledger.in_flight) > _DEEP_QUEUE:
+            oldest = self._oldest()
+            if oldest is not None and not oldest.held:
+                self.wait(oldest, time.monotonic() + _CATCH_UP_SECONDS)
 
     def _can_submit_now(self, op: Operation) -> bool:
-        backend, plan = op.device.backend, op.plan
-        op.detached = self._follows_a_worker(op)
+        device, backend = op.device, op.device.backend
         if backend is None or op.room or not all(e.submitted for e in op.predecessors):
             return False
         if op.doomed():
             return True
-        if not self._allocate(op, patient=False):
+        if not device.memory.provide(op, patient=False):
             return False
-        op.bound = plan.bind(backend, op.block, op.base, False, op.device.poisons)
-        return backend.has_room(op.bound.uploads, op.bound.downloads)
+        bound = op.plan.bind(backend, op.block, op.base, False, device.poisons)
+        return backend.has_room(bound.uploads, bound.downloads)
 
-    def _must_detach(self, op: Operation) -> bool:
-        if op.device.backend is None:
-            op.device.start()
-        return self._follows_a_worker(op)
+    def _await_predecessors(self, op: Operation) -> None:
+        for earlier in op.predecessors:
+            if not earlier.submitted:
+                self._changed.wait(partial(getattr, earlier, "submitted"))
+        for earlier in op.room:
+            self.wait(earlier)
 
-    def _follows_a_worker(self, op: Operation) -> bool:
-        """Whether submitting could mean waiting for another body, or for a copy."""
-        backend, plan = op.device.backend, op.plan
-        if backend is not None:
-            if op.room and not backend.bodies_on_caller:
-                return True
-            if backend.copies_block and (op.body or plan.uploads or plan.downloads):
-                return True
-        return any(not e.submitted and (e.detached or not e.signalled) for e in op.predecessors)
-
-    def _allocate(self, op: Operation, patient: bool) -> bool:
-        """Without `patient`, takes only cached blocks, and gives False if that was not enough."""
-        memory, plan = op.device.memory, op.plan
-        for entry in op.made:
-            if entry.block is None:
-                found = memory.allocate(entry.nbytes, entry.align, patient)
-                if found is None:
-                    return False
-                entry.block, entry.address = found
-        if (plan.block_size or op.workspace) and op.block is None:
-            size = plan.block_size + (op.workspace and op.workspace + UNIT)
-            found = memory.allocate(size, plan.block_align, patient)
-            if found is None:
-                return False
-            op.block, op.base = found
-        return True
-
-    def _defer(self, op: Operation) -> None:
-        with self.lock:
-            for earlier in op.predecessors:
-                if not earlier.submitted:
-                    earlier.dependents = [*earlier.dependents, op]
-                    op.blockers += 1
-            ready = not op.blockers
-        if ready:
-            self._hand_over(op)
-
-    def _hand_over(self, op: Operation) -> None:
-        """Work that may wait long has its own worker, and holds up no plain transfer."""
-        key = "room" if op.room else op.body and (op.stream,)
-        self.workers.put((op.device.number, key), partial(self.submit, op))
+    def _rescue(self, op: Operation, error: BaseException) -> None:
+        """After an exception anywhere in `issue`. A refused operation needs nothing."""
+        if op.deferred:
+            self.deferrals.add(op)
+        elif op.submitted:
+            self._announce(op)
+        elif op in self.ledger.in_flight:
+            self._abandon(op, error, None)
+        if op.failure is not None and op.failure.error is error:
+            op.failure.seen = op.reported = True
 
     def _abandon(self, op: Operation, error: BaseException, queue: Queue | None) -> None:
         """After an exception in `submit`. The operation stays until what it started has ended."""
         op.fail(error)
-        op.interrupted = not isinstance(error, Exception)
+        op.interrupted = not op.taken and not isinstance(error, Exception)
         self._roll_back(op)
-        try:
-            if queue is not None:
-                op.started = queue.mark()
-            if not all(earlier.submitted for earlier in op.predecessors):
-                op.room, op.detached = (), True
-                self._defer(op)
-                return
+        # These fail only if the device has faulted, and then nothing is running any longer.
+        with contextlib.suppress(Exception):
+            op.started = () if queue is None else queue.mark()
+        if not all(earlier.submitted for earlier in op.predecessors):
+            op.room, op.detached = (), True
+            self.deferrals.add(op)
+            return
+        with contextlib.suppress(DeviceFaultError):
             op.forward()
-        except DeviceFaultError:
-            pass  # nothing is running any longer
         self._mark_submitted(op)
 
     def _roll_back(self, op: Operation) -> None:
@@ -289,83 +290,76 @@ class Scheduler:
             op.undoing = self.recount(op.device, op.site, partial(self.ledger.undo, op))
 
     def _mark_submitted(self, op: Operation) -> None:
+        if op.companions:
+            self.cancel(op.companions, op.failure)
         with self.lock:
             op.submitted = True
-            ready = self._notify(op)
         op.after, op.predecessors, op.room = Operation.after, (), ()
-        self.cancel(op.companions, op.failure)
-        for dependent in ready:
-            self._hand_over(dependent)
+        self._announce(op)
 
-    def _notify(self, op: Operation) -> Iterable[Operation]:
-        """With the lock held. Gives the deferred operations that can now be submitted."""
-        if self._waiters:
-            self._changed.notify_all()
-        dependents, op.dependents = op.dependents, ()
-        for dependent in dependents:
-            dependent.blockers -= 1
-        return [d for d in dependents if not d.blockers] if dependents else ()
+    def _announce(self, op: Operation) -> None:
+        """After it has been submitted, and after it has retired."""
+        if self._changed.sleepers:
+            self._changed.ring()
+        if self.deferrals.behind:
+            self.deferrals.release(op)
 
-    def _await(self, condition: Callable[[], bool], deadline: float | None) -> bool:
-        with self._changed:
-            self._waiters += 1
-            try:
-                timeout = None if deadline is None else deadline - time.monotonic()
-                return self._changed.wait_for(condition, timeout)
-            finally:
-                self._waiters -= 1
+    def _oldest(self) -> Operation | None:
+        with self.lock:
+            return next(iter(self.ledger.in_flight), None)
 
     def _retire_oldest(self) -> None:
         """Keeps memory flat in a program that never waits, at a constant cost for each issue."""
-        while True:
-            with self.lock:
-                oldest = next(iter(self.ledger.in_flight), None)
-            if oldest is None or not self.poll(oldest):
-                break
+        while (oldest := self._oldest()) and not oldest.held and self.poll(oldest):
+            pass
         if len(self.ledger.in_flight) >= self._sweep_at:
             self.sweep()
             self._sweep_at = 64 + 2 * len(self.ledger.in_flight)
         elif oldest is None:
             self._sweep_at = 64
 
-    def _retire(self, op: Operation) -> None:
-        with self.lock:
-            mine = not op.claimed and not op.retired
-            op.claimed = True
-        if mine:
-            try:
+    def _retire(self, op: Operation) -> bool:
+        """Once its fences are done. False while another thread is retiring it."""
+        mine = False
+        try:
+            with self.lock:
+                if not op.claimed and not op.retired:
+                    op.claimed = mine = True
+            if mine:
                 if not op.concluded:
                     self._conclude(op)
-            finally:
                 self._publish(op)
+        finally:
+            if mine:
+                op.claimed = False  # after an interrupt, whoever looks next carries on
+        return op.retired
 
     def _conclude(self, op: Operation) -> bool:
         """Builds the result, which can run user code. Gives False if that fails."""
         op.concluded = True
         try:
-            if not op.doomed() and op.body is not None:
-                op.result = op.body.finish()
-        except BaseException as error:
-            op.fail(error)
-        for observer in self.observers:
             try:
-                observer.finished(op)
-            except BaseException as error:
+                if not op.doomed() and op.body is not None:
+                    op.result = op.body.finish()
+            except Exception as error:
                 op.fail(error)
+            for observer in self.observers:
+                try:
+                    observer.finished(op)
+                except Exception as error:
+                    op.fail(error)
+        except BaseException as interrupt:
+            op.fail(interrupt)
+            raise
         return op.failure is None
 
     def _publish(self, op: Operation) -> None:
-        failure = op.failure.error if op.failure else None
-        if isinstance(failure, DeviceFaultError):
-            self.fault = failure
+        error = op.failure and op.failure.error
+        if error is not None and isinstance(error, DeviceFaultError):
+            self.fault = error
         if op.status is not None:
-            number = op.device.number
-            status.fill(op.status, status.result_of(failure), number, op.sent, op.received)
+            status.fill(op.status, status.result_of(error), op.device.number, op.sent, op.received)
         with self.lock:
             self.ledger.retire(op)
-            ready = self._notify(op)
-        for entry in op.freed:
-            entry.owner = None
+        self._announce(op)
         op.release()
-        for dependent in ready:
-            self._hand_over(dependent)

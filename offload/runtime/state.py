@@ -38,6 +38,7 @@ class Runtime:
         self.scheduler = Scheduler(self.pools)
         self.devices: dict[int, Device] = {}
         self.default_target: int | None = None
+        self.closed = False
         self._platform: Platform | None = None
         self._discovering = threading.Lock()
         for make in observer_factories:
@@ -77,7 +78,7 @@ class Runtime:
         return [self.device(parse_target(target), hurried=True)]
 
     def placeholder(self, target: int | None) -> Device:
-        """The device that owns the tag of a directive that ran on the host, even if there is none."""
+        """The device that owns the tag of a directive run on the host, even if there is none."""
         try:
             return self.device(target, hurried=True)
         except DeviceUnavailableError:
@@ -92,14 +93,20 @@ class Runtime:
 
     def start_all(self) -> None:
         """Starts every device in the background."""
-        self.scheduler.workers.put("start", self._start_all)
+        self.scheduler.deferrals.workers.put("start", self._start_all)
 
-    def drain(self) -> None:
-        """Waits for everything, and prints the failures that nobody waited for."""
+    def drain(self, exiting: bool) -> None:
+        """Waits for everything, and prints the failures that nobody waited for.
+
+        At exit a synchronous call can only be a daemon thread's, which is not waited for.
+        """
         scheduler = self.scheduler
-        while pending := [op for op in scheduler.in_flight() if op.signalled or op.undoing]:
+        while pending := [
+            op for op in scheduler.in_flight() if not exiting or op.signalled or op.undoing
+        ]:
             for op in pending:
                 scheduler.wait(op)
+        scheduler.deferrals.workers.finish()  # start-up may still be under way
         for op in list(scheduler.ledger.failed):
             if op.failure is not None and not op.failure.seen:
                 _print_failure(op.failure)
@@ -107,7 +114,7 @@ class Runtime:
     def close(self) -> None:
         """Releases everything. Nothing may be in flight."""
         self.pools.changed = lambda: None
-        self.scheduler.workers.close()
+        self.scheduler.deferrals.workers.close()
         for device in list(self.devices.values()):
             device.close()
         self.pools.reset()
@@ -134,14 +141,14 @@ class Runtime:
             device = self.devices.setdefault(number, made)
         if not self.on_gpu:
             device.start()
-        if self.settings.init == "on_offload_all" and len(self.devices) == 1:
+        if self.settings.init != "on_offload" and len(self.devices) == 1:
             self.start_all()
         return device
 
     def _open(self, number: int) -> Backend:
         self._count()
         backend = self.platform.open(number)
-        self.scheduler.workers.prepare(1)
+        self.scheduler.deferrals.workers.prepare(1)
         return backend
 
     def _start_all(self) -> None:
@@ -170,17 +177,25 @@ def current() -> Runtime:
     return _current
 
 
-def shutdown() -> None:
+def shutdown(exiting: bool = False) -> None:
     """Waits for all work, and discards the runtime."""
     global _current
     runtime = _current
-    if runtime is not None:
-        runtime.drain()
-        try:
-            for observer in runtime.scheduler.observers:
-                observer.closing()
-        finally:
-            _current = None
+    if runtime is None:
+        return
+    for observer in runtime.scheduler.observers:
+        observer.draining()
+    runtime.drain(exiting)
+    with _creating:
+        if runtime.closed:
+            return
+        runtime.closed = True
+    try:
+        for observer in runtime.scheduler.observers:
+            observer.closing()
+    finally:
+        _current = None
+        if not runtime.scheduler.in_flight():  # or else another thread is using its memory
             runtime.close()
 
 
@@ -232,14 +247,14 @@ def _in_child() -> None:
     _after_fork()
     if _current is None:
         return
+    error = OffloadError("this work was in flight in the parent process when it forked")
+    _current.scheduler.after_fork(error, may_poll=not _current.on_gpu)
     if _current.on_gpu:
         _inherited.append(_current)  # releasing its memory would call the parent's driver
         _current = None
-    else:
-        _current.scheduler.after_fork(OffloadError("this work was in flight in the parent process"))
 
 
 _inherited: list[Runtime] = []
-atexit.register(shutdown)
+atexit.register(shutdown, exiting=True)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -58,13 +58,21 @@ class Tags:
     def retire(self, operation: Operation) -> None:
         """Keeps the tag, and the operation only if it failed."""
         key = operation.device.number, operation.tag
-        del self._live[key][operation]
-        if not self._live[key]:
-            del self._live[key]
-        failed = self._finished.pop(key, ())
+        failed = self._finished.get(key, ())
         self._finished[key] = (*failed, operation) if operation.failure else failed
+        self._finished.move_to_end(key)
         if len(self._finished) > REMEMBERED:
             self._finished.popitem(last=False)
+        live = self._live.get(key, {})
+        live.pop(operation, None)
+        if not live:
+            self._live.pop(key, None)
+
+    def forget(self, operation: Operation) -> None:
+        """Keeps the tag, and no longer the failed operation."""
+        key = operation.device.number, operation.tag
+        if key in self._finished:
+            self._finished[key] = tuple(op for op in self._finished[key] if op is not operation)
 
     def find(self, tag: Hashable, number: int | None) -> list[Operation]:
         """What a wait on `tag` covers, on one device or on all."""

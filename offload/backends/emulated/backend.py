@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offload.backends.emulated.tasks import Machine
+from offload.backends.emulated.tasks import Machine, SeededMachine, Task
 from offload.backends.pages import map_pages
 from offload.backends.protocol import (
     Copy,
@@ -40,7 +40,8 @@ class EmulatedPlatform:
             for number, physical in enumerate(n for n in chosen if n < count)
         ]
         self.note = "OFFLOAD_DEVICES names no device" if count and not self.devices else note
-        self._machine = Machine()
+        seed = settings.emulated_seed
+        self._machine = Machine() if seed is None else SeededMachine(seed)
 
     def open(self, number: int) -> "EmulatedBackend":
         return EmulatedBackend(self._machine, number, self._capacity)
@@ -181,10 +182,11 @@ class _ThreadedQueue:
         self._machine = machine
         self._number = number
         self._label = label
-        self._last: Fences = ()
+        self._last: tuple[Task, ...] = ()
 
     def _put(self, engine: Hashable, after: Fences, work: Callable[[], None], fifo: bool) -> Fences:
-        self._last = (self._machine.put((self._number, engine), after, work, fifo),)
+        self._last = (Task(self._machine, (self._number, engine), after, work, fifo),)
+        self._machine.put(self._last[0])
         return self._last
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
@@ -200,4 +202,6 @@ class _ThreadedQueue:
         return after
 
     def mark(self) -> Fences:
+        for task in self._last:
+            self._machine.put(task)  # an interrupt may have cut that short
         return self._last

@@ -1,98 +1,157 @@
-"""The emulated hardware: tasks that run on an engine's thread once their fences are done."""
+"""The emulated hardware: tasks that run once their fences are done."""
 
 import os
+import random
 import threading
-import time
 import weakref
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import cast
 
 from offload.backends.protocol import Fences
 from offload.errors import DeviceFaultError
-from offload.workers import Workers
+from offload.workers import Bell, Workers
 
 
 class Task:
-    """One step of an operation, and the fence for its end."""
+    """One step of an operation, and the fence for its end.
 
-    def __init__(self, machine: "Machine", engine: Hashable, work: Callable[[], None]) -> None:
+    With `fifo` it also follows the previous task of its engine.
+    """
+
+    def __init__(
+        self,
+        machine: "Machine",
+        engine: Hashable,
+        after: Fences,
+        work: Callable[[], None],
+        fifo: bool,
+    ) -> None:
         self.machine = machine
         self.engine = engine
+        self.blockers = list(cast(tuple[Task, ...], after))
         self.work: Callable[[], None] | None = work
+        self.fifo = fifo
         self.finished = False
-        self.blockers = 0
         self.dependents: list[Task] = []
 
     def done(self) -> bool:
         """Whether the step has run."""
-        if self.finished and self.machine.fault:
+        if not self.finished:
+            self.machine.polled()
+            return False
+        if self.machine.fault:
             raise DeviceFaultError("the emulated device faulted") from self.machine.fault
-        return self.finished
+        return True
 
     def wait(self, deadline: float | None = None) -> bool:
         """Blocks until the step has run, or gives False at `deadline`."""
-        if not self.finished:
-            timeout = None if deadline is None else deadline - time.monotonic()
-            with self.machine.changed:
-                self.machine.changed.wait_for(lambda: self.finished, timeout)
-        return self.done()
+        return (self.finished or self.machine.wait(self, deadline)) and self.done()
 
 
 class Machine:
-    """Every engine of every emulated device. A task that must wait holds up no other."""
+    """Every engine of every emulated device, each a thread. A task that must wait holds up none."""
 
     def __init__(self) -> None:
         self.fault: Exception | None = None
         self._reset()
         _machines.add(self)
 
-    def _reset(self) -> None:
-        self.changed = threading.Condition()
-        self._workers = Workers("offload-emulated")
-        self._last: dict[Hashable, Task] = {}
+    def put(self, task: Task) -> None:
+        """Queues a task. It may be repeated after an interrupt, and the task still runs once."""
+        with self._lock:
+            if task.fifo:
+                if task.engine in self._last:
+                    task.blockers += [self._last[task.engine]]
+                self._last[task.engine], task.fifo = task, False
+            while task.blockers and task.blockers[-1].finished:
+                task.blockers.pop()
+            if task.blockers:
+                task.blockers[-1].dependents.append(task)
+                return
+        self._start(task)
 
-    def put(self, engine: Hashable, after: Fences, work: Callable[[], None], fifo: bool) -> Task:
-        """Queues `work`. With `fifo` it also follows the engine's previous task."""
-        task = Task(self, engine, work)
-        with self.changed:
-            earlier = list(cast(tuple[Task, ...], after))
-            if fifo:
-                earlier += [self._last[engine]] if engine in self._last else []
-                self._last[engine] = task
-            for blocker in earlier:
-                if not blocker.finished:
-                    blocker.dependents.append(task)
-                    task.blockers += 1
-            if not task.blockers:
-                self._start(task)
-        return task
+    def polled(self) -> None:
+        """The host has found a task unfinished."""
+
+    def wait(self, task: Task, deadline: float | None) -> bool:
+        """Blocks until the task has run, or gives False at `deadline`."""
+        return self._bell.wait(lambda: task.finished, deadline)
 
     def close(self) -> None:
         """Ends the threads."""
         self._workers.close()
 
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._bell = Bell()
+        self._workers = Workers("offload-emulated")
+        self._last: dict[Hashable, Task] = {}
+
     def _start(self, task: Task) -> None:
-        self._workers.put(task.engine, lambda: self._run(task))
+        self._workers.put(task.engine, partial(self._run, task))
 
     def _run(self, task: Task) -> None:
+        if task.work is None:
+            return
         try:
-            assert task.work is not None
             task.work()
         except Exception as error:  # a body's own exceptions never get here
             self.fault = error
         except BaseException:  # the operation has recorded the SystemExit that its body raised
             pass
         task.work = None
-        with self.changed:
+        with self._lock:
             task.finished = True
             if self._last.get(task.engine) is task:
                 del self._last[task.engine]
-            while task.dependents:
-                dependent = task.dependents.pop(0)
-                dependent.blockers -= 1
-                if not dependent.blockers:
-                    self._start(dependent)
-            self.changed.notify_all()
+        dependents, task.dependents = task.dependents, []
+        for dependent in dependents:
+            self.put(dependent)
+        self._bell.ring()
+
+
+class SeededMachine(Machine):
+    """Runs ready tasks in a random order, late, and only on a thread that polls or waits.
+
+    So a missing fence shows, and shows again with the same seed. A body must not block.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._random = random.Random(seed)
+        self._eagerness = self._random.choice((0.02, 0.2, 0.6))
+
+    def polled(self) -> None:
+        if not self._busy and self._random.random() < self._eagerness:
+            self._run_any()
+
+    def wait(self, task: Task, deadline: float | None) -> bool:
+        def reach() -> bool:
+            while not task.finished and self._run_any():
+                pass
+            return task.finished
+
+        return self._bell.wait(reach, deadline)
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._ready: list[Task] = []
+        self._turn = threading.RLock()  # a body that is short of memory waits for other tasks
+        self._busy = 0
+
+    def _start(self, task: Task) -> None:
+        self._ready.append(task)
+        self._bell.ring()
+
+    def _run_any(self) -> bool:
+        with self._turn:
+            if not self._ready:
+                return False
+            self._busy += 1
+            self._run(self._ready.pop(self._random.randrange(len(self._ready))))
+            self._busy -= 1
+            return True
 
 
 _machines: "weakref.WeakSet[Machine]" = weakref.WeakSet()

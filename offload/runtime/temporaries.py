@@ -1,0 +1,66 @@
+"""The allocators for bodies' temporaries. Each caches what a device's memory has lent it."""
+
+import gc
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from offload.backends.protocol import Reservation
+from offload.errors import OutOfDeviceMemoryError
+from offload.layout import format_bytes
+
+if TYPE_CHECKING:
+    from offload.runtime.memory import Memory
+
+
+class Temporaries:
+    """Where bodies' temporaries come from, on one device: the default, or a `Pool`'s share."""
+
+    def __init__(
+        self,
+        memory: "Memory",
+        limit: int | None = None,
+        outside: Callable[[int], Reservation] | None = None,
+    ) -> None:
+        self.peak = 0
+        self.driver_allocations = 0
+        self.captured = False  # a graph uses its blocks, even those that look free
+        self.refusal: OutOfDeviceMemoryError | None = None  # Thrust swallows the exception itself
+        self._memory = memory
+        self._limit = limit
+        self._outside = outside
+        # A cycle would keep the memory until a collection.
+        source = weakref.WeakMethod(self._source)
+        self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
+        with memory.lock:
+            memory.lenders.add(self)
+
+    def trim(self) -> None:
+        """Releases its cache, and the slabs that this leaves free."""
+        self._memory.trim([self])
+
+    def _source(self, nbytes: int) -> Reservation:
+        try:
+            self._make_room(nbytes)
+            before = self._memory.arena.slabs_added
+            reservation = (self._outside or self._memory.lend)(nbytes)
+        except OutOfDeviceMemoryError as error:
+            self.refusal = OutOfDeviceMemoryError(*error.args)
+            raise
+        self.driver_allocations += 1 if self._outside else self._memory.arena.slabs_added - before
+        self.peak = max(self.peak, self.scratch.used() + nbytes)
+        return reservation
+
+    def _make_room(self, nbytes: int) -> None:
+        for relieve in (lambda: None, self._memory.await_frees, gc.collect):
+            if self._limit is None or self.scratch.held() + nbytes <= self._limit:
+                return
+            relieve()
+            self.scratch.trim()
+        if self._limit is not None and self.scratch.held() + nbytes > self._limit:
+            with self._memory.lock:
+                raise self._memory.refusal(
+                    nbytes,
+                    f"its Pool has limit={format_bytes(self._limit)}, "
+                    f"with {format_bytes(self.scratch.used())} in use",
+                )
