@@ -21,6 +21,7 @@ from .model import Branch, Routine, Shape, Storage
 from .preprocess import OFFLOAD, Reading
 
 _STANDALONE = re.compile(r"//#pragma offload_(?:transfer|wait)\b", re.IGNORECASE)
+_CODE = re.compile(r"\S")
 _GROUPS = {"translation_unit", "declaration_list", "linkage_specification", "namespace_definition"}
 _LOOPS = {"for_statement", "while_statement", "do_statement", "for_range_loop"}
 _PLAIN = {"expression_statement", "comment", "binary_expression", "update_expression"}
@@ -206,17 +207,16 @@ class Unit:
         self._index(self.root, [], "")
 
     def _place_pragmas(self, rows: list[str]) -> None:
-        following = len(self.text)
-        for number in range(len(rows) - 1, -1, -1):
-            row = rows[number]
-            if row.startswith("//#"):
-                self.governed[following].append(row)
-                self.statement_after[number] = following
-            elif stripped := row.lstrip():
-                following = self.offsets[number] + len(row) - len(stripped)
-                if row.startswith(";//#"):
-                    self.governed[following].append(row)
-                    self.statement_after[number] = following
+        pragmas = [number for number, row in enumerate(rows) if row.startswith(("//#", ";//#"))]
+        for number in reversed(pragmas):
+            following = self.offsets[number]
+            if not rows[number].startswith(";"):
+                code = _CODE.search(self.text, self.offsets[number + 1])
+                following = code.start() if code else len(self.text)
+                if self.text.startswith("//#", following):
+                    following = self.statement_after[bisect_right(self.offsets, following) - 1]
+            self.governed[following].append(rows[number])
+            self.statement_after[number] = following
 
     @cached_property
     def directive_rows(self) -> dict[int, int]:

@@ -18,7 +18,7 @@ from .project import Project
 from .write import printable
 
 # Trying a kernel costs far more than checking its directive, so in a large project `check` stops.
-MAX_REGIONS_TRIED = 250
+MAX_REGIONS_TRIED = 100
 
 _DEFINE = re.compile(r"([A-Za-z_]\w*)(\([^()]*\))?(?:=(.*))?", re.DOTALL)
 

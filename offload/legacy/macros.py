@@ -141,7 +141,7 @@ class Macros:
             if match[0] not in self.table or match.start() < done:
                 continue
             start, end = match.span()
-            result = self._use(match[0])
+            result = self._uses.get(match[0]) or self._use(match[0])
             while _OPENING.match(text, end) and self._wants_arguments(result):
                 closed = _closing_bracket(text, end)
                 if closed is None:
@@ -152,10 +152,9 @@ class Macros:
             self._growth += len(result)
             if self._growth > MAX_FILE_GROWTH:
                 raise Refused(f"macro expansion is past the limit of {MAX_FILE_GROWTH >> 20} MiB")
-            yield text[done:start]
-            if result[:1] in ("+", "-") and text[start - 1 : start] == result[0]:
-                yield " "
-            yield result + "\n" * text.count("\n", start, end)
+            if result.startswith(("+", "-")) and text[start - 1 : start] == result[0]:
+                result = " " + result
+            yield text[done:start] + result + "\n" * text.count("\n", start, end)
             done = end
         yield text[done:]
 
