@@ -12,6 +12,7 @@ from offload.api.memory import Pool, host_access, managed_empty, pinned_empty, s
 from offload.api.pipeline import piece
 from offload.api.pragmas import pragma
 from offload.api.presence import device_view, is_present, present, release
+from offload.api.profiling import profile
 from offload.api.signals import Signal, offload_wait, signaled
 from offload.api.transfer import offload_transfer, resident
 from offload.clauses import ALLOC, FREE, RETAIN, REUSE, Var
@@ -72,6 +73,7 @@ __all__ = [
     "pinned_empty",
     "pragma",
     "present",
+    "profile",
     "register_type",
     "release",
     "resident",

@@ -77,7 +77,9 @@ class Rows(Tabular, list[T]):
         fields = getattr(self[0], "_fields", ()) if self else ()
         if not fields or any(type(item) is not type(self[0]) for item in self):
             return Grid([list.__repr__(self)], ())
-        return Grid(fields, [[_cell(name, getattr(item, name)) for name in fields] for item in self])
+        return Grid(
+            fields, [[_cell(name, getattr(item, name)) for name in fields] for item in self]
+        )
 
 
 def printable(value: object) -> str:

@@ -1,0 +1,57 @@
+"""What findings, reports and traces call things."""
+
+import linecache
+from typing import NamedTuple
+
+from offload.errors import CheckError
+from offload.runtime.operation import Operation
+from offload.runtime.plan import Move
+from offload.runtime.sites import Site, file_and_line, format_site
+from offload.runtime.wants import describe
+
+
+class Use(NamedTuple):
+    """One operand of one directive."""
+
+    name: str
+    direction: str
+    site: Site
+
+    def __str__(self) -> str:
+        return f"{self.direction}({self.name}) at {format_site(self.site)}"
+
+
+def use_of(operation: Operation, index: int) -> Use:
+    """A transfer's operands have no names, and go by their entry's, or by dtype and shape."""
+    rule, place = operation.operands[index][0], operation.plan.places[index]
+    name = rule.name or (place.entry and place.entry.name) or describe(place.layout)
+    return Use(name, rule.direction, operation.site)
+
+
+def moves_of(operation: Operation, moves: list[Move]) -> list[tuple[Move, Use]]:
+    """The moves that are real copies, each with its operand."""
+    indices = {id(part.layout): index for index, part in enumerate(operation.plan.parts)}
+    return [
+        (move, use_of(operation, indices[id(move.place.layout)]))
+        for move in moves
+        if move.memory in ("pageable", "pinned")
+    ]
+
+
+def title_of(operation: Operation) -> str:
+    """The function's name, or else the kind of directive."""
+    if operation.body is None:
+        return "transfer"
+    call = getattr(operation.body, "_call", operation.body)  # a pipeline has one inside
+    function = getattr(getattr(call, "program", None), "function", None)
+    return str(getattr(function, "__name__", "body"))
+
+
+def finding(what: str, fix: str, *sites: Site) -> CheckError:
+    """A mistake, the source lines involved, and the way out."""
+    lines = [
+        f"  {file}:{line}: {text}"
+        for file, line in dict.fromkeys(map(file_and_line, sites))
+        if (text := linecache.getline(file, line).strip())
+    ]
+    return CheckError("\n".join([what, *lines, fix]))

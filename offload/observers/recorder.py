@@ -1,0 +1,216 @@
+"""When each step of each directive ran on its device. Reports, traces and profiles build on it."""
+
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from offload.backends.emulated.timing import ThreadStopwatch
+from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work
+from offload.observers.naming import title_of
+from offload.runtime.devices import Device
+from offload.runtime.observer import Observer
+from offload.runtime.operation import Operation
+from offload.runtime.plan import BODY, DOWNLOAD, POISON, UPLOAD
+from offload.runtime.sites import Site
+from offload.runtime.tags import tag_key
+from offload.tabular import printable
+
+PHASES = ("upload", "body", "download")
+
+
+class Stopwatch(Protocol):
+    """Times one step of one device, by `time.perf_counter`."""
+
+    def copy(
+        self, queue: Queue, step: Callable[[Fences, Supply], Fences], after: Fences, supply: Supply
+    ) -> Fences:
+        """Queues an upload or a download."""
+
+    def run(self, body: Work) -> None:
+        """Inside a queue's `run`."""
+
+    def read(self) -> tuple[float, float] | None:
+        """Once the step has ended: its start and end."""
+
+
+class Span(NamedTuple):
+    """One step on the device."""
+
+    phase: int
+    start: float
+    end: float
+    nbytes: int
+
+
+@dataclass(eq=False, slots=True)
+class Record:
+    """One directive. It holds no array."""
+
+    number: int
+    title: str
+    site: Site
+    device: int
+    thread: str
+    signalled: bool
+    tag: str | None
+    stream: str | None
+    issued: float
+    ended: float = 0.0  # when it retired
+    sent: int = 0
+    received: int = 0
+    error: str | None = None
+    follows: list[tuple["Record", int, int]] = field(default_factory=list)  # its phase, then ours
+    spans: list[Span] = field(default_factory=list)
+
+    def seconds(self, phase: int) -> float:
+        """Device time in one phase."""
+        return sum(span.end - span.start for span in self.spans if span.phase == phase)
+
+
+class _Step:
+    nbytes = 0
+
+    def __init__(self, phase: int, stopwatch: Stopwatch) -> None:
+        self.phase = phase
+        self.stopwatch = stopwatch
+
+
+class Recorder(Observer):
+    """Keeps a `Record` of each directive."""
+
+    def __init__(self, records: list[Record] | None) -> None:
+        """Finished records are appended to `records`, if there is such a list."""
+        self.records = records
+        self.running: dict[Operation, tuple[Record, list[_Step]]] = {}
+        self._numbers = itertools.count()
+        self._known: weakref.WeakKeyDictionary[Operation, Record] = weakref.WeakKeyDictionary()
+        self._tagged: dict[Hashable, dict[int, Record]] = {}  # the latest on each device
+        self._clocks: dict[Device, Callable[[str], Stopwatch]] = {}
+
+    def admitted(self, operation: Operation) -> None:
+        record = Record(
+            next(self._numbers),
+            title_of(operation),
+            operation.site,
+            operation.device.number,
+            threading.current_thread().name,
+            operation.signalled,
+            None if operation.tag is None else repr(operation.tag),
+            None if operation.stream is None else repr(operation.stream),
+            time.perf_counter(),
+        )
+        self.running[operation] = record, []
+        if self.records is not None:
+            self._link(operation, record)
+
+    def watch(self, operation: Operation, queue: Queue) -> Queue:
+        if operation not in self.running:
+            return queue
+        return _TimedQueue(queue, self._clock(operation.device), *self.running[operation])
+
+    def finished(self, operation: Operation) -> None:
+        if operation in self.running:
+            record, steps = self.running.pop(operation)
+            record.ended = time.perf_counter()
+            record.sent, record.received = operation.sent, operation.received
+            record.error = operation.failure and type(operation.failure.error).__name__
+            for step in steps:
+                if (step.nbytes or step.phase == BODY) and (times := step.stopwatch.read()):
+                    record.spans.append(Span(step.phase, *times, step.nbytes))
+            self.completed(operation, record)
+
+    def completed(self, operation: Operation, record: Record) -> None:
+        """The record is whole."""
+        if self.records is not None:
+            self.records.append(record)
+
+    def _link(self, operation: Operation, record: Record) -> None:
+        """What it waits for, finished or not, and what the runtime has ordered it after."""
+        waited = [self._known.get(earlier) for earlier in operation.waits]
+        for tag in tags_in(operation.wait_clause):
+            waited += self._tagged.get(tag, {}).values()
+        follows = {earlier: (DOWNLOAD, UPLOAD) for earlier in waited if earlier}
+        for phase, steps in enumerate(operation.after):
+            for other, at in steps:
+                if earlier := self._known.get(other):
+                    follows.setdefault(earlier, (at, phase))
+        record.follows = [(earlier, *phases) for earlier, phases in follows.items()]
+        self._known[operation] = record
+        if operation.tag is not None:
+            self._tagged.setdefault(operation.tag, {})[record.device] = record
+        for companion in operation.companions:
+            if share := self._known.get(companion):
+                share.title = record.title
+
+    def _clock(self, device: Device) -> Callable[[str], Stopwatch]:
+        if device not in self._clocks:
+            backend: Any = device.start()
+            if backend.bodies_on_caller:
+                from offload.backends.cuda.timing import EventClock
+
+                self._clocks[device] = EventClock(backend.physical)
+            else:
+                self._clocks[device] = ThreadStopwatch
+        return self._clocks[device]
+
+
+def tags_in(wait: Any) -> list[Hashable]:
+    """The tags in a `wait=`, without its `Signal`s."""
+    if isinstance(wait, list):
+        return [tag for item in wait for tag in tags_in(item)]
+    parts = wait if type(wait) is tuple else [wait]
+    return [] if wait is None or any(hasattr(x, "_operation") for x in parts) else [tag_key(wait)]
+
+
+class _TimedQueue:
+    def __init__(
+        self, queue: Queue, clock: Callable[[str], Stopwatch], record: Record, steps: list[_Step]
+    ) -> None:
+        self._queue = queue
+        self._clock = clock
+        self._title = printable(record.title)
+        self._steps = steps
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._queue, name)
+
+    def upload(self, after: Fences, supply: Supply) -> Fences:
+        return self._copy(UPLOAD, self._queue.upload, after, supply)
+
+    def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
+        timed = partial(self._step(BODY).stopwatch.run, body)
+        return self._queue.run(after, timed, scratch, launches)
+
+    def download(self, after: Fences, supply: Supply) -> Fences:
+        return self._copy(DOWNLOAD, self._queue.download, after, supply)
+
+    def finish(self, after: Fences) -> Fences:
+        return self._queue.finish(after)
+
+    def mark(self) -> Fences:
+        return self._queue.mark()
+
+    def _step(self, phase: int) -> _Step:
+        step = _Step(phase, self._clock(f"{self._title}: {PHASES[phase]}"))
+        self._steps.append(step)
+        return step
+
+    def _copy(
+        self, phase: int, put: Callable[[Fences, Supply], Fences], after: Fences, supply: Supply
+    ) -> Fences:
+        step = self._step(phase)
+
+        def counted() -> Sequence[Copy]:
+            copies = supply()
+            step.nbytes = sum(c.device.nbytes for c in copies if c.host.address != _POISON_ADDRESS)
+            return copies
+
+        return step.stopwatch.copy(self._queue, put, after, counted)
+
+
+_POISON_ADDRESS = POISON.ctypes.data

@@ -1,0 +1,139 @@
+"""What checking mode remembers of each entry, byte by byte. Layouts are offsets in the entry."""
+
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+
+from offload.errors import CheckError
+from offload.layout import Array, Layout
+from offload.observers.elements import bytes_of, first_of, over
+from offload.observers.naming import Use, finding
+from offload.runtime.plan import Move
+from offload.runtime.sites import Site, format_site
+from offload.runtime.table import Entry
+
+_REMEMBERED = 256
+
+
+class _Sites:
+    """The latest line to have touched each of some ranges."""
+
+    def __init__(self, first: Site) -> None:
+        self._first = first
+        self._sites: dict[tuple[int, int], Site] = {}
+
+    def note(self, layout: Layout, site: Site) -> None:
+        self._sites.pop((layout.lo, layout.hi), None)
+        self._sites[layout.lo, layout.hi] = site
+        if len(self._sites) > _REMEMBERED:
+            del self._sites[next(iter(self._sites))]
+
+    def find(self, layout: Layout, marked: Array) -> Site:
+        """For the first marked element."""
+        index = np.unravel_index(marked.argmax(), marked.shape)
+        at = layout.take(tuple(map(int, index))).address
+        sites = (site for (lo, hi), site in reversed(self._sites.items()) if lo <= at < hi)
+        return next(sites, self._first)
+
+
+class Shadow:
+    """One entry's. Pages that are never touched cost nothing."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._lo = entry.lo
+        self._seen = np.empty(entry.nbytes, np.uint8)  # on the host, at the last copy either way
+        self._known = np.zeros(entry.nbytes, bool)  # where `_seen` is valid
+        self._uploaded = np.zeros(entry.nbytes, bool)
+        self._unread = np.zeros(entry.nbytes, bool)  # changed by a body, and not read since
+        self._copies = _Sites(entry.site)
+        self._bodies = _Sites(entry.site)
+
+    def in_step(self, layout: Layout, site: Site) -> None:
+        """The host's values, as they are now, are those that the device was given or gave."""
+        over(self._seen, 0, layout)[...] = bytes_of(layout.moved(self._lo))
+        over(self._known, 0, layout)[...] = True
+        self._copies.note(layout, site)
+
+    def out_of_step(self, layout: Layout) -> None:
+        """The device's values have nothing to do with the host's."""
+        over(self._known, 0, layout)[...] = False
+
+    def stale(self, layout: Layout, use: Use, uploads: Iterable[Layout]) -> CheckError | None:
+        """For a body that is about to use these elements, after its own uploads."""
+        differs = bytes_of(layout.moved(self._lo)) != over(self._seen, 0, layout)
+        if not differs.any():
+            return None
+        known = self._known.copy()
+        for upload in uploads:
+            over(known, 0, upload)[...] = False
+        changed = (differs & over(known, 0, layout)).any(axis=-1)
+        if not changed.any():
+            return None
+        copied = self._copies.find(layout, changed)
+        return finding(
+            f"{use} would use an old device copy. The host has changed {use.name} since it was "
+            f"copied at {format_site(copied)}: {first_of(changed)}.",
+            "Upload it again with offload_transfer(in_=x), or change it inside "
+            "`with host_access(x)`.",
+            copied,
+            use.site,
+        )
+
+    def overwritten(self, layout: Layout, use: Use) -> CheckError | None:
+        """For an upload to these elements."""
+        unread = over(self._unread, 0, layout)
+        if not unread.any():
+            return None
+        lost = unread.any(axis=-1)
+        written = self._bodies.find(layout, lost)
+        return finding(
+            f"{use} overwrites a result that nothing has read. The body at {format_site(written)} "
+            f"changed the device's copy of {use.name}: {first_of(lost)}.",
+            "Download it first with offload_transfer(out=x). If the device's values are the ones "
+            "to use, name the operand in nocopy.",
+            written,
+            use.site,
+        )
+
+    def uploaded(self, layout: Layout) -> None:
+        """An upload has finished."""
+        over(self._uploaded, 0, layout)[...] = True
+        self.read(layout)
+
+    def never_uploaded(self, layout: Layout) -> Array:
+        """A mask of elements."""
+        return np.asarray(~over(self._uploaded, 0, layout).any(axis=-1))
+
+    def read(self, layout: Layout) -> None:
+        """A download or a body has had these elements."""
+        over(self._unread, 0, layout)[...] = False
+
+    def changed(self, layout: Layout, differs: Array, site: Site) -> None:
+        """A body has changed these bytes."""
+        unread = over(self._unread, 0, layout)
+        unread |= differs
+        self._bodies.note(layout, site)
+
+
+class Shadows:
+    """Each lasts as long as its entry."""
+
+    def __init__(self) -> None:
+        self._shadows: weakref.WeakKeyDictionary[Entry, Shadow] = weakref.WeakKeyDictionary()
+
+    def of(self, entry: Entry | None) -> Shadow | None:
+        """None for temporary operands, managed memory and other libraries' arrays."""
+        if entry is None or not entry.nbytes:
+            return None
+        if entry not in self._shadows:
+            self._shadows[entry] = Shadow(entry)
+        return self._shadows[entry]
+
+
+def is_mirrored(move: Move) -> bool:
+    """Whether a copy is between an entry and its own host array, and not `into` another place."""
+    entry, layout = move.place
+    if entry is None or entry.buffer is not None:
+        return False
+    return (move.host.address, move.host.strides) == (entry.lo + layout.address, layout.strides)
