@@ -197,7 +197,7 @@ def _unknown(name: str) -> ClauseError:
 
 
 class _Assigning:
-    """Signalled methods that may assign attributes, as a swap does. The next call waits for that."""
+    """Signalled methods that may assign attributes, as in a swap. The next call must see that."""
 
     def __init__(self) -> None:
         self._calls: dict[int, tuple[state.Runtime, Operation, weakref.ref[Call]]] = {}

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from offload.api.control import Control
-from offload.api.decorator import decorate
 from offload.api.directive import Directive
 from offload.api.signals import offload_wait
 from offload.api.transfer import add_data, transfer
+from offload.api.wrapper import decorate
 from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
 from offload.errors import ClauseError
 from offload.runtime.context import refuse_in_body

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack, overload
 
 from offload.api.control import Control
+from offload.api.protocols import NoSignal, TransferKeywords
+from offload.api.signals import Signal
 from offload.clauses import Direction, Var
 from offload.errors import ClauseError
 from offload.layout import Layout
@@ -22,6 +24,14 @@ from offload.runtime.status import Result, Status, fill
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
 
 
+@overload
+def offload_transfer(
+    *, signal: NoSignal = None, stream: None = None, **keywords: Unpack[TransferKeywords]
+) -> None: ...
+@overload
+def offload_transfer(
+    *, signal: object = None, stream: Hashable = None, **keywords: Unpack[TransferKeywords]
+) -> Signal[None]: ...
 def offload_transfer(
     *,
     in_: Any = None,

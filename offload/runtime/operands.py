@@ -9,9 +9,10 @@ import ctypes
 import mmap
 import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # An index with each slice as (start, stop, step), because slices do not hash before Python 3.12.
 Section = tuple[Any, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -123,7 +125,12 @@ def on_gpu(value: Any) -> bool:
     return not isinstance(value, DeviceData) and hasattr(kind, "__cuda_array_interface__")
 
 
-@lru_cache(maxsize=1024)
+def per_type(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Caches a function of a class. Type checkers do not take classes for hashable."""
+    return lru_cache(maxsize=1024)(function)
+
+
+@per_type
 def is_array_type(kind: type) -> bool:
     """Whether an argument of this type is an array even when no clause names it."""
     if issubclass(kind, np.ndarray | DeviceData | memoryview | stdlib_array.array):
@@ -138,7 +145,7 @@ def is_array_type(kind: type) -> bool:
 
 def is_data(value: Any) -> bool:
     """Whether `value` is an array once a clause names it."""
-    raw = bytes | bytearray | mmap.mmap | ctypes.Array
+    raw = (bytes, bytearray, mmap.mmap, ctypes.Array)
     return is_array_type(type(value)) or isinstance(value, raw)
 
 

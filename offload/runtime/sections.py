@@ -1,6 +1,5 @@
 """What `length`, a section, `alloc` and `into` select from an array."""
 
-import math
 from typing import NamedTuple
 
 from offload.errors import ClauseError
@@ -85,7 +84,7 @@ def select(layout: Layout, box: Box | None, rule: Rule, label: str) -> Selection
         return Selection(layout, layout, tuple(map(range, layout.shape)))
     else:
         outer = tuple(range(max(axis[0], axis[-1]) + 1 if axis else 0) for axis in _as_ranges(box))
-        if rule.pragma and math.prod(map(len, outer)):  # C and Fortran index by whole rows
+        if rule.pragma and all(outer):  # C and Fortran index by whole rows
             slowest = layout.memory_order[:1]
             outer = tuple(
                 r if i in slowest else range(layout.shape[i]) for i, r in enumerate(outer)

@@ -3,12 +3,12 @@
 import importlib
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from offload.errors import ClauseError
+from offload.runtime.operands import per_type
 
 PARTS = {
     "csr": ("data", "indices", "indptr"),
@@ -17,7 +17,7 @@ PARTS = {
 }
 
 
-@lru_cache(maxsize=1024)
+@per_type
 def format_of(cls: type) -> str | None:
     """Such as "csr" or "lil", for a sparse class."""
     for base in cls.__mro__:
@@ -62,7 +62,7 @@ def unflatten(aux: Any, arrays: Sequence[Any]) -> Any:
     return matrix
 
 
-@lru_cache(maxsize=8)
+@per_type
 def _elementwise(matrix: Any) -> type:
     """Older CuPy has only sparse matrices, whose `*` is not a sparse array's."""
     methods = {"__mul__": matrix.multiply, "__rmul__": matrix.multiply}

@@ -3,13 +3,12 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import lru_cache
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from offload.errors import ClauseError
 from offload.runtime import sparse
-from offload.runtime.operands import is_array_type
+from offload.runtime.operands import is_array_type, per_type
 
 Flatten = Callable[[Any], tuple[Sequence[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]
@@ -28,7 +27,7 @@ def register_type(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
         raise ClauseError("register_type takes a class and two functions: cls, flatten, unflatten")
     _registered[cls] = flatten, unflatten
-    opaque_kind.cache_clear()
+    opaque_kind.cache_clear()  # type: ignore[attr-defined]
 
 
 class Leaf(NamedTuple):
@@ -207,7 +206,7 @@ def update(container: Any, changed: dict[Any, Any], removed: Iterable[Any]) -> N
             put(container, key, value)
 
 
-@lru_cache(maxsize=1024)
+@per_type
 def opaque_kind(cls: type) -> tuple[Flatten, Unflatten] | None:
     """How to take apart a registered type or a sparse matrix."""
     for base in cls.__mro__:
@@ -216,7 +215,7 @@ def opaque_kind(cls: type) -> tuple[Flatten, Unflatten] | None:
     return (sparse.flatten, sparse.unflatten) if sparse.format_of(cls) in sparse.PARTS else None
 
 
-@lru_cache(maxsize=1024)
+@per_type
 def _slots(cls: type) -> tuple[str, ...]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     slots = (name for name, member in members if isinstance(member, MemberDescriptorType))
@@ -230,7 +229,7 @@ def _blank(original: Any) -> Any:
         return copy.copy(original)
 
 
-@lru_cache(maxsize=1024)
+@per_type
 def _without_finalizer(cls: type) -> type:
     """A stand-in must not close its original's files when it goes."""
     if not hasattr(cls, "__del__"):

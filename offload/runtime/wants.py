@@ -41,9 +41,8 @@ class Want:
         if host is not None and self.uploads:
             box = sections.copied_box(host, rule.section, rule, self.where)
             host = host if box is None else host.take(box)
-        if isinstance(subject, str):
-            subject = self._look_up(subject, host, table)
-        self.whole = self._resolve(subject, table, site)
+        found = self._look_up(subject, host, table) if isinstance(subject, str) else subject
+        self.whole = self._resolve(found, table, site)
         check_dtype(self.whole.dtype, self.where)
         self._select(host, body)
         if (self.fixed and host is None) or rule.length == 0:
