@@ -1,6 +1,7 @@
 """One suite for both backends: `OFFLOAD_BACKEND` chooses, or else a GPU if there is one."""
 
 import functools
+import gc
 import os
 
 import pytest
@@ -46,6 +47,7 @@ def latch(backend):
     made = []
 
     def make():
+        gc.collect()  # freeing an earlier test's GPU memory would wait for the latch
         made.append(Latch(on_gpu=backend == "cuda"))
         return made[-1]
 

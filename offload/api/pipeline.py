@@ -193,8 +193,7 @@ def _row_count(names: frozenset[str], call: Call, layouts: list[Layout]) -> int:
         if not any(
             str(r.name) == name or str(r.name).startswith((f"{name}.", f"{name}[")) for r in rules
         ):
-            hint = " An attribute must also be named in a data clause." * ("." in name)
-            raise ClauseError(f"split names {name!r}, which is not an array in this call.{hint}")
+            raise ClauseError(f"split names {name!r}, which is not an array in this call")
     counts = {layout.shape[0] if layout.shape else None for layout in layouts}
     if len(counts) != 1 or None in counts:
         shapes = ", ".join(f"{r.name} {lay.shape}" for r, lay in zip(rules, layouts, strict=False))

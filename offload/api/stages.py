@@ -55,11 +55,12 @@ def choose_pieces(
     row = max(1, sum(map(_row_bytes, split)))
     nbytes = min(_LARGEST_PIECE, max(_SMALLEST_USEFUL_PIECE, total * row // 32))
     rows = min(nbytes // row, -(-total // (_SLOTS * len(operations))))
-    free = [
-        limit - op.device.table.nbytes - plan.new_bytes - op.device.memory.in_temporaries()
-        for op, plan in zip(operations, plans, strict=True)
-        if (limit := op.device.memory.limit) is not None
-    ]
+    with operations[0].device.memory.lock:
+        free = [
+            limit - op.device.table.nbytes - plan.new_bytes - op.device.memory.in_temporaries()
+            for op, plan in zip(operations, plans, strict=True)
+            if (limit := op.device.memory.limit) is not None
+        ]
     if free:
         rows = min(rows, min(free) // _SHARE_OF_MEMORY // row - 2 * halo)
     pieces = Pieces(total, max(1, halo, rows), halo, _SLOTS, plans[0].streams)

@@ -146,7 +146,7 @@ def _tree(code: bytes) -> Node:
         import tree_sitter
         import tree_sitter_cpp
     except ImportError as error:
-        raise OffloadError("C bodies need a parser: pip install 'offload[port]'") from error
+        raise OffloadError("C bodies need a parser: pip install '.[port]' in a clone") from error
     tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language())).parse(code)
     root = Node("translation_unit", code, 0, len(code), None, None)
     stack: list[tuple[Any, Node]] = [(tree.root_node, root)]
@@ -155,7 +155,8 @@ def _tree(code: bytes) -> Node:
         for number, child in enumerate(theirs.children):
             role = theirs.field_name_for_child(number)
             if child.is_named or child.is_missing:
-                kind = "ERROR" if child.is_missing else child.type
+                no_index = child.type == "subscript_argument_list" and not child.named_children
+                kind = "ERROR" if child.is_missing or no_index else child.type
                 ours.children.append(Node(kind, code, child.start_byte, child.end_byte, ours, role))
                 stack.append((child, ours.children[-1]))
             elif role == "operator":

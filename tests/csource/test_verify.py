@@ -38,6 +38,7 @@ from offload.csource import Untranslatable, c_function, verify
         ("array notation", "a[:] = 1;"),
         ("preprocessor", '#include "mine.h"'),
         ("syntax", "n = ;"),
+        ("syntax", "a[ ] += 1;"),
         ("syntax", "#pragma omp for\n while (n) n--;"),
     ],
     ids=lambda value: value[:30],

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -87,3 +89,15 @@ def test_the_cache_of_captures_is_bounded():
             add(a, n)
         assert off.stats().bytes_reserved < 64 * a.nbytes
     assert (a == sum(range(200))).all()
+
+
+@pytest.mark.gpu
+def test_a_dropped_function_gives_back_its_captures():
+    def make():
+        return offload(lambda a: (a * a + a).sum(), graph=True, in_="a")
+
+    a = np.ones(1 << 20)
+    assert make()(a) == 2 * a.size
+    gc.collect()
+    off.trim()
+    assert off.stats().bytes_reserved == 0

@@ -34,3 +34,8 @@ class PoolScratch:
 
     def trim(self) -> None:
         self._pool.free_all_blocks()
+
+    def __del__(self) -> None:
+        """In CuPy 14 a pool that is garbage keeps its cached blocks for ever."""
+        if hasattr(self, "malloc"):
+            self.trim()
