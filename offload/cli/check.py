@@ -44,7 +44,7 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith(_PORT_EXTRA):
             raise
-        hint = 'pip install "offload[port]"'
+        hint = 'pip install ".[port]"'
         print(f"offload: reading legacy code needs {error.name}. Run: {hint}", file=sys.stderr)
         return 2
     gc.disable()  # a large input makes millions of objects and no garbage

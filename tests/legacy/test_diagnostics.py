@@ -166,7 +166,7 @@ def test_a_missing_extra_says_what_to_install(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "pcpp", None)
     status, printed = folder.run("check", ".")
     assert status == 2
-    assert 'pip install "offload[port]"' in printed
+    assert 'pip install ".[port]"' in printed
 
 
 def test_each_code_is_explained():
