@@ -69,7 +69,7 @@ def read_settings() -> Settings:
 
 def parse_size(text: str) -> int:
     """Bytes in `512M`, `1.5G` or `2GiB`. Units are powers of 1024, and a bare number is bytes."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.IGNORECASE)
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I)
     if match:
         size = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
         if size:
@@ -78,11 +78,12 @@ def parse_size(text: str) -> int:
 
 
 def host_memory() -> int:
-    """Bytes of physical memory, or a guess where the system does not say."""
+    """Bytes of memory that this process may use, or a guess where the system does not say."""
     try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError):
         return 16 << 30
+    return min([physical, *_cgroup("memory.max"), *_cgroup("memory/memory.limit_in_bytes")])
 
 
 def usable_cpus(local_size: int) -> int:
@@ -98,15 +99,17 @@ def usable_cpus(local_size: int) -> int:
 
 
 def _cpu_quota() -> int | None:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
-            quota, period = map(int, words)
-        except (OSError, ValueError):  # no such controller, or "max"
-            continue
-        if quota > 0:
-            return max(1, quota // period)
-    return None
+    found = _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return max(1, found[0] // found[1]) if found and found[0] > 0 else None
+
+
+def _cgroup(*names: str) -> list[int]:
+    """The numbers in the files of a container's controller, if it sets a limit."""
+    try:
+        texts = [Path("/sys/fs/cgroup", name).read_text() for name in names]
+        return [int(word) for text in texts for word in text.split()]
+    except (OSError, ValueError):  # no such controller, or "max"
+        return []
 
 
 def _place_on_node() -> tuple[int, int]:

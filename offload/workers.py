@@ -51,7 +51,7 @@ class Workers:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finalizer may put a job, at any allocation
         self._jobs: dict[Hashable, deque[Job]] = {}
         self._ready: SimpleQueue[tuple[Hashable] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from offload.api.buffers import checked_shape_and_dtype
 from offload.api.transfer import gather, offload_transfer
 from offload.backends.protocol import Reservation
-from offload.errors import ClauseError
+from offload.errors import ClauseError, OutOfDeviceMemoryError
 from offload.layout import Array, Layout, Shape
 from offload.runtime import state
 from offload.runtime.context import refuse_in_body
@@ -181,9 +181,12 @@ def managed_empty(
     if not dtype.isnative:
         raise ClauseError("managed_empty: the device needs the machine's byte order")
     runtime = state.current()
-    return runtime.pools.managed(
-        runtime.platform, runtime.device(None).number, attach, shape, dtype
-    )
+    number = runtime.device(None).number
+    try:
+        return runtime.pools.managed(runtime.platform, number, attach, shape, dtype)
+    except OutOfDeviceMemoryError:
+        trim(number)  # the device's cache does not count as free
+    return runtime.pools.managed(runtime.platform, number, attach, shape, dtype)
 
 
 @contextmanager

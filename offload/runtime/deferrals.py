@@ -14,7 +14,7 @@ class Deferrals:
     Every method may be repeated after an interrupt: an operation is still submitted only once.
     """
 
-    def __init__(self, lock: threading.Lock, submit: Callable[[Operation], None]) -> None:
+    def __init__(self, lock: threading.RLock, submit: Callable[[Operation], None]) -> None:
         self.workers = Workers("offload-worker")
         self.behind: dict[Operation, list[Operation]] = {}
         self._lock = lock

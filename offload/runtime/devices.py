@@ -28,7 +28,7 @@ class Device:
         number: int,
         open_backend: Callable[[int], Backend],
         limit: int | None,
-        lock: threading.Lock,
+        lock: threading.RLock,
         retire: Callable[[bool], None],
         observers: Sequence[Observer],
     ) -> None:

@@ -10,7 +10,7 @@ import gc
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING
 
 from offload.backends.protocol import Backend, Fences, Reservation, wait_for
@@ -37,7 +37,7 @@ class Memory:
         number: int,
         table: Table,
         limit: int | None,
-        lock: Lock,
+        lock: RLock,
         retire: Callable[[bool], None],
     ) -> None:
         self.limit = limit

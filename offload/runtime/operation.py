@@ -93,6 +93,7 @@ class Operation:
     started: Fences = ()  # of work queued before a failure
     fences: Sequence[Fences] = ((), (), ())  # for each phase
     submitted = False
+    slow = False  # a caller has given up waiting for it to make room in the queue
     sent = 0
     received = 0
 

@@ -25,7 +25,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from offload.backends.protocol import Queue
-from offload.errors import DeviceFaultError, OutOfDeviceMemoryError
+from offload.errors import ClauseError, DeviceFaultError, OffloadError, OutOfDeviceMemoryError
 from offload.runtime import status
 from offload.runtime.deferrals import Deferrals
 from offload.runtime.devices import Device
@@ -38,14 +38,14 @@ from offload.runtime.sites import Site
 from offload.workers import Bell
 
 _DEEP_QUEUE = 512  # with more operations than this in flight, a caller lets the device catch up
-_CATCH_UP_SECONDS = 0.002
+_CATCH_UP_SECONDS = 0.05  # but gives up on an operation that takes longer
 
 
 class Scheduler:
     """Runs operations on any number of devices."""
 
     def __init__(self, pools: HostPools) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # only so that a finalizer can tell that its thread has it
         self.ledger = Ledger(pools)
         self.deferrals = Deferrals(self.lock, self.submit)
         self.observers: list[Observer] = []
@@ -58,6 +58,9 @@ class Scheduler:
 
         `changes` makes its plan, under the lock, if the operands do not.
         """
+        if self.lock._is_owned():  # type: ignore[attr-defined]
+            self._postpone(op, changes)
+            return
         try:
             if changes is None:
                 self.admit(op)
@@ -205,6 +208,18 @@ class Scheduler:
             assert op.failure is not None
             op.failure.seen = True  # the parent reports its own
 
+    def _postpone(self, op: Operation, changes: Callable[[], Plan] | None) -> None:
+        """The garbage collector has run a finalizer in the middle of the runtime's own work."""
+        if op.body or any(r.direction != "nocopy" or r.alloc_if for r, _, _ in op.operands):
+            raise ClauseError("a finalizer may free device memory, and do nothing else with it")
+
+        def issue() -> None:
+            with contextlib.suppress(OffloadError):  # it has been freed meanwhile
+                self.issue(op, changes)
+
+        op.signalled = True
+        self.deferrals.workers.put("finalizers", issue)
+
     def _admit_after_collection(self, op: Operation) -> None:
         """Entries may be alive only through finished work, or through cycles of garbage."""
         self.sweep()
@@ -236,8 +251,8 @@ class Scheduler:
         self.submit(op)
         if has_body and len(self.ledger.in_flight) > _DEEP_QUEUE:
             oldest = self._oldest()
-            if oldest is not None and not oldest.held:
-                self.wait(oldest, time.monotonic() + _CATCH_UP_SECONDS)
+            if oldest is not None and not oldest.held and not oldest.slow:
+                oldest.slow = not self.wait(oldest, time.monotonic() + _CATCH_UP_SECONDS)
 
     def _can_submit_now(self, op: Operation) -> bool:
         device, backend = op.device, op.device.backend

@@ -101,12 +101,11 @@ class Runtime:
         At exit a synchronous call can only be a daemon thread's, which is not waited for.
         """
         scheduler = self.scheduler
-        while pending := [
-            op for op in scheduler.in_flight() if not exiting or op.signalled or op.undoing
-        ]:
-            for op in pending:
+        for op in scheduler.in_flight():
+            if not exiting or op.signalled or op.undoing:
                 scheduler.wait(op)
-        scheduler.deferrals.workers.finish()  # start-up may still be under way
+        scheduler.deferrals.workers.finish()  # start-up, or a finalizer's free
+        scheduler.sweep()
         for op in list(scheduler.ledger.failed):
             if op.failure is not None and not op.failure.seen:
                 _print_failure(op.failure)
@@ -227,12 +226,14 @@ def _print_failure(failure: Failure) -> None:
     traceback.print_exception(failure.error)
 
 
-_forking: list[threading.Lock] = []
+_forking: list["threading.Lock | threading.RLock"] = []
 
 
 def _before_fork() -> None:
-    locks = [_creating, *([_current.scheduler.lock] if _current else [])]
-    for lock in locks + [pools.lock for pools in _pools.values()]:
+    locks: list[threading.Lock | threading.RLock] = [_creating]
+    locks += [_current.scheduler.lock] if _current else []
+    locks += [pools.lock for pools in _pools.values()]
+    for lock in locks:
         lock.acquire()
         _forking.append(lock)
 

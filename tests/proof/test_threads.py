@@ -1,5 +1,6 @@
-"""Eight threads at once."""
+"""Eight threads at once, and finalizers at any moment."""
 
+import gc
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from held import Boom, N, bump, double, explode, total
 
 import offload as ol
 from offload import ALLOC, FREE, Var, offload_transfer
+from offload.runtime import state
 
 
 def in_eight_threads(work):
@@ -73,4 +75,31 @@ def test_threads_that_share_an_entry_keep_its_count():
                 assert total(a) == N
 
     in_eight_threads(work)
+    assert not ol.present()
+
+
+@pytest.mark.emulated
+def test_a_finalizer_may_free_wherever_the_collector_strikes():
+    class Owner:
+        def __init__(self, n):
+            self.cycle, self.buffer, self.array = self, ol.allocate(f"b{n}", 3), kept[n]
+            offload_transfer(in_=Var(self.array, ALLOC))
+
+        def __del__(self):
+            self.buffer.free()
+            offload_transfer(nocopy=Var(self.array, FREE))
+
+    kept, thresholds = np.zeros((300, 3)), gc.get_threshold()
+    try:
+        for n in range(300):
+            gc.disable()
+            Owner(n)
+            gc.set_threshold(gc.get_count()[0] + n % 100)
+            gc.enable()
+            offload_transfer(in_=Var(np.ones(n + 1), ALLOC, FREE))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.enable()
+    gc.collect()
+    state.current().scheduler.deferrals.workers.finish()
     assert not ol.present()

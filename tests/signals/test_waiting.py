@@ -220,3 +220,14 @@ def test_on_the_host_a_signalled_call_follows_work_in_flight_and_is_finished():
     failed = explode.options(if_=False, signal=True)(a)
     with pytest.raises(Boom):
         failed.result()
+
+
+@emulated
+def test_thousands_of_calls_can_queue_behind_one_that_is_held(latch):
+    gate, a = latch(), np.zeros(4)
+    bump.options(signal=True)(a, gate)
+    jobs = [bump.options(signal=True)(a) for _ in range(2000)]
+    assert not jobs[0].done()
+    gate.open()
+    jobs[-1].wait()
+    assert (a == 2001).all()

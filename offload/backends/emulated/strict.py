@@ -39,6 +39,8 @@ _refusal: ContextVar[Refusal | None] = ContextVar("refusal", default=None)
 class DeviceArray(np.ndarray[Any, Any]):
     """An operand of a body, or something computed from one."""
 
+    __module__ = "numpy"  # some code picks its array library by this
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         outputs = keywords.get("out", ())
         indexed = method in ("at", "reduceat")
@@ -63,6 +65,9 @@ class DeviceArray(np.ndarray[Any, Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         self._refuse([value])
         super().__setitem__(index, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _plain(self).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return repr(_plain(self))
