@@ -262,7 +262,7 @@ class Checker(Observer):
                 shadow.read(layout)
         for probe in case.around:
             if shadow := self._shadows.of(probe.place.entry):
-                shadow.changed(probe.place.layout, probe.differences(), operation.site)
+                shadow.changed(probe.place.layout, probe.differences(), probe.use)
             else:
                 case.note(probe.written())
         case.around = []

@@ -7,6 +7,7 @@ from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
 from offload.tabular import printable
 
 _COLOURS = {HOST: "#8a8f98", UPLOAD: "#2a78c2", BODY: "#d9730d", DOWNLOAD: "#2b8f66"}
+_LABEL: dict[str, Any] = {"color": "white", "size": 7.5, "ha": "center", "va": "center"}
 _WIDTH = 9.0  # inches
 _LETTERS_ACROSS = 125
 _LONGEST_NAME = 40
@@ -37,8 +38,7 @@ def draw(timeline: Timeline) -> Any:
         for bar, (start, length) in zip(bars, ranges, strict=True):
             title = printable(bar.record.title)
             if len(title) < _LETTERS_ACROSS * length / total:
-                style = {"color": "white", "size": 7.5, "ha": "center", "va": "center"}
-                axes.text(start + length / 2, row, title, parse_math=False, **style)
+                axes.text(start + length / 2, row, title, parse_math=False, **_LABEL)
 
     def point(bar: Bar, seconds: float) -> tuple[float, int]:
         return 1000 * seconds, rows[bar.track]

@@ -30,6 +30,11 @@ def room_for(layout: Layout) -> tuple[Array, Layout]:
     return memory, layout.packed(layout_of(memory).address)
 
 
+def elements_in(marked: Array) -> Array:
+    """A mask of bytes, as one of elements."""
+    return np.asarray(marked.any(axis=-1))
+
+
 def first_of(marked: Array, rows_before: int = 0) -> str:
     """As in `3 elements, the first at [2, 0]`, for a mask of elements."""
     index = [int(i) for i in np.unravel_index(marked.argmax(), marked.shape)] or [0]

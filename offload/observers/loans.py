@@ -15,7 +15,7 @@ import numpy as np
 
 from offload.errors import CheckError
 from offload.layout import Layout, layout_of
-from offload.observers.elements import bytes_of, first_of, over, poison_for
+from offload.observers.elements import bytes_of, elements_in, first_of, over, poison_for
 from offload.observers.naming import Use, finding
 from offload.runtime.sharing import share
 
@@ -121,5 +121,5 @@ class Loans:
             layout = loan.layout
             if layout not in changes:
                 differs = bytes_of(layout) != over(loan.mirror.shown, loan.mirror.lo, layout)
-                changes[layout] = first_of(differs.any(axis=-1)) if differs.any() else None
+                changes[layout] = first_of(elements_in(differs)) if differs.any() else None
             loan.changed = loan.changed or changes[layout]

@@ -12,7 +12,7 @@ from typing import Any
 from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work, wait_for
 from offload.errors import CheckError
 from offload.layout import Array, Layout
-from offload.observers.elements import bytes_of, first_of, poisoned, room_for
+from offload.observers.elements import bytes_of, elements_in, first_of, poisoned, room_for
 from offload.observers.loans import Loan
 from offload.observers.naming import Use, finding, moves_of, use_of
 from offload.observers.shadows import Shadow
@@ -26,7 +26,11 @@ class Probe:
 
     def __init__(self, use: Use, place: Place, rows_before: int = 0) -> None:
         self.use = use
-        self.place = place
+        entry, layout = place
+        if layout.broadcast:  # a download cannot repeat elements
+            axes = zip(layout.shape, layout.strides, strict=True)
+            layout = layout.take(tuple(range(n if stride else 1) for n, stride in axes))
+        self.place = Place(entry, layout)
         self._rows_before = rows_before
         self._taken: list[tuple[Array, Layout]] = []
 
@@ -49,7 +53,7 @@ class Probe:
             return None
         return finding(
             f"the body wrote to {self.use}, and the change is thrown away when the call ends: "
-            f"{first_of(differs.any(axis=-1), self._rows_before)}.",
+            f"{first_of(elements_in(differs), self._rows_before)}.",
             f"Name {self.use.name} in inout to keep the change, or work on {self.use.name}.copy().",
             self.use.site,
         )
@@ -152,13 +156,17 @@ class ProbedBody:
 
 
 class CheckedQueue:
-    """The queue of an operation, or of one piece of it."""
+    """The queue of an operation, or of one piece of it.
+
+    Its copies are its first upload and its first download. A stopwatch may add empty ones.
+    """
 
     def __init__(self, queue: Queue, case: Case, around_body: Callable[[Work], None]) -> None:
         self._queue = queue
         self._case = case
         self._around_body = around_body
         self._is_piece = case.queued
+        self._uploaded = False
         self._end: Fences | None = None
         self.inputs: list[Probe] = []
         self.outputs = [] if self._is_piece else case.outputs
@@ -171,6 +179,9 @@ class CheckedQueue:
         return self._end is not None and all(fence.done() for fence in self._end)
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
+        if self._uploaded:
+            return self._queue.upload(after, supply)
+        self._uploaded = True
         return self._queue.upload(after, partial(self._uploads, supply))
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
@@ -185,6 +196,8 @@ class CheckedQueue:
         return self._queue.download(fences, copies)
 
     def download(self, after: Fences, supply: Supply) -> Fences:
+        if self._end is not None:
+            return self._queue.download(after, supply)
         self._end = self._queue.download(after, partial(self._downloads, supply))
         return self._end
 

@@ -118,7 +118,8 @@ class Recorder(Observer):
             record, steps = self.running.pop(operation)
             record.ended = time.perf_counter()
             record.sent, record.received = operation.sent, operation.received
-            record.error = operation.failure and type(operation.failure.error).__name__
+            if operation.failure is not None:
+                record.error = type(operation.failure.error).__name__
             for step in steps:
                 if (step.nbytes or step.phase == BODY) and (times := step.stopwatch.read()):
                     record.spans.append(Span(step.phase, *times, step.nbytes))

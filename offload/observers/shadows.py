@@ -7,7 +7,7 @@ import numpy as np
 
 from offload.errors import CheckError
 from offload.layout import Array, Layout
-from offload.observers.elements import bytes_of, first_of, over
+from offload.observers.elements import bytes_of, elements_in, first_of, over
 from offload.observers.naming import Use, finding
 from offload.runtime.plan import Move
 from offload.runtime.sites import Site, format_site
@@ -42,6 +42,7 @@ class Shadow:
 
     def __init__(self, entry: Entry) -> None:
         self._lo = entry.lo
+        self._name = entry.name  # or what the last body called it, since a transfer has no names
         self._seen = np.empty(entry.nbytes, np.uint8)  # on the host, at the last copy either way
         self._known = np.zeros(entry.nbytes, bool)  # where `_seen` is valid
         self._uploaded = np.zeros(entry.nbytes, bool)
@@ -67,7 +68,7 @@ class Shadow:
         known = self._known.copy()
         for upload in uploads:
             over(known, 0, upload)[...] = False
-        changed = (differs & over(known, 0, layout)).any(axis=-1)
+        changed = elements_in(differs & over(known, 0, layout))
         if not changed.any():
             return None
         copied = self._copies.find(layout, changed)
@@ -85,11 +86,11 @@ class Shadow:
         unread = over(self._unread, 0, layout)
         if not unread.any():
             return None
-        lost = unread.any(axis=-1)
+        lost = elements_in(unread)
         written = self._bodies.find(layout, lost)
         return finding(
             f"{use} overwrites a result that nothing has read. The body at {format_site(written)} "
-            f"changed the device's copy of {use.name}: {first_of(lost)}.",
+            f"changed the device's copy of {self._name}: {first_of(lost)}.",
             "Download it first with offload_transfer(out=x). If the device's values are the ones "
             "to use, name the operand in nocopy.",
             written,
@@ -103,17 +104,18 @@ class Shadow:
 
     def never_uploaded(self, layout: Layout) -> Array:
         """A mask of elements."""
-        return np.asarray(~over(self._uploaded, 0, layout).any(axis=-1))
+        return ~elements_in(over(self._uploaded, 0, layout))
 
     def read(self, layout: Layout) -> None:
         """A download or a body has had these elements."""
         over(self._unread, 0, layout)[...] = False
 
-    def changed(self, layout: Layout, differs: Array, site: Site) -> None:
+    def changed(self, layout: Layout, differs: Array, use: Use) -> None:
         """A body has changed these bytes."""
         unread = over(self._unread, 0, layout)
         unread |= differs
-        self._bodies.note(layout, site)
+        self._bodies.note(layout, use.site)
+        self._name = use.name
 
 
 class Shadows:

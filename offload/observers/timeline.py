@@ -7,6 +7,7 @@ from offload.observers.recorder import PHASES, Record, Span
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
 
 HOST = -1  # in place of a device's number, and of a phase
+_ROUNDING = 5e-6  # seconds; a GPU's times can make steps that follow each other overlap this much
 
 
 class Track(NamedTuple):
@@ -44,15 +45,17 @@ class Timeline:
         for span, record in sorted(spans, key=lambda pair: pair[0].start):
             span = span._replace(start=span.start - origin, end=span.end - origin)
             track = _track(record, span.phase)
-            while ends.get(track, span.start) > span.start:
+            while ends.get(track, span.start) > min(span.start + _ROUNDING, span.end):
                 track = track._replace(row=track.row + 1)
+            span = span._replace(start=max(span.start, ends.get(track, span.start)))
             ends[track] = span.end
             self.bars.append(Bar(track, record, span))
             bars.setdefault(record, []).append(self.bars[-1])
         self.tracks = sorted(ends)
         for record in records:
+            implied = {first for second, _, _ in record.follows for first, _, _ in second.follows}
             for earlier, theirs, ours in record.follows:
-                if earlier in bars:
+                if earlier in bars and earlier not in implied:
                     source, target = _last(bars[earlier], theirs), _first(bars[record], ours)
                     if source.span.start <= target.span.start:
                         self.arrows.append((source, target))

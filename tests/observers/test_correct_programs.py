@@ -168,3 +168,15 @@ def test_random_signalled_calls_on_overlapping_views(seed, monkeypatch):
             offload_wait(choose.choice(jobs))
     offload_wait()
     assert (real == model).all()
+
+
+def test_read_only_broadcast_and_scalar_operands():
+    @offload(in_="wide, one", out="total")
+    def body(wide, one, fixed, total):
+        total[...] = wide.sum() + one + fixed.sum()
+        return type(wide).__module__ == ol.array_module().__name__
+
+    fixed, total = np.ones(3), np.zeros(())
+    fixed.flags.writeable = False
+    assert body(np.broadcast_to(np.arange(4.0), (3, 4)), np.array(1.0), fixed, total)
+    assert total == 22

@@ -108,9 +108,8 @@ def test_the_refused_upload_leaves_the_result_to_be_saved():
 @emulated
 def test_an_upload_over_an_unread_buffer():
     room = ol.allocate("room", 4)
-    increment(room)  # poison stays poison
     fill(room, 4)
-    with pytest.raises(CheckError, match="copy of room"):
+    with pytest.raises(CheckError, match=r"in\(room\).*nothing has read"):
         offload_transfer(in_=Var(np.ones(4), into=room))
     room.free()
 
@@ -218,7 +217,9 @@ def test_a_write_to_a_temporary_input(signal):
     "keywords",
     [{}, *(pytest.param(k, marks=emulated) for k in ({"signal": True}, {"target": "all"}))],
 )
-def test_findings_in_pipelines(keywords, monkeypatch):
+@pytest.mark.parametrize("traced", [False, pytest.param(True, marks=emulated)])
+def test_findings_in_pipelines(keywords, traced, monkeypatch, tmp_path):
+    monkeypatch.setenv("OFFLOAD_TRACE", str(tmp_path / "trace.json") if traced else "")
     monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
 
     @offload(in_="a, w", out="c", split="a, c", **keywords)

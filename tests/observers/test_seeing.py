@@ -233,3 +233,16 @@ def test_nothing_is_loaded_or_installed_when_off():
         """
     )
     assert result.stdout.split() == ["[]", "[]"]
+
+
+@pytest.mark.gpu
+def test_steps_are_nvtx_ranges(monkeypatch):
+    import cupy
+
+    if not cupy.cuda.nvtx.available:
+        pytest.skip("this CuPy has no NVTX")
+    names, push = [], cupy.cuda.nvtx.RangePush
+    monkeypatch.setattr(cupy.cuda.nvtx, "RangePush", lambda name: names.append(name) or push(name))
+    with ol.profile():
+        increment(np.zeros(4))
+    assert names == ["increment: upload", "increment: body", "increment: download"]

@@ -42,6 +42,7 @@ class ThreadStopwatch:
 
     def run(self, body: Work) -> None:
         """Inside a queue's `run`."""
+        _end_copy()
         self._start = time.perf_counter()
         try:
             body()
