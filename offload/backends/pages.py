@@ -13,7 +13,7 @@ def map_pages(nbytes: int) -> Reservation | None:
     """Page-aligned memory that costs nothing until it is touched, or None if there is none."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        pages = mmap.mmap(-1, nbytes, **private)  # type: ignore[arg-type]
+        pages = mmap.mmap(-1, nbytes, **private)
     except (OSError, OverflowError):
         return None
     with contextlib.suppress(AttributeError, OSError):

@@ -33,6 +33,7 @@ class Piece(NamedTuple):
 class _Running(threading.local):
     inside: Surroundings | None = None  # None outside a body
     piece: Piece | None = None  # in a pipeline
+    refusal: MemoryError | None = None  # of a temporary, in this body
 
 
 running = _Running()

@@ -29,7 +29,7 @@ class Deferrals:
                     self.behind.setdefault(earlier, []).append(op)
                     return
         # Work that may wait long has its own worker, and holds up no plain transfer.
-        key = "room" if op.room else op.body and (op.stream,)
+        key = "room" if op.room else "transfers" if op.body is None else (op.stream,)
         self.workers.put((op.device.number, key), partial(self._take_over, op))
 
     def release(self, earlier: Operation) -> None:

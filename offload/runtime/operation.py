@@ -12,7 +12,7 @@ from offload.runtime.pool import Block
 from offload.runtime.sites import Site, format_site
 from offload.runtime.status import Status
 from offload.runtime.table import Entry
-from offload.runtime.temporaries import Temporaries
+from offload.runtime.temporaries import Temporaries, take_swallowed_refusal
 
 if TYPE_CHECKING:
     from offload.runtime.devices import Device
@@ -197,16 +197,14 @@ class Operation:
         try:
             work(*arguments)
         except BaseException as error:
-            lender = self.temporaries()
-            refusal, lender.refusal = lender.refusal, None
-            hidden = (
-                refusal and isinstance(error, MemoryError) and not isinstance(error, OffloadError)
-            )
-            self.fail(refusal if refusal and hidden else error)
             if not isinstance(error, Exception):
+                self.fail(error)
                 raise
+            self.fail(take_swallowed_refusal() or error)
         finally:
             running.inside = None
+            if running.refusal is not None and (refusal := take_swallowed_refusal()):
+                self.fail(refusal)
 
     def _fences_before(self, phase: int) -> Fences:
         fences = dict.fromkeys(f for earlier, at in self.after[phase] for f in earlier.fences[at])

@@ -369,7 +369,7 @@ class Scheduler:
         return op.failure is None
 
     def _publish(self, op: Operation) -> None:
-        error = op.failure and op.failure.error
+        error = op.failure.error if op.failure else None
         if error is not None and isinstance(error, DeviceFaultError):
             self.fault = error
         if op.status is not None:

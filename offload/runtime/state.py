@@ -1,6 +1,7 @@
 """The process's runtime: made at first use, and again after `shutdown()`."""
 
 import atexit
+import contextlib
 import operator
 import os
 import re
@@ -206,8 +207,9 @@ def parse_target(target: Any) -> int | None:
     if isinstance(target, str):
         if match := re.fullmatch(r"\s*(?:mic|cuda)\s*(?::\s*(-?\d+)\s*)?", target, re.IGNORECASE):
             number = int(match[1] or -1)
-    elif hasattr(target, "__index__") and not isinstance(target, bool):
-        number = operator.index(target)
+    elif not isinstance(target, bool):
+        with contextlib.suppress(TypeError):
+            number = operator.index(target)
     if number is None or number < -1:
         hint = ' target="all" needs split=.' if isinstance(target, str) and target == "all" else ""
         raise ClauseError(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from offload.backends.protocol import Reservation
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import format_bytes
+from offload.runtime.context import running
 
 if TYPE_CHECKING:
     from offload.runtime.memory import Memory
@@ -25,7 +26,6 @@ class Temporaries:
         self.peak = 0
         self.driver_allocations = 0
         self.captured = False  # a graph uses its blocks, even those that look free
-        self.refusal: OutOfDeviceMemoryError | None = None  # Thrust swallows the exception itself
         self._memory = memory
         self._limit = limit
         self._outside = outside
@@ -45,7 +45,7 @@ class Temporaries:
             before = self._memory.arena.slabs_added
             reservation = (self._outside or self._memory.lend)(nbytes)
         except OutOfDeviceMemoryError as error:
-            self.refusal = OutOfDeviceMemoryError(*error.args)
+            running.refusal = error
             raise
         self.driver_allocations += 1 if self._outside else self._memory.arena.slabs_added - before
         self.peak = max(self.peak, self.scratch.used() + nbytes)
@@ -64,3 +64,14 @@ class Temporaries:
                     f"its Pool has limit={format_bytes(self._limit)}, "
                     f"with {format_bytes(self.scratch.used())} in use",
                 )
+
+
+def take_swallowed_refusal() -> MemoryError | None:
+    """After a body: a refusal that CuPy's compiled code caught, so that the body never saw it.
+
+    Thrust's allocator does that. CuPy then raises a bare `MemoryError`, or in older versions
+    returns the array unsorted.
+    """
+    refusal, running.refusal = running.refusal, None
+    catcher = None if refusal is None else refusal.__traceback__
+    return refusal if catcher and catcher.tb_frame.f_code.co_filename.endswith(".pyx") else None

@@ -14,13 +14,15 @@ MIB = 1 << 20
 emulated = pytest.mark.emulated
 
 
-@pytest.mark.parametrize("nbytes", [4096, pytest.param(4097, marks=emulated)])
-def test_small_buffers_are_carved_from_slabs(nbytes):
-    buffers = [ol.allocate(None, nbytes, np.uint8) for _ in range(3000)]
+@pytest.mark.parametrize(
+    ("nbytes", "taken"), [(4096, 4096), pytest.param(4097, 4608, marks=emulated)]
+)
+def test_small_buffers_are_carved_from_slabs(nbytes, taken):
+    buffers = [ol.allocate(None, nbytes, np.uint8) for _ in range(14 * MIB // taken)]
     stats = ol.stats()
     assert stats.bytes_in_use == stats.peak_bytes_in_use == len(buffers) * nbytes
     assert stats.driver_allocations == 3
-    assert stats.bytes_reserved == 14 * MIB  # 3,181 would not fit with 512 bytes wasted on each
+    assert stats.bytes_reserved == 14 * MIB
 
 
 @emulated

@@ -104,7 +104,7 @@ def test_targets_wrap_around(monkeypatch):
     monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "3")
     targets = (1, 5, "mic:2", "cuda:4", "mic", np.int64(7))
     assert [where.options(target=target)() for target in targets] == [1, 2, 2, 1, 0, 1]
-    for target in ("gpu:0", -2, 1.5, True):
+    for target in ("gpu:0", -2, 1.5, True, np.zeros(4)):
         with pytest.raises(ol.ClauseError, match="target"):
             ol.offload_transfer(target=target)
 

@@ -35,7 +35,7 @@ class EmulatedPlatform:
         chosen = range(count) if settings.devices is None else settings.devices
         concurrent = settings.emulated_concurrent_managed
         self._capacity = host_memory() * 3 // 4
-        self.devices = [
+        self.devices: Sequence[DeviceInfo] = [
             DeviceInfo(number, "emulated device", self.name, physical, self._capacity, concurrent)
             for number, physical in enumerate(n for n in chosen if n < count)
         ]
