@@ -1,7 +1,7 @@
 """Buffers: device memory that needs no host array."""
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -79,9 +79,10 @@ class Buffer(DeviceData):
 
     def read(self) -> Array:
         """A NumPy copy, made after the work already issued on it."""
-        array = np.empty(self.shape, self.dtype)
-        offload_transfer(out=Var(self, into=array))
-        return array
+        distinct = self[tuple(slice(None if step else 1) for step in self._region.layout.strides)]
+        array = np.empty(distinct.shape, self.dtype)
+        offload_transfer(out=Var(distinct, into=array))
+        return array if array.shape == self.shape else np.broadcast_to(array, self.shape).copy()
 
     def free(self) -> None:
         """Frees the whole buffer, without waiting. Work already issued on it still finishes."""
@@ -106,6 +107,12 @@ class Buffer(DeviceData):
         if copy is False:
             raise ValueError("a Buffer is on the device, so NumPy can only have a copy of it")
         return np.asarray(self.read(), dtype)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Buffer is memory on this process's device, so it cannot be pickled or copied. "
+            "Pass its name to code that runs in this process, or buffer.read() to any other."
+        )
 
     def __repr__(self) -> str:
         device, entry, layout = self._region

@@ -63,7 +63,7 @@ class Results:
         if isinstance(value, AsIs):
             self._value = trees.Leaf(lambda: value.value)
         else:
-            self._value = trees.flatten(value, self._fetched if fetch else self._kept)
+            self._value = trees.flatten(value, partial(self._returned, fetch))
         self._known = {}
 
     @property
@@ -88,6 +88,11 @@ class Results:
             original = self._known[id(value)]
             return trees.Leaf(lambda: original)
         return self._fetched(value)
+
+    def _returned(self, fetch: bool, value: Any) -> trees.Leaf | None:
+        if id(value) in self._known and trees.is_plain_object(value):
+            return self._assigned(value)  # a stand-in, such as `self`
+        return self._fetched(value) if fetch else self._kept(value)
 
     def _on_device(self, value: Any) -> Any:
         if isinstance(value, self._backend.array_type):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from offload.layout import Layout
+from offload.layout import Array, Layout
 
 _MOST_WORK = 1_000_000
 _RUNS_AT_ONCE = 1 << 16
@@ -34,9 +34,22 @@ def contains(outer: Layout, inner: Layout) -> bool:
     total = math.prod(counts)
     for first in range(0, total, _RUNS_AT_ONCE):
         indices = np.unravel_index(np.arange(first, min(total, first + _RUNS_AT_ONCE)), counts)
-        offsets = inner.lo - outer.lo + np.dot(strides, indices)
-        for count, stride in outer.runs[1]:
-            offsets -= np.minimum(offsets // stride, count - 1) * stride
-        if (offsets + run > outer.runs[0]).any():
+        starts = inner.lo - outer.lo + np.dot(strides, indices)
+        if not _covers(outer, starts, starts + run):
             return False
+    return True
+
+
+def _covers(layout: Layout, starts: Array, ends: Array) -> bool:
+    """Whether it has every byte of these ranges. One may pass through several runs that touch."""
+    run, axes = layout.runs
+    while starts.size:
+        within = starts.copy()
+        for count, stride in axes:
+            within -= np.minimum(within // stride, count - 1) * stride
+        if (within >= run).any():
+            return False
+        starts = starts + run - within
+        unfinished = starts < ends
+        starts, ends = starts[unfinished], ends[unfinished]
     return True

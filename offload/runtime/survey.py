@@ -66,10 +66,11 @@ class Survey:
         self.sets_attributes = False
         self.packages: set[str] = set()  # that it names or imports
         self._cls = cls
+        self._members: frozenset[str] = frozenset()  # the names already looked up in `cls`
         self._watched: list[tuple[Callable[[], Any], Any]] = []
         self._functions: dict[FunctionType, Scope] = {}
         root = function if type(function) is FunctionType else _plain(function)
-        self.root = root and self._function(root, False, True)
+        self.root = root and self._function(root, False)
         self.launches = not _LAUNCHERS.isdisjoint(self.packages)
         self.capturable = _FOREIGN.isdisjoint(self.packages)
 
@@ -81,7 +82,7 @@ class Survey:
                 return False
         return True
 
-    def _function(self, function: FunctionType, decorated: bool, method: bool) -> Scope:
+    def _function(self, function: FunctionType, decorated: bool) -> Scope:
         if function in self._functions:
             return self._functions[function]
         scope = self._functions[function] = Scope(function, decorated)
@@ -96,17 +97,20 @@ class Survey:
             elif name in function.__globals__ or name not in function.__builtins__:  # type: ignore[attr-defined,unused-ignore]
                 read = partial(function.__globals__.get, name, _MISSING)
                 self._name(scope, name, read, names.attributes)
-        if method and self._cls is not None:
-            for name in sorted(names.attributes):
+        if self._cls is not None:
+            unseen, self._members = (
+                names.attributes - self._members,
+                self._members | names.attributes,
+            )
+            for name in sorted(unseen):
                 self._member(self._cls, name)
         return scope
 
     def _member(self, cls: type, name: str) -> None:
         found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-        plain = None if isinstance(found, partial) else _plain(found)
-        if plain is not None and name not in self.methods:
-            self.methods[name] = self._function(plain, plain is not found, True)
-        elif is_array_type(type(found)) and name not in self.class_arrays:
+        if plain := _as_method(found, cls):
+            self.methods[name] = self._function(plain, plain is not found)
+        elif is_array_type(type(found)):
             self.class_arrays.append(name)
 
     def _name(
@@ -126,7 +130,7 @@ class Survey:
         if package in _TRANSLATED:
             scope.names[name] = Library(value, attributes)
         elif plain := _plain(value):
-            scope.names[name] = self._function(plain, plain is not value, False)
+            scope.names[name] = self._function(plain, plain is not value)
         elif isinstance(value, ModuleType):
             if package not in _LEFT_ALONE:
                 scope.names[name] = self._module(value, attributes)
@@ -182,6 +186,18 @@ def _package(value: Any) -> str:
     if type(value).__module__.partition(".")[0] in _FOREIGN:
         name = type(value).__module__
     return name.partition(".")[0]
+
+
+def _as_method(member: Any, cls: type) -> FunctionType | None:
+    """A member of `cls` as a plain function of the user's that takes `self` first."""
+    if not issubclass(type(member), staticmethod | classmethod):
+        return None if type(member) is partial else _plain(member)
+    function, leading = member.__func__, (cls,) if isinstance(member, classmethod) else ()
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*leading, *args, **kwargs)
+
+    return cast(FunctionType, method)
 
 
 def _plain(value: Any) -> FunctionType | None:

@@ -65,6 +65,8 @@ def flatten_named(
         return value
     if (found := leaf(value, name)) is not None:
         return found
+    if type(value) in (list, tuple) and SCALARS.issuperset(map(type, value)):
+        return value  # a long list of numbers is passed over quickly
     aux = None
     if kind := opaque_kind(type(value)):
         arrays, aux = kind[0](value)

@@ -47,16 +47,24 @@ class Want:
         self._select(host, body)
         if (self.fixed and host is None) or rule.length == 0:
             self.uploads = self.downloads = False
-        if self.downloads and self.host.size and not self.host.writeable:
-            raise ClauseError(
-                f"{self.where} is {'broadcast' if self.host.broadcast else 'read-only'}, so "
-                "nothing can be copied into it. Pass a writeable array, or name it in in_."
-            )
+        self._check_copies()
 
     @property
     def kept(self) -> bool:
         """Whether it is to stay on the device after the call."""
         return self.alloc and not self.free
+
+    def _check_copies(self) -> None:
+        if self.downloads and self.host.size and not self.host.writeable:
+            raise ClauseError(
+                f"{self.where} is {'broadcast' if self.host.broadcast else 'read-only'}, so "
+                "nothing can be copied into it. Pass a writeable array, or name it in in_."
+            )
+        if self.host is not self.part and self.part.broadcast:
+            raise ClauseError(
+                f"{self.where}: the device side of into() is broadcast, so its elements do not "
+                "each have a place. Give the array that it was broadcast from."
+            )
 
     def _look_up(self, name: str, host: Layout | None, table: Table) -> Entry | NewBuffer:
         if self.rule.alloc_if and host is not None and self.uploads:

@@ -1,5 +1,7 @@
 """Buffers, which need no host array."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal as same
@@ -82,6 +84,8 @@ def test_what_a_buffer_has(moved):
         same(grid[index].read(), expected[index])
         assert grid[index].shape == expected[index].shape
     same(np.asarray(grid), expected)
+    with pytest.raises(TypeError, match="read"):
+        pickle.dumps(grid)
     for index in (3, (0, 0, 0), [0, 1], 0.5):
         with pytest.raises(ClauseError):
             grid[index]

@@ -322,6 +322,7 @@ def test_into_copies_to_another_place(moved):
         Var(np.zeros(4, np.float32), into=device),
         Var(np.zeros(4, np.int64), into=device),
         Var(3.0, into=device),
+        Var(host, into=np.broadcast_to(device[:1], 4)),
     ]:
         with pytest.raises(ClauseError, match="into"):
             offload_transfer(in_=var)

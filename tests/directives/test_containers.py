@@ -98,10 +98,11 @@ def test_clauses_name_parts_of_a_container(moved):
 def test_a_clause_opens_any_object_that_it_names(moved):
     def f(s):
         s.inner.p[:2] += 1
+        return [s.inner]
 
     s = types.SimpleNamespace(inner=types.SimpleNamespace(p=np.zeros(3)))
     pragma("#pragma offload target(mic) inout(s->inner.p[0:2])")(f)(s)
-    offload(inout="s.inner")(f)(s)
+    assert offload(inout="s.inner")(f)(s)[0] is s.inner
     same(s.inner.p, [2, 2, 0])
     assert moved() == (40, 40)
     wave = Wave()
@@ -179,6 +180,43 @@ def test_everything_that_self_leads_to_is_on_the_device():
 
     model = Model()
     assert not {model.STENCIL.ctypes.data, model.u.ctypes.data} & set(model.addresses())
+
+
+def test_the_methods_that_a_body_calls_are_translated(moved):
+    table = np.arange(3.0)
+
+    def twice(model):
+        return model.plain() * 2
+
+    class Model:
+        @offload
+        def run(self):
+            return twice(self)
+
+        def plain(self):
+            return self.static() + self.of_class()
+
+        @staticmethod
+        def static():
+            return np.ones(3) + table
+
+        @classmethod
+        def of_class(cls):
+            return np.full(3, len(cls.__name__))
+
+    same(Model().run(), [12, 14, 16])
+    assert moved() == (24, 24)
+
+
+def test_split_may_name_an_attribute_that_no_clause_does():
+    class Model(Wave):
+        @offload(split="self.u, self.v")
+        def run(self):
+            self.v[:] = self.u + 1
+
+    model = Model()
+    model.run()
+    same(model.v, [1, 2, 3])
 
 
 def test_slots_properties_and_finalizers():

@@ -146,6 +146,9 @@ def test_equal_and_nested_operands_alias_in_any_order():
             f(expected[first], expected[second])
             offload(f)(a[first], a[second])
             same(a, expected)
+    a = np.zeros(24)
+    offload(f)(a.reshape(2, 4, 3)[:, ::3], a[10:14])  # two of the first one's rows touch
+    same(a[8:16], [0, 1, 10, 10, 10, 10, 1, 0])
     a = np.arange(6.0)
     offload(in_="x", out="y")(f)(a, a[2:4])
     same(a, [0, 1, 30, 40, 4, 5])
