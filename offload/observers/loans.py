@@ -88,8 +88,9 @@ class Loans:
         layout = loan.layout
         touching = self.touching(layout)
         self._audit(touching)
-        mirrors = (other.mirror for other in touching + self._live if other.mirror.holds(layout))
-        loan.mirror = mirror = next(mirrors, None) or Mirror(*whole)
+        mirrors = [other.mirror for other in touching if other.mirror.holds(layout)]
+        mirrors += [x.mirror for x in self._live if (x.mirror.lo, x.mirror.hi) == whole]
+        loan.mirror = mirror = mirrors[0] if mirrors else Mirror(*whole)
         host, owed = bytes_of(layout), over(mirror.owed, mirror.lo, layout)
         np.copyto(over(mirror.values, mirror.lo, layout), host, where=not owed.any() or ~owed)
         over(mirror.shown, mirror.lo, layout)[...] = host

@@ -1,6 +1,7 @@
 """A correct program gives no finding, no warning and the same answers."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -180,3 +181,19 @@ def test_read_only_broadcast_and_scalar_operands():
     fixed.flags.writeable = False
     assert body(np.broadcast_to(np.arange(4.0), (3, 4)), np.array(1.0), fixed, total)
     assert total == 22
+
+
+@emulated
+def test_threads_that_share_an_input_under_a_profile():
+    shared = np.arange(64.0)
+
+    def work(_):
+        c = np.zeros(64)
+        for _ in range(10):
+            double.options(signal=True)(shared, c)
+            increment.options(signal=True)(c).wait()
+            assert (c == 2 * shared + 1).all()
+
+    with ol.profile() as p, ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(8)))
+    assert [site.calls for site in p.sites] == [80, 80]
