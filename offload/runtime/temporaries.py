@@ -29,6 +29,7 @@ class Temporaries:
         self._memory = memory
         self._limit = limit
         self._outside = outside
+        self._held: dict[int, int] = {}  # the size of each reservation that `scratch` still has
         # A cycle would keep the memory until a collection.
         source = weakref.WeakMethod(self._source)
         self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
@@ -43,27 +44,41 @@ class Temporaries:
         try:
             self._make_room(nbytes)
             before = self._memory.arena.slabs_added
-            reservation = (self._outside or self._memory.lend)(nbytes)
+            address, owner = (self._outside or self._memory.lend)(nbytes)
         except OutOfDeviceMemoryError as error:
             running.refusal = error
             raise
         self.driver_allocations += 1 if self._outside else self._memory.arena.slabs_added - before
         self.peak = max(self.peak, self.scratch.used() + nbytes)
-        return reservation
+        return Reservation(address, _Counted(owner, nbytes, self._held))
+
+    def _fits(self, nbytes: int) -> bool:
+        """`scratch.held()` does not serve here: CuPy 14 has counted the request already."""
+        return self._limit is None or sum(self._held.copy().values()) + nbytes <= self._limit
 
     def _make_room(self, nbytes: int) -> None:
         for relieve in (lambda: None, self._memory.await_frees, gc.collect):
-            if self._limit is None or self.scratch.held() + nbytes <= self._limit:
+            if self._fits(nbytes):
                 return
             relieve()
             self.scratch.trim()
-        if self._limit is not None and self.scratch.held() + nbytes > self._limit:
+        if not self._fits(nbytes):
             with self._memory.lock:
                 raise self._memory.refusal(
                     nbytes,
-                    f"its Pool has limit={format_bytes(self._limit)}, "
+                    f"its Pool has limit={format_bytes(self._limit or 0)}, "
                     f"with {format_bytes(self.scratch.used())} in use",
                 )
+
+
+class _Counted:
+    def __init__(self, owner: object, nbytes: int, sizes: dict[int, int]) -> None:
+        self._owner = owner
+        self._sizes = sizes
+        sizes[id(self)] = nbytes
+
+    def __del__(self) -> None:
+        del self._sizes[id(self)]
 
 
 def take_swallowed_refusal() -> MemoryError | None:

@@ -16,18 +16,22 @@ class Cache:
     """Keeps what it has been lent until it is trimmed."""
 
     def __init__(self, source):
-        self.source, self.loans = source, {}
+        self.source, self.loans, self.asking = source, {}, 0
 
     def take(self, nbytes):
         if nbytes not in self.loans:
-            self.loans[nbytes] = self.source(nbytes)
+            self.asking = nbytes  # CuPy 14 counts a request before it has been granted
+            try:
+                self.loans[nbytes] = self.source(nbytes)
+            finally:
+                self.asking = 0
         return self.loans[nbytes].address
 
     def used(self):
         return 0
 
     def held(self):
-        return sum(self.loans)
+        return sum(self.loans) + self.asking
 
     def trim(self):
         self.loans.clear()
