@@ -90,7 +90,8 @@ class Directive:
             call = kind(program, self.arguments, values, scope, instance)
             device = control.choose(runtime, call)
         except ClauseError:
-            if control.enabled or (control is self.control and self.computed):
+            undecided = control is self.control and self.computed
+            if control.enabled or undecided:
                 status.fill(control.status, status.Result.ERROR, -1)
                 raise
             call = HostCall(program, Arguments(program, (), self.split), values, scope, instance)
@@ -128,37 +129,36 @@ class Directive:
         return Splitting(self.split, self.halo, self.reduce, self.everywhere, self.progress)
 
     def _set(self, name: str, value: Any) -> None:
-        names = self.program.parameters.names
         if name == "target":
-            self.everywhere = isinstance(value, str) and value == "all"
-            device = _DEVICE_TEXT.fullmatch(value) if isinstance(value, str) else None
-            if self.everywhere or (device and value not in names):
-                value = device[1] if device else None
-        if name in _SHARED:
-            self.computed.pop(name, None)
-            self.fixed.pop(name, None)
-            if name in ("target", "if_") and (isinstance(value, str) or callable(value)):
-                value = expression(value, names, name)
-            if isinstance(value, Expr) and not value.constant:
-                self.computed[name] = value
-            else:
-                value = value.evaluate({}) if isinstance(value, Expr) else value
-                self.fixed[name] = truth(value, name) is not False if name == "if_" else value
+            self._set_target(value)
+        elif name in _SHARED:
+            self._set_shared(name, value)
         elif name == "split":
-            texts = (
-                value if isinstance(value, list | tuple | set) else [] if value is None else [value]
-            )
-            if not all(isinstance(text, str) for text in texts):
-                raise ClauseError('split= names parameters in text, as in split="a, b"')
-            refs = [ref for text in texts for ref in parse_ref(text, names)]
-            if any(isinstance(step, Expr) for ref in refs for step in ref.steps):
-                raise ClauseError(f"split={value!r}: name whole operands, with no sections")
-            self.split = frozenset(".".join([ref.root, *map(str, ref.steps)]) for ref in refs)
+            self.split = _split_names(value, self.program.parameters.names)
             self.arguments = self.program.arguments(self.split)
         elif name in _OWN:
             setattr(self, name, _checked(name, value))
         else:
             raise _unknown(name)
+
+    def _set_target(self, value: Any) -> None:
+        """In text, what follows "mic:" is an expression, and so is text without it."""
+        self.everywhere = isinstance(value, str) and value == "all"
+        device = _DEVICE_TEXT.fullmatch(value) if isinstance(value, str) else None
+        if self.everywhere or (device and value not in self.program.parameters.names):
+            value = device[1] if device else None
+        self._set_shared("target", value)
+
+    def _set_shared(self, name: str, value: Any) -> None:
+        self.computed.pop(name, None)
+        self.fixed.pop(name, None)
+        if name in ("target", "if_") and (isinstance(value, str) or callable(value)):
+            value = expression(value, self.program.parameters.names, name)
+        if isinstance(value, Expr) and not value.constant:
+            self.computed[name] = value
+        else:
+            value = value.evaluate({}) if isinstance(value, Expr) else value
+            self.fixed[name] = truth(value, name) is not False if name == "if_" else value
 
     def _check_pipeline(self) -> None:
         if not self.split:
@@ -172,6 +172,16 @@ class Directive:
             raise ClauseError(
                 "split= cannot go with fetch=False: the pieces are folded on the host"
             )
+
+
+def _split_names(value: Any, parameters: tuple[str, ...]) -> frozenset[str]:
+    texts = value if isinstance(value, list | tuple | set) else [] if value is None else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise ClauseError('split= names parameters in text, as in split="a, b"')
+    refs = [ref for text in texts for ref in parse_ref(text, parameters)]
+    if any(isinstance(step, Expr) for ref in refs for step in ref.steps):
+        raise ClauseError(f"split={value!r}: name whole operands, with no sections")
+    return frozenset(".".join([ref.root, *map(str, ref.steps)]) for ref in refs)
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -7,11 +7,12 @@ import numpy as np
 from offload.api.buffers import Buffer, allocate, lower_count
 from offload.api.transfer import gather
 from offload.errors import ClauseError, DeviceUnavailableError, NotPresentError, OverlapError
-from offload.layout import Layout
 from offload.runtime import messages, state
 from offload.runtime.gather import Defaults
 from offload.runtime.operands import Foreign, Region
+from offload.runtime.sharing import contains
 from offload.runtime.sites import caller, format_site
+from offload.runtime.table import Entry, Table
 from offload.runtime.wants import Want
 from offload.tabular import Rows
 
@@ -49,8 +50,9 @@ def is_present(x: Any, target: int | str | None = None) -> bool:
 
 
 def release(x: Any, target: int | str | None = None) -> None:
-    """Drops the entry that holds `x`, whatever its count. Nothing is copied back."""
-    for region in {region.entry: region for region, _ in regions_of(x, target)}.values():
+    """Drops the entry that holds `x`, or those inside it, whatever the count. Copies nothing."""
+    regions = regions_of(x, target, parts=True)
+    for region in {region.entry: region for region, _ in regions}.values():
         lower_count(region, everything=True)
 
 
@@ -65,7 +67,7 @@ def device_view(x: Any, target: int | str | None = None) -> Buffer:
     return view
 
 
-def regions_of(x: Any, target: int | str | None) -> list[tuple[Region, Any]]:
+def regions_of(x: Any, target: int | str | None, parts: bool = False) -> list[tuple[Region, Any]]:
     """Where the arrays in `x` are on the device, each with what keeps it alive."""
     runtime, site = state.current(), caller()
     gathered = gather((None, None, None, x), Defaults())
@@ -78,14 +80,23 @@ def regions_of(x: Any, target: int | str | None) -> list[tuple[Region, Any]]:
             if isinstance(operand[1], Foreign):
                 continue
             want = Want(operand, array, device.table, site, body=False)
-            entry, layout = want.entry, want.footprint
-            if isinstance(operand[1], Layout):
-                if not layout.size or runtime.pools.find(layout)[0] in ("managed", "attached"):
-                    continue
-                entry = device.table.overlapping(layout.lo, layout.hi)
-                if entry is not None and not entry.holds(layout):
-                    raise messages.overlaps_entry(want, entry)
-            if entry is None:
-                raise messages.not_present(want)
-            found.append((Region(device, entry, layout), array))
+            layout = want.footprint
+            if want.entry is not None:
+                found.append((Region(device, want.entry, layout), array))
+            elif layout.size and runtime.pools.find(layout)[0] not in ("managed", "attached"):
+                entries = _entries(want, device.table, parts)
+                found += [(Region(device, entry, layout), array) for entry in entries]
     return found
+
+
+def _entries(want: Want, table: Table, parts: bool) -> list[Entry]:
+    """The entry that holds a host array. With `parts`, those that lie inside it will do."""
+    layout = want.footprint
+    entries = list(table.each_in(layout.lo, layout.hi))
+    if not entries:
+        raise messages.not_present(want)
+    for entry in entries:
+        inside = parts and all(contains(layout, each) for each in entry.made_for)
+        if not (inside or entry.holds(layout)):
+            raise messages.overlaps_entry(want, entry)
+    return entries

@@ -1,7 +1,10 @@
 """Sorts the absent operands of one call into groups that must share device memory."""
 
+from collections.abc import Iterable
 from itertools import combinations
 
+from offload.errors import ClauseError
+from offload.layout import Layout
 from offload.runtime import messages
 from offload.runtime.sharing import contains, share
 from offload.runtime.wants import Want
@@ -35,6 +38,23 @@ def span(members: list[Want]) -> tuple[int, int]:
     return min(w.footprint.lo for w in members), max(w.footprint.hi for w in members)
 
 
+def check_byte_order(want: Want, others: Iterable[Layout]) -> None:
+    """The device holds elements in its own byte order, so bytes can be shared in only one."""
+    mine = want.footprint
+    for other in others:
+        swapped = not (mine.dtype.isnative and other.dtype.isnative)
+        if swapped and _swap_unit(mine) != _swap_unit(other) and share(mine, other):
+            raise ClauseError(
+                f"{want.where} reads as {mine.dtype} memory that is on the device as "
+                f"{other.dtype}, in another byte order. Pass a copy of one of them."
+            )
+
+
+def _swap_unit(layout: Layout) -> int:
+    dtype = layout.dtype
+    return 1 if dtype.isnative else dtype.itemsize // (2 if dtype.kind == "c" else 1)
+
+
 def _by_span(groups: list[list[Want]]) -> list[list[Want]]:
     merged: list[list[Want]] = []
     end = 0
@@ -60,4 +80,5 @@ def _must_alias(first: Want, second: Want, cluster: list[Want]) -> bool:
         return False
     if at_stake and not any(contains(w.footprint, a) and contains(w.footprint, b) for w in cluster):
         raise messages.overlaps_operand(second, first)
+    check_byte_order(second, [a])
     return True

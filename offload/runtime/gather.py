@@ -211,9 +211,9 @@ class Gatherer:
         node = trees.flatten_named(value, rule.name or "", leaf, {id(value)})
         if node is value and not is_nothing(value) and rule.direction in ("out", "inout"):
             raise ClauseError(
-                f"{rule.direction}({rule.name or 'an operand'}) is a {type(value).__name__} with "
-                "no array in it, so no result could reach the caller. Return the value, or pass an "
-                "array such as np.zeros(1)."
+                f"{rule.direction}({rule.name or 'an operand'}) has type {type(value).__name__} "
+                "and holds no array, so no result could reach the caller. Return the value, or "
+                "pass an array such as np.zeros(1)."
             )
         return node
 

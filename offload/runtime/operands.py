@@ -159,12 +159,7 @@ def host_array(value: Any, name: str | None, written: bool) -> Array | None:
     """`value` as a NumPy array over the same memory, or None if it is not host data."""
     label = name or f"the {type(value).__name__}"
     if isinstance(value, np.ndarray):
-        masked = sys.modules.get("numpy.ma")
-        if masked is not None and isinstance(value, masked.MaskedArray):
-            raise ClauseError(
-                f"{label} is a masked array, and the device has no masks. "
-                "Pass its .data and .mask as two arrays, or .filled(value)."
-            )
+        _check_subclass(value, label)
         return value
     if isinstance(value, np.generic | str | type):
         return None
@@ -185,6 +180,20 @@ def host_array(value: Any, name: str | None, written: bool) -> Array | None:
             )
         array.flags.writeable = False
     return array
+
+
+def _check_subclass(array: Array, label: str) -> None:
+    """A body gets a plain array, so a subclass with arithmetic of its own would go wrong there."""
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise ClauseError(
+            f"{label} is a masked array, and the device has no masks. "
+            "Pass its .data and .mask as two arrays, or .filled(value)."
+        )
+    if isinstance(array, np.matrix):
+        raise ClauseError(
+            f"{label} is an np.matrix, and on the device * would multiply element by element. "
+            "Pass np.asarray() of it, and write @ for the matrix product."
+        )
 
 
 @lru_cache(maxsize=256)

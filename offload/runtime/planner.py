@@ -1,6 +1,5 @@
 """Checks a directive's operands against the table, and makes its plan. Changes nothing."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -36,13 +35,9 @@ class Planner:
 
     def plan(self, operands: Sequence[Operand], arrays: Sequence[object]) -> Plan:
         """Raises if any operand is refused."""
-        wants = [
-            Want(operand, array, self._table, self._site, self._body)
-            for operand, array in zip(operands, arrays, strict=False)
-        ]
+        wants = self._wants(operands, arrays)
         if self._body:
             join_sections(wants)
-        self._add_new_buffers(wants)
         absent = [want for want in wants if not self._find(want)]
         for members in aliasing.group(absent):
             self._allocate(members, wants)
@@ -54,13 +49,20 @@ class Planner:
         plan.new_bytes = plan.temporary_bytes + sum(entry.nbytes for entry, _ in plan.made)
         return plan
 
-    def _add_new_buffers(self, wants: list[Want]) -> None:
-        names = Counter(w.entry.name for w in wants if w.new and w.entry and w.entry.named)
-        for index, want in enumerate(wants):
-            if want.new and want.entry:
-                if names[want.entry.name] > 1:
+    def _wants(self, operands: Sequence[Operand], arrays: Sequence[object]) -> list[Want]:
+        """A buffer that one clause allocates is there for the clauses after it."""
+        wants: list[Want] = []
+        made: dict[str, Entry] = {}
+        for operand, array in zip(operands, arrays, strict=False):
+            want = Want(operand, array, self._table, self._site, self._body, made)
+            if want.new and want.entry is not None:
+                if want.entry.name in made:
                     raise ClauseError(f"{want.where}: two clauses allocate {want.entry.name!r}")
-                self._add_entry(want.entry, index, [want])
+                if want.entry.name is not None:
+                    made[want.entry.name] = want.entry
+                self._add_entry(want.entry, len(wants), [want])
+            wants.append(want)
+        return wants
 
     def _find(self, want: Want) -> bool:
         """Settles an operand that needs no new memory."""
@@ -73,6 +75,8 @@ class Planner:
         entry = want.entry or self._look_up(want)
         if entry is None:
             return not want.footprint.size
+        if self._body or want.uploads or want.downloads:
+            aliasing.check_byte_order(want, entry.made_for)
         want.entry, want.shift = entry, -entry.lo
         rule = want.rule
         if rule.unnamed and (rule.read_only or not rule.pragma):
@@ -120,37 +124,43 @@ class Planner:
         return memory in ("managed", "attached")
 
     def _allocate(self, members: list[Want], wants: list[Want]) -> None:
+        """New memory for a group of operands that must share it."""
+        allocating = [want.footprint for want in members if want.alloc]
         for want in members:
-            if not want.alloc and not any(
-                other.alloc and contains(other.footprint, want.footprint) for other in members
-            ):
+            if not want.alloc and not any(contains(each, want.footprint) for each in allocating):
                 raise messages.not_present(want)
-        lo, hi = aliasing.span(members)
         align = max(want.rule.align for want in members)
-        first, plan = members[0], self._plan
         if aliasing.is_kept(members):
-            largest = max(members, key=lambda want: want.footprint.nbytes)
-            entry = Entry(lo, hi, largest.rule.name, self._site, align)
-            for want in members:
-                want.entry, want.shift, want.new = entry, -lo, True
-            self._add_entry(entry, wants.index(largest), members)
-        elif first.rule.split:
+            self._keep(members, wants, align)
+        elif members[0].rule.split:
             self._stream(members, wants)
         else:
-            offset = round_up(plan.block_size, max(UNIT, align))
-            size = hi - lo
-            if (first.footprint.nbytes < size or not _aligned(first.footprint, lo)) and all(
-                want.box is not None and want.footprint.same_as(first.footprint) for want in members
-            ):
-                size = first.footprint.nbytes
-                for want in members:
-                    want.packed = want.footprint.packed(offset)
-            for want in members:
-                want.shift = offset - lo
-            plan.block_size = offset + size
-            plan.block_align = max(plan.block_align, align)
-            plan.temporary_bytes += size
-            self._note_fresh(None, offset, size, members)
+            self._add_to_block(members, align)
+
+    def _keep(self, members: list[Want], wants: list[Want], align: int) -> None:
+        lo, hi = aliasing.span(members)
+        largest = max(members, key=lambda want: want.footprint.nbytes)
+        entry = Entry(lo, hi, largest.rule.name, self._site, align)
+        entry.made_for = tuple(want.footprint for want in members)
+        for want in members:
+            want.entry, want.shift, want.new = entry, -lo, True
+        self._add_entry(entry, wants.index(largest), members)
+
+    def _add_to_block(self, members: list[Want], align: int) -> None:
+        """Room for the length of the call. A view that aliases no other has its gaps closed."""
+        plan, footprint = self._plan, members[0].footprint
+        lo, hi = aliasing.span(members)
+        offset, size = round_up(plan.block_size, max(UNIT, align)), hi - lo
+        alone = all(w.box is not None and w.footprint.same_as(footprint) for w in members)
+        packed = None
+        if alone and (footprint.nbytes < size or not _aligned(footprint, lo)):
+            packed, size = footprint.packed(offset), footprint.nbytes
+        for want in members:
+            want.packed, want.shift = packed, offset - lo
+        plan.block_size = offset + size
+        plan.block_align = max(plan.block_align, align)
+        plan.temporary_bytes += size
+        self._note_fresh(None, offset, size, members)
 
     def _stream(self, members: list[Want], wants: list[Want]) -> None:
         host = members[0].footprint
@@ -192,25 +202,30 @@ class Planner:
                 f"{want.where} is not aligned to its dtype within the device memory that it shares "
                 "with other data, and a GPU would fault on it. Pass a copy."
             )
-        moves = ((want.uploads, plan.uploads, UPLOAD), (want.downloads, plan.downloads, DOWNLOAD))
-        for wanted, target, phase in moves if part.size else ():
-            if wanted:
-                memory = self._pools.find(want.host)[0]
-                prefetch = want.host is want.part and memory == "managed"
-                if not prefetch:
-                    memory = "pinned" if memory == "pinned" else "pageable"
-                    self._touch(self._host, want.host, phase == DOWNLOAD, phase)
-                    plan.sent += part.nbytes * (phase == UPLOAD)
-                    plan.received += part.nbytes * (phase == DOWNLOAD)
-                if entry is not None:
-                    self._touch(entry.hazards, part, phase == UPLOAD and not prefetch, phase)
-                target.append(Move(want.host, Place(entry, part), memory))
-        if entry is None:
-            return
-        if self._body:
+        if want.uploads and part.size:
+            plan.uploads.append(self._move(want, part, UPLOAD))
+        if want.downloads and part.size:
+            plan.downloads.append(self._move(want, part, DOWNLOAD))
+        if entry is not None and self._body:
             self._touch(entry.hazards, view, view.writeable, BODY)
-        if entry.hazards is self._host:
-            return
+        if entry is not None and entry.hazards is not self._host:
+            self._note_use(want, entry)
+
+    def _move(self, want: Want, part: Layout, phase: int) -> Move:
+        """One copy, counted and ordered. Managed memory is only prefetched."""
+        memory = self._pools.find(want.host)[0]
+        prefetch = want.host is want.part and memory == "managed"
+        if not prefetch:
+            memory = "pinned" if memory == "pinned" else "pageable"
+            self._touch(self._host, want.host, phase == DOWNLOAD, phase)
+            self._plan.sent += part.nbytes * (phase == UPLOAD)
+            self._plan.received += part.nbytes * (phase == DOWNLOAD)
+        if want.entry is not None:
+            self._touch(want.entry.hazards, part, phase == UPLOAD and not prefetch, phase)
+        return Move(want.host, Place(want.entry, part), memory)
+
+    def _note_use(self, want: Want, entry: Entry) -> None:
+        plan = self._plan
         plan.foreign |= entry.exported
         plan.holds.append((entry, want.footprint if want.footprint.size else want.whole))
         if entry.failed and want.alloc and entry not in plan.revived:

@@ -28,6 +28,7 @@ class Entry:
     block: Block | None = None  # None until the operation that made the entry is submitted
     address = 0  # where `lo` is on the device
     maker: "Operation | None" = None  # until it succeeds; if it failed, the entry is marked
+    made_for: tuple[Layout, ...] = ()  # the operands that it was made to hold
     held: tuple[Layout, ...] = ()  # by open `resident` regions
     exported = False  # another library has been given its address
 

@@ -1,7 +1,7 @@
 """What one operand asks of the device, worked out before the table is consulted."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,7 +23,17 @@ class Want:
     packed: Layout | None = None  # its footprint in the call's own block, with the gaps closed
     shift = 0  # or else, what turns a host address into an offset in its entry or block
 
-    def __init__(self, operand: Operand, array: object, table: Table, site: Site, body: bool):
+    def __init__(
+        self,
+        operand: Operand,
+        array: object,
+        table: Table,
+        site: Site,
+        body: bool,
+        made: Mapping[str, Entry] = {},
+    ) -> None:
+        """`made` has the buffers that earlier operands of the same directive allocate."""
+        self._made = made
         self.rule, subject, host = operand
         rule = self.rule
         self.array = array
@@ -70,6 +80,8 @@ class Want:
         if self.rule.alloc_if and host is not None and self.uploads:
             layout = contiguous(0, host.shape, native(host.dtype))
             return NewBuffer(name, layout, exist_ok=False)
+        if name in self._made:
+            return self._made[name]
         if name not in table.names:
             live = ", ".join(map(repr, list(table.names)[:8])) or "none"
             raise NotPresentError(
@@ -91,7 +103,7 @@ class Want:
         if isinstance(subject, NewBuffer):
             return self._create(subject, table, site)
         self.entry = subject if isinstance(subject, Entry) else subject.entry
-        if self.entry not in table.entries:
+        if isinstance(subject, Region) and self.entry not in table.entries:
             raise NotPresentError(
                 f"{self.where}: this buffer, allocated at {format_site(self.entry.site)}, has been "
                 "freed. Allocate it again."

@@ -79,6 +79,16 @@ def test_every_numeric_dtype_in_both_byte_orders():
             assert seen.dtype == np.dtype(code)
 
 
+def test_the_same_bytes_cannot_be_shared_in_two_byte_orders():
+    a = np.array([1 + 2j, 3], ">c16")
+    both = offload(in_="x, y")(lambda x, y: (x + 0, y + 0))
+    same(both(a, a.imag), [a, a.imag])
+    with pytest.raises(ClauseError, match="byte order"):
+        both(a, a.view("u1"))
+    with resident(in_=a), pytest.raises(ClauseError, match="byte order"):
+        copy_of(a.view("<c16"))
+
+
 def test_arrays_that_can_only_be_read(moved):
     frozen = np.arange(6.0)
     frozen.flags.writeable = False
@@ -165,6 +175,7 @@ def test_what_the_device_cannot_hold_is_refused():
         (np.array([1, None]), "object"),
         (np.zeros(2, [("x", "f8"), ("o", "O")]), "object"),
         (np.ma.masked_array([1.0, 2.0], [0, 1]), "masked"),
+        (np.eye(2).view(np.matrix), "asarray"),
         (np.array(["ab"]), "dtype"),
         (np.zeros(2, "M8[s]"), "int64"),
         (np.zeros(2, np.longdouble), "dtype"),

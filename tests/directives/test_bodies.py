@@ -56,7 +56,7 @@ def test_numpy_means_the_devices_library(backend):
     @offload
     def f():
         made = [np.arange(3), zeros(3), xp.empty(3), ones(3), outer(), helpers.make()]
-        made += [linalg.inv(np.eye(2)), np.fft.fftfreq(4), np.random.rand(2)]
+        made += [linalg.norm(np.ones(2)), np.fft.fftfreq(4), np.random.rand(2)]
         made += [np.zeros(n) for n in (1, 2)] + [(lambda: np.zeros(1))()]
         with np.errstate(all="ignore"):
             assert np.pi > 3 and isinstance(made[0], np.ndarray)

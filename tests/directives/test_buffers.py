@@ -103,6 +103,19 @@ def test_a_string_means_a_buffer_only_where_a_clause_names_it():
         buffer("y")
 
 
+def test_one_directive_may_allocate_a_buffer_and_use_it():
+    @offload(in_="a : into(b) ALLOC", out="b : into(c) FREE")
+    def f(a, b, c):
+        b += 1
+
+    c = np.zeros(3)
+    f(np.arange(3.0), "scratch", c)
+    same(c, [1, 2, 3])
+    with pytest.raises(ClauseError, match="two clauses"):
+        offload_transfer(in_=[Var(c, ALLOC, into="x"), Var(c, ALLOC, into="x")])
+    assert present() == []
+
+
 def test_a_named_buffer_lives_until_it_is_freed():
     for free in [
         lambda: buffer("x").free(),

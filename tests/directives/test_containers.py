@@ -43,7 +43,7 @@ class Wave:
     def __init__(self):
         self.u, self.v, self.steps = np.arange(3.0), np.zeros(3), 0
         self.labels = np.array(["a", "b", "c"])
-        self.advance = self.increment
+        self.advance = self.level
 
     @offload
     def step(self):
@@ -52,7 +52,10 @@ class Wave:
         self.steps += 1
 
     def increment(self):
-        return np.ones(3) + 0 * self.u
+        return np.ones(3) * self.level()
+
+    def level(self):
+        return np.ones_like(self.u)
 
 
 def test_containers_are_mapped_leaf_by_leaf(moved):

@@ -305,6 +305,10 @@ def test_present_release_and_device_view():
     release(a[0])
     same(a[1], [3, 4, 5])
     assert present() == [] and not is_present(a)
+    keep(a[0, :2], a[1, 1:])
+    with pytest.raises(OverlapError):
+        release(a[0, 1:])
+    release(a)
     for stale in (view.read, lambda: device_view(a), lambda: release(a)):
         with pytest.raises(NotPresentError):
             stale()
