@@ -15,10 +15,12 @@ def test_exit_finishes_the_work_in_flight_and_prints_lost_failures(tmp_path):
         from offload import offload
 
         a = np.memmap(sys.argv[1], np.uint8, "w+", shape=1 << 22)
-        slow = offload(lambda pause: pause(0.2))
-        slow.options(signal="slow", detach=True)(time.sleep)
+        slow = offload(lambda pause, seconds: pause(seconds))
+        slow.options(signal="slow", detach=True)(time.sleep, 0.2)
+        for stream in range(12):  # ready all at once, so each would like a thread
+            slow.options(wait="slow", stream=stream, signal="crowd")(time.sleep, 0.01)
         for stream in range(5):
-            bump.options(wait="slow", stream=stream)(a)
+            bump.options(wait="crowd", stream=stream)(a)
         explode.options(signal=True)(np.zeros(3))
 
         def refuse(thread):  # as Python 3.12 does once it has begun to exit

@@ -72,6 +72,19 @@ def test_a_failure_passes_through_wait_and_not_through_order(latch):
     assert (a == 1).all() and not b.any() and same_stream.result() == N
 
 
+def test_a_doomed_directive_still_passes_on_the_order(latch):
+    gate, a = closed(latch), np.zeros(N)
+    failed = explode.options(signal=True)(np.zeros(N))
+    with pytest.raises(Boom):
+        failed.wait()
+    bump.options(stream=1)(a, gate)
+    doomed = bump.options(stream=2, wait=failed)(a)
+    last = total.options(stream=3)(a)
+    assert not doomed.done() and not last.done()
+    gate.open()
+    assert last.result() == N
+
+
 @emulated
 def test_a_tag_is_clean_again_once_its_failure_has_been_raised():
     a = np.zeros(N)
