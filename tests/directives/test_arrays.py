@@ -39,7 +39,7 @@ VIEWS = {
 
 
 def add_one(a):
-    a += 1
+    a += a.dtype.type(1)
 
 
 @offload(in_="a")
