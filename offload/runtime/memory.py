@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from offload.runtime.operation import Operation
 
 _PAGE = 2 << 20
+_EXHAUSTED = "the device has no more"
 
 
 class Memory:
@@ -94,7 +95,10 @@ class Memory:
     def allocate_result(self, entry: Entry, operation: "Operation") -> None:
         """Memory for a result that stays. It enters the table when the operation retires."""
         size = entry.nbytes
-        block = self._cached(size or 1, size) or self._find(size or 1, size)
+        if operation.signalled and not self.backend.bodies_on_caller:
+            block = self._without_waiting(size or 1, operation.plan.temporary_bytes)
+        else:
+            block = self._cached(size or 1, size) or self._find(size or 1, size)
         with self.lock:
             entry.block, entry.address = block, block.address
             self.charged += size
@@ -147,12 +151,16 @@ class Memory:
     def _over_limit(self) -> str:
         return f"OFFLOAD_MEMORY_LIMIT is {format_bytes(self.limit or 0)}"
 
-    def _fits(self, extra: int) -> bool:
-        return self.limit is None or self.charged + self.lent + extra <= self.limit
+    def _fits(self, size: int, extra: int) -> bool:
+        """By the charges, or else by the blocks: a call that has not begun holds none yet."""
+        if self.limit is None or not (extra or self.lent):
+            return True
+        by_blocks = max(self.arena.in_use + size, self._table.nbytes + self.lent + extra)
+        return min(self.charged + self.lent + extra, by_blocks) <= self.limit
 
     def _cached(self, size: int, extra: int) -> Block | None:
         with self.lock:
-            return self.arena.take(size) if self._fits(extra) else None
+            return self.arena.take(size) if self._fits(size, extra) else None
 
     def _find(self, size: int, extra: int) -> Block:
         """After a miss. `extra` is how much of `size` has not been charged."""
@@ -165,11 +173,21 @@ class Memory:
             if block := self._cached(size, extra) or self._grow(size, extra):
                 return block
         with self.lock:
-            why = "the device has no more" if self._fits(extra) else self._over_limit()
+            why = _EXHAUSTED if self._fits(size, extra) else self._over_limit()
             raise self.refusal(size, why)
 
+    def _without_waiting(self, size: int, own: int) -> Block:
+        """For a body that runs on a queue, and holds `own` bytes. Pending frees may be behind it
+        there, so it counts on them and does not wait."""
+        self._retire(False)
+        fits = self.limit is None or self._table.nbytes + own + size <= self.limit
+        if fits and (block := self._cached(size, 0) or self._grow(size, 0)):
+            return block
+        with self.lock:
+            raise self.refusal(size, _EXHAUSTED if fits else self._over_limit())
+
     def _grow(self, size: int, extra: int) -> Block | None:
-        if not self._fits(extra):
+        if not self._fits(size, extra):
             return None
         if self.limit is not None and self.arena.reserved + size > self.limit:
             self._release_slabs()

@@ -37,6 +37,7 @@ class Arena:
 
     def __init__(self, page: int) -> None:
         self.reserved = 0
+        self.in_use = 0
         self.slabs_added = 0
         self._page = page
         self._next_shared_slab = _LARGE
@@ -57,6 +58,7 @@ class Arena:
 
     def give(self, block: Block) -> None:
         """Takes back a block that nothing uses any longer."""
+        self.in_use -= block.size
         if block.after and block.after.free:
             self._unlist(block.after)
             _join(block, block.after)
@@ -102,6 +104,7 @@ class Arena:
                 block.after.before = rest
             block.after, block.size = rest, size
             self._list(rest)
+        self.in_use += size
         return block
 
     def _list(self, block: Block) -> None:

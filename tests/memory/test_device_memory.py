@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from held import N, bump, closed, double, total
+from support import PATIENCE
 
 import offload as ol
 from offload import ALLOC, FREE, Var, offload_transfer
@@ -196,3 +197,15 @@ def test_fresh_memory_is_poisoned_even_when_it_is_reused():
         fresh = ol.allocate(None, N, dtype)
         assert np.isnan(fresh.read()).all()
         fresh.free()
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_results_that_stay_on_the_device_count_against_the_limit(detach, monkeypatch):
+    monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", "8M")
+    head = ol.offload(in_="a", fetch=False, signal=True, detach=detach)(lambda a, n: a[:n])
+    jobs = [head(np.full(2 * MIB, n, np.uint8), 100) for n in range(10)]
+    assert [job.result(PATIENCE).read()[0] for job in jobs] == list(range(10))
+    with pytest.raises(ol.OutOfDeviceMemoryError):
+        head(np.zeros(5 * MIB, np.uint8), None).wait(PATIENCE)
+    del jobs
+    assert ol.stats().bytes_in_use == 0

@@ -1,9 +1,11 @@
 """The memory that is lent for temporaries, with a small cache standing in for CuPy's pool."""
 
 import contextlib
+import threading
 
 import numpy as np
 import pytest
+from held import bump
 
 import offload as ol
 from offload.backends.emulated.backend import EmulatedBackend
@@ -120,3 +122,18 @@ def test_a_body_may_catch_a_refusal_itself(take):
         return "made do"
 
     assert run.options(pool=ol.Pool(MIB))(frugal) == "made do"
+
+
+def test_calls_that_have_not_begun_do_not_crowd_out_a_temporary(take, monkeypatch):
+    monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", "16M")
+    a = np.zeros(4 * MIB, np.uint8)
+
+    def work(on_device):
+        later = threading.Thread(target=lambda: [bump.options(signal=True)(a) for _ in range(5)])
+        later.start()
+        later.join()
+        take(6 * MIB)
+
+    run(work, a)
+    ol.offload_wait()
+    assert (a == 5).all()
