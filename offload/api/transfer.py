@@ -56,7 +56,7 @@ def offload_transfer(
         With `signal` or `stream`, a `Signal`, at once. Otherwise None, when it has finished.
     """
     refuse_in_body("offload_transfer")
-    enabled = truth(if_, "if_") is not False
+    enabled = if_ is True or truth(if_, "if_") is not False
     control = Control(target, enabled, optional, status, signal, wait, stream)
     values = (in_, out, inout, nocopy) if enabled else (None,) * 4
     try:

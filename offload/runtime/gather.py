@@ -74,8 +74,10 @@ def rule_for(
 
 def truth(value: Any, what: str) -> bool | None:
     """A flag's value, where None means that it is not set."""
-    if value is None or isinstance(value, numbers.Number | np.bool_):
-        return None if value is None else bool(value)
+    if value is None or type(value) is bool:
+        return value
+    if isinstance(value, numbers.Number | np.bool_):
+        return bool(value)
     if isinstance(value, np.ndarray) and value.size == 1:
         return bool(value.item())
     raise ClauseError(f"{what} must be true or false, not a {type(value).__name__}")

@@ -165,6 +165,7 @@ def test_an_expression_that_fails_is_a_clause_error():
         {"in_": "n[0:2]"},
         {"if_": "a"},
         {"target": "n / 2"},
+        {"target": "a"},
         {"target": lambda n: "gpu"},
     ]:
         with pytest.raises(ClauseError):
