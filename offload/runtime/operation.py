@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from offload.backends.protocol import Copy, Fences, Queue
-from offload.errors import OffloadError
+from offload.errors import DeviceFaultError, OffloadError
 from offload.runtime.context import running
 from offload.runtime.operands import Operand
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
@@ -228,6 +228,8 @@ class Operation:
 
 def _failed_entry(entry: Entry, cause: Failure, site: Site) -> Failure:
     cause = cause.cause or cause
+    if isinstance(cause.error, DeviceFaultError):  # allocating it again would not help
+        return cause
     error = OffloadError(
         f"the directive at {format_site(site)} uses {entry.name or 'an array'}, whose device copy "
         f"is not valid: the directive that allocated it, at {format_site(entry.site)}, failed with "

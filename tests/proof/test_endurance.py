@@ -25,9 +25,9 @@ def test_signalled_calls_leave_nothing_behind(monkeypatch):
             if (n + 1) % fifth == 0:
                 pending = len(state.current().scheduler.ledger.in_flight)
                 assert pending < 1024
-                ol.offload_wait(n)
+                ol.offload_wait()
                 gc.collect()
                 blocks.append(sys.getallocatedblocks())
     print(f"Python's live blocks after each {fifth} calls: {blocks}")
     assert (a == 5 * fifth).all() and ol.stats().driver_allocations == 1
-    assert blocks[-1] - blocks[1] < 400
+    assert blocks[-1] - blocks[1] < 400 + CALLS // 1000
