@@ -32,9 +32,10 @@ def installed(names: list[str]) -> tuple[list[Rival], dict[str, str]]:
     for name in names:
         try:
             rival = MAKERS[name]()
-            rival.down(rival.up(np.zeros(1)), np.zeros(1))
+            one = rival.up(np.ones(1, "f4"))  # not the jobs' dtype, so their first calls stay cold
+            rival.down(rival.add(one, one), np.zeros(1, "f4"))
             found.append(rival)
-        except Exception as error:  # not installed, or built for the CPU only
+        except Exception as error:  # not installed, built for the CPU only, or broken
             missing[name] = f"{type(error).__name__}: {error}".splitlines()[0]
     return found, missing
 

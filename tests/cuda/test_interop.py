@@ -133,6 +133,11 @@ def test_a_numba_kernel_is_ordered_with_the_copies():
         if cuda.grid(1) < a.size:
             a[cuda.grid(1)] += 1
 
+    try:
+        kernel[1, 1](cuda.to_device(np.ones(1, "f4")))
+    except AttributeError as error:  # numba-cuda 0.30 with NumPy 2.5
+        pytest.skip(f"Numba alone cannot build a kernel here: {error}")
+
     @offload
     def increment(a):
         a *= 2
