@@ -40,9 +40,13 @@ def _module(host: ModuleType, attributes: frozenset[str]) -> ModuleType:
         return host
     missing = {}
     for name in attributes:
-        if f"{host.__name__}.{name}" in _PUBLIC:
-            _counterpart(f"{host.__name__}.{name}")  # importing it makes it an attribute
-        if name in vars(host) and name not in vars(device):
+        inner = f"{host.__name__}.{name}"
+        # An imported submodule is not always in its parent's `vars`: CuPy 14's `sparse` is not.
+        if inner in _PUBLIC and (found := _counterpart(inner)) is not None:
+            found = _module(sys.modules[inner], attributes) if inner in sys.modules else found
+            if found is not vars(device).get(name):
+                missing[name] = found
+        elif name in vars(host) and name not in vars(device):
             missing[name] = vars(host)[name]
     if not missing:
         return device
