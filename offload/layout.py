@@ -6,7 +6,8 @@ array alive, and one type describes host and device memory alike.
 
 import ctypes
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -18,9 +19,10 @@ Box = tuple[int | range, ...]  # one item for each axis; an int drops its axis
 
 # An ndarray's data pointer follows the object header. That is NumPy's ABI (`PyArray_DATA` is
 # inlined in every extension), and reading it is several times faster than `__array_interface__`.
-_DATA_OFFSET = object.__basicsize__
-_pointer_at = ctypes.c_size_t.from_address
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_after_header = (ctypes.c_size_t * (sys.maxsize // _WORD)).from_address(object.__basicsize__)
 _WRITEABLE = 0x400
+_ndarray = np.ndarray  # NumPy has a module `__getattr__`, which makes every look-up there slow
 
 
 class Layout:
@@ -139,12 +141,23 @@ _interned = lru_cache(maxsize=4096)(Layout)
 def layout_of(array: Array) -> Layout:
     """The layout of a NumPy array."""
     return _interned(
-        _pointer_at(id(array) + _DATA_OFFSET).value,
+        _after_header[id(array) // _WORD],
         array.shape,
         array.strides,
         array.dtype,
         array.flags.num & _WRITEABLE != 0,
     )
+
+
+def fingerprint(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Equal for two lists of values if their types, and the layouts of plain arrays, are."""
+    key: tuple[Any, ...] = ()
+    for x in values:
+        if type(x) is _ndarray:
+            key += _after_header[id(x) // _WORD], x.shape, x.strides, x.dtype, x.flags.num
+        else:
+            key += (type(x),)
+    return key
 
 
 def contiguous(address: int, shape: Shape, dtype: np.dtype[Any]) -> Layout:

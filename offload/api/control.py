@@ -21,17 +21,7 @@ from offload.runtime.tags import tag_key
 
 
 class Control:
-    """The keywords' values for one directive. Class attributes are the defaults."""
-
-    target: int | None = None
-    enabled = True
-    optional = False
-    status: Status | None = None
-    signalled = False
-    tag: Hashable = None
-    wait: Any = None
-    stream: Hashable = None
-    plain = True  # none of status, signal, wait and stream is set
+    """The keywords' values for one directive."""
 
     def __init__(
         self,
@@ -49,10 +39,9 @@ class Control:
         if status is not None and not isinstance(status, Status):
             raise ClauseError(f"status= takes a Status(), not a {type(status).__name__}")
         self.status, self.wait = status, wait
-        if stream is not None:
-            self.stream, self.signalled = tag_key(stream), True
-        if signal is not None and signal is not False:
-            self.tag, self.signalled = None if signal is True else tag_key(signal), True
+        self.stream = None if stream is None else tag_key(stream)
+        self.tag = None if signal is None or type(signal) is bool else tag_key(signal)
+        self.signalled = stream is not None or (signal is not None and signal is not False)
         self.plain = status is None and wait is None and not self.signalled
 
     def choose(self, runtime: Runtime, gathered: Gatherer) -> Device | None:

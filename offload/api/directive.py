@@ -18,7 +18,7 @@ from offload.runtime import state, status
 from offload.runtime.call import Call, HostCall
 from offload.runtime.context import running
 from offload.runtime.gather import truth
-from offload.runtime.operation import Operation
+from offload.runtime.operation import NO_PLAN, Operation
 from offload.runtime.program import Arguments, Program
 from offload.runtime.rebind import Rebound
 from offload.runtime.sites import caller
@@ -29,19 +29,29 @@ _DEVICE_TEXT = re.compile(r"\s*(?:mic|cuda)\s*(?::(.*))?", re.IGNORECASE | re.DO
 
 
 class Directive:
-    """Immutable once made. Class attributes are the keywords' defaults."""
+    """Immutable once made."""
 
-    detach = False
-    fetch = True
-    pool: Pool | None = None
-    graph = False
-    split: frozenset[str] = frozenset()
-    halo = 0
-    reduce: Callable[[Any, Any], Any] | None = None
-    progress: bool | None = None
-    everywhere = False  # target="all"
+    __slots__ = (
+        *_OWN,
+        "everywhere",
+        "program",
+        "arguments",
+        "fixed",
+        "computed",
+        "host_waits",
+        "control",
+    )
 
     def __init__(self, program: Program) -> None:
+        self.detach = False
+        self.fetch = True
+        self.pool: Pool | None = None
+        self.graph = False
+        self.split: frozenset[str] = frozenset()
+        self.halo = 0
+        self.reduce: Callable[[Any, Any], Any] | None = None
+        self.progress: bool | None = None
+        self.everywhere = False  # target="all"
         self.program = program
         self.arguments = program.arguments(self.split)
         self.fixed: dict[str, Any] = {}  # the shared keywords that are the same for every call
@@ -52,7 +62,9 @@ class Directive:
     def changed(self, keywords: dict[str, Any]) -> "Directive":
         """A copy with other control keywords."""
         new = object.__new__(Directive)
-        vars(new).update(vars(self), fixed=self.fixed.copy(), computed=self.computed.copy())
+        for name in self.__slots__:
+            setattr(new, name, getattr(self, name))
+        new.fixed, new.computed = self.fixed.copy(), self.computed.copy()
         for name, value in keywords.items():
             new._set(name, value)
         new.control = Control(**new.fixed)
@@ -72,10 +84,10 @@ class Directive:
             survey, _ = program.survey(None)
             inline = Rebound(program.function, survey, running.inside.translate, None)
             return inline.function(*args, **kwargs)
-        if kwargs or not parameters.positional or len(args) != len(parameters.names):
+        if kwargs or len(args) != parameters.arity:
             values = parameters.bind(args, kwargs)
         else:
-            values = list(args)
+            values = [*args]
         if instance is not None or parameters.is_method:
             instance = None if isinstance(values[0], type) else values[0]
             _assigning.await_assignments(instance)
@@ -102,8 +114,7 @@ class Directive:
                 body = partial(self._splitting().run_whole, call, body)
             return control.run_on_host(runtime, call, site, body)
 
-        operation = Operation(device, tuple(call.operands), call.arrays, site)
-        operation.body = call
+        operation = Operation(device, tuple(call.operands), call.arrays, site, call)
         if self.detach:
             operation.detached = control.signalled
         if not self.fetch:
@@ -225,7 +236,7 @@ class _Assigning:
         if known := self._calls.get(id(instance)):
             runtime, operation, reference = known
             call = reference()
-            if call is not None and hasattr(operation, "plan") and not call.assigned:
+            if call is not None and operation.plan is not NO_PLAN and not call.assigned:
                 runtime.scheduler.wait(operation)
 
 

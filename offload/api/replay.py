@@ -82,8 +82,12 @@ class ReplayedCall(Call):
         return Outcome(trees.build(capture.value, lambda array: array.copy()), ())
 
     def _key(self, operation: Operation, views: Sequence[Any]) -> Hashable:
-        key: list[Any] = [self.survey, operation.label, running.piece]
-        key += [(view.data.ptr, view.shape, view.strides, view.dtype) for view in views]
+        bound = operation.bound
+        if views is bound.views:
+            layouts = bound.replay_key = bound.replay_key or _layouts(views)
+        else:
+            layouts = _layouts(views)
+        key: list[Any] = [self.survey, operation.label, running.piece, layouts]
         if len(self.direct) < len(self.values):
             nodes = dict(self.nodes)
             for position, value in enumerate(self.values):
@@ -92,7 +96,8 @@ class ReplayedCall(Call):
                     key += [leaf.key.operands[0] for leaf in trees.leaves(nodes[position])]
                 else:
                     key.append(None if position in self.direct else _frozen(value))
-        key += [_frozen(read()) for read in self.survey.others]
+        if self.survey.others:
+            key += [_frozen(read()) for read in self.survey.others]
         return tuple(key)
 
     def _capture(self, operation: Operation, views: Sequence[Any]) -> _Capture:
@@ -123,6 +128,11 @@ class ReplayedCall(Call):
         name = getattr(self.program.function, "__name__", "the body")
         message = f"graph=True: {name} cannot be captured, so it runs normally: {error}"
         warnings.warn_explicit(message, RuntimeWarning, *file_and_line(operation.site))
+
+
+def _layouts(views: Sequence[Any]) -> str:
+    """As text, which remembers its hash."""
+    return repr([(view.data.ptr, view.shape, view.strides, view.dtype) for view in views])
 
 
 class _Same:

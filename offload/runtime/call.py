@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from types import MethodType
 from typing import Any
-
-import numpy as np
 
 from offload.backends.protocol import Fences, Queue
 from offload.clauses import Scope
 from offload.errors import ClauseError
-from offload.layout import layout_of
 from offload.runtime import trees
 from offload.runtime.binding import Binder, Source
 from offload.runtime.context import Translate
@@ -25,13 +21,7 @@ from offload.runtime.results import AsIs, Change, Outcome, Results, changes_to
 
 
 class Call(Gatherer):
-    """The body of an operation. Class attributes are defaults, to keep a plain call cheap."""
-
-    nodes: Sequence[tuple[int, Any]] = ()  # parameters that are not just one array
-    data: Sequence[Any] = ()  # the global and closure arrays, flattened
-    results: Results | None = None
-    fetch = True
-    assigned = False  # the body has run, and its assignments have reached the caller's objects
+    """The body of an operation."""
 
     def __init__(
         self,
@@ -41,29 +31,28 @@ class Call(Gatherer):
         scope: Scope | None,
         instance: Any,
     ) -> None:
+        sorting = arguments.sort(values)
         self.program = program
         self.values = values
         self.instance = instance
-        self.operands, self.arrays, self.others = operands, arrays, _ = [], [], []
-        self.direct: list[int] = []  # the parameter for each of the first operands
-        rest = []
-        for position, rule in enumerate(arguments.ready):
-            value = values[position]
-            if type(value) is np.ndarray and rule is not None:
-                operands.append((rule, layout_of(value), None))
-                arrays.append(value)
-                self.direct.append(position)
-            elif rule is None or not rule.unnamed or type(value) not in trees.SCALARS:
-                rest.append(position)
+        self.direct = sorting.direct  # the parameter for each of the first operands
+        self.operands = [*sorting.operands]
+        self.arrays = [values[position] for position in sorting.direct]
+        self.others = []
+        self.located = False
+        self.nodes: Sequence[tuple[int, Any]] = ()  # parameters that are not just one array
+        self.data: Sequence[Any] = ()  # the global and closure arrays, flattened
+        self.results: Results | None = None
+        self.fetch = True
+        self.assigned = False  # the body has run, and its assignments have reached their objects
         self.survey, self._rebound = program.survey(None if instance is None else type(instance))
-        if rest or arguments.remaining or self.survey.data:
-            self._gather_rest(arguments, rest, scope)
+        if sorting.rest or arguments.remaining or self.survey.data:
+            self._gather_rest(arguments, sorting.rest, scope)
 
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Queues the body."""
-        scratch = operation.temporaries().scratch
-        work = partial(operation.guard, self.run, operation)
-        return queue.run(after, work, scratch, self.survey.launches)
+        scratch, launches = operation.temporaries().scratch, self.survey.launches
+        return queue.run(after, lambda: operation.guard(self.run, operation), scratch, launches)
 
     def run(self, operation: Operation) -> None:
         """On the device: calls the function, and arranges for its results to come back."""
@@ -79,13 +68,17 @@ class Call(Gatherer):
 
     def invoke(self, operation: Operation, views: Sequence[Any]) -> Outcome | None:
         """Calls the function on `views`, one for each operand. None if it leaves nothing behind."""
-        values = self.values.copy()
-        for index, position in enumerate(self.direct):
+        values, index = [*self.values], 0
+        for position in self.direct:
             values[position] = views[index]
+            index += 1  # noqa: SIM113 - `enumerate` costs more than this loop
         translate = operation.device.surroundings.translate
-        if self.nodes or self.data:
-            return self._invoke_with_containers(operation, views, values, translate)
-        value = self.program.parameters.call(self.rebound(translate, None).function, values)
+        try:
+            if self.nodes or self.data:
+                return self._invoke_with_containers(operation, views, values, translate)
+            value = self.program.parameters.call(self.rebound(translate, None).function, values)
+        finally:
+            operation.bound.check_views()  # after the body, so while a GPU is busy with it
         return None if value is None else Outcome(value, ())
 
     def rebound(self, translate: Translate, data: Sequence[Any] | None) -> Rebound:

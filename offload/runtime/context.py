@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ from offload.errors import ClauseError
 Translate = Callable[[Any, Collection[str]], Any]
 
 
-class Surroundings(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Surroundings:
     """Where a body runs."""
 
     number: int

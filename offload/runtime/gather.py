@@ -169,12 +169,11 @@ def _thaw(section: Section) -> tuple[Any, ...]:
 class Gatherer:
     """The operands of one directive, and beside each the object that keeps it alive."""
 
-    located = False  # whether some operand is on a device already
-
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.arrays: list[Any] = []
         self.others: list[Any] = []  # the host sides of `into`
+        self.located = False  # whether some operand is on a device already
 
     def add(self, rule: Rule, value: Any, named: bool = True) -> int | None:
         """Adds `value` if it is an array, and gives its index."""
@@ -195,6 +194,9 @@ class Gatherer:
         rule, value, into, _ = clause
         if into is not None:
             return self._add_into(rule, value, into, found)
+        if type(value) is np.ndarray:
+            found(value, len(self.operands), False)
+            return trees.Leaf(self.add(rule, value))
         _check_sparse(rule, value)
         is_object = trees.is_plain_object(value)
 
@@ -239,6 +241,8 @@ class Gatherer:
         return next((region.device.number for region in regions), None)
 
     def _subject(self, value: Any, rule: Rule, named: bool) -> tuple[Subject, Any] | None:
+        if type(value) is np.ndarray:
+            return layout_of(value), value
         if isinstance(value, DeviceData):
             self.located = True
             return value._region, value

@@ -113,17 +113,9 @@ class Ledger:
                 access.hazards.forget(access.lo, access.hi, (op, access.phase))
         if op.block is not None:
             device.memory.arena.give(op.block)
-        for entry in op.freed:
-            device.release(entry)
-        for entry in op.kept:
-            entry.count = 1
-            device.table.add(entry)
-            if op.failure is not None:
-                device.table.dead.append(entry)
-        if op.failure is None:
-            for entry in op.made:
-                entry.maker = None
-        elif op.signalled:
+        if op.freed or op.kept or op.made:
+            _settle_entries(op)
+        if op.signalled and op.failure is not None:
             self._remember_failure(op)
         if op.stream is not None and self._streams.get((device, op.stream)) is op:
             del self._streams[device, op.stream]
@@ -177,6 +169,20 @@ class Ledger:
         )
         predecessors = list({earlier: None for steps in after for earlier, _ in steps})
         op.after, op.predecessors = [list(steps) for steps in after], predecessors
+
+
+def _settle_entries(op: Operation) -> None:
+    device = op.device
+    for entry in op.freed:
+        device.release(entry)
+    for entry in op.kept:
+        entry.count = 1
+        device.table.add(entry)
+        if op.failure is not None:
+            device.table.dead.append(entry)
+    if op.failure is None:
+        for entry in op.made:
+            entry.maker = None
 
 
 def _attach_owner(device: Device, entry: Entry, value: object) -> None:

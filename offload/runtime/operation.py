@@ -1,6 +1,7 @@
 """One directive's record, from issue to retirement, and the steps that it puts on a queue."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from offload.backends.protocol import Copy, Fences, Queue
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
     from offload.runtime.devices import Device
 
 Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
-_NO_PLAN = Plan()
+NO_PLAN = Plan()
 _NOTHING_BOUND = Bound(0, [], [], [])
+NONE_FOR_EACH_PHASE = (), (), ()
 
 
 class Body(Protocol):
@@ -50,70 +52,67 @@ class Failure:
         raise self.error.with_traceback(self._traceback)
 
 
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Operation:
-    """Class attributes are the defaults, so that a plain call pays only for what it uses."""
+    """Slots, because CPython reads an attribute several times slower if the class has a default."""
 
     # What was asked for:
+    device: "Device"
+    operands: tuple[Operand, ...]
+    arrays: Sequence[object]  # one for each operand, then any others to keep alive
+    site: Site
     body: Body | None = None
-    signalled = False
-    detached = False
+    signalled: bool = False
+    detached: bool = False
     tag: Hashable = None
     stream: Hashable = None
     waits: Sequence["Operation"] = ()
     wait_clause: Any = None  # as written; a tag that has finished is not in `waits`
     status: Status | None = None
     pool: Callable[["Device"], Temporaries] | None = None
-    workspace = 0  # bytes for the body's own use, after the operands in the block
+    workspace: int = 0  # bytes for the body's own use, after the operands in the block
     companions: Sequence["Operation"] = ()  # on other devices; its body submits them
     foreign: Fences = ()  # the caller's own work on memory that it shares with this operation
 
     # From admission:
-    plan: Plan
+    plan: Plan = NO_PLAN
     accesses: Sequence[Access] = ()
-    after: Sequence[Sequence[Step]] = ((), (), ())  # for each phase, the steps that it follows
+    after: Sequence[Sequence[Step]] = NONE_FOR_EACH_PHASE  # the steps that each follows
     predecessors: Sequence["Operation"] = ()
     room: Sequence["Operation"] = ()  # predecessors whose memory it needs
     makers: Sequence[tuple[Entry, "Operation"]] = ()  # of entries that it uses, not yet succeeded
     made: Sequence[Entry] = ()
     freed: Sequence[Entry] = ()
-    counts_before: dict[Entry, int]
-    releasing = 0  # bytes to take off the charge when it retires
-    indexed = False  # whether its accesses are in the hazard maps
-    deferred = False  # a worker is to submit it
-    taken = False  # and one has begun to
-    held = False  # by checking mode: only a wait or a poll of the program's own may retire it
+    counts_before: dict[Entry, int] = field(init=False)
+    releasing: int = 0  # bytes to take off the charge when it retires
+    indexed: bool = False  # whether its accesses are in the hazard maps
+    deferred: bool = False  # a worker is to submit it
+    taken: bool = False  # and one has begun to
+    held: bool = False  # by checking mode: only a wait or a poll of the program's own may retire it
     label: Hashable = None  # of its queue
 
     # From submission:
     block: Block | None = None
-    base = 0
-    bound: Bound
+    base: int = 0
+    bound: Bound = _NOTHING_BOUND
     fetches: Sequence[Copy] = ()  # the body's results
     kept: Sequence[Entry] = ()  # and those of them that stay on the device
     started: Fences = ()  # of work queued before a failure
-    fences: Sequence[Fences] = ((), (), ())  # for each phase
-    submitted = False
-    slow = False  # a caller has given up waiting for it to make room in the queue
-    sent = 0
-    received = 0
+    fences: Sequence[Fences] = NONE_FOR_EACH_PHASE
+    submitted: bool = False
+    slow: bool = False  # a caller has given up waiting for it to make room in the queue
+    sent: int = 0
+    received: int = 0
 
     # At the end:
-    interrupted = False  # by Ctrl-C or the like, on the thread that was submitting it
+    interrupted: bool = False  # by Ctrl-C or the like, on the thread that was submitting it
     undoing: "Operation | None" = None  # takes back its changes, after a synchronous failure
-    concluded = False  # its result has been built, and the observers told
-    claimed = False  # someone is retiring it
-    retired = False
-    reported = False  # `offload_wait` has raised its failure
+    concluded: bool = False  # its result has been built, and the observers told
+    claimed: bool = False  # someone is retiring it
+    retired: bool = False
+    reported: bool = False  # `offload_wait` has raised its failure
     failure: Failure | None = None
     result: Any = None
-
-    def __init__(
-        self, device: "Device", operands: tuple[Operand, ...], arrays: Sequence[object], site: Site
-    ) -> None:
-        self.device = device
-        self.operands = operands
-        self.arrays = arrays  # one for each operand, then any others to keep alive
-        self.site = site
 
     def temporaries(self) -> Temporaries:
         """Where the body's temporaries come from. The device must have started."""
@@ -127,7 +126,7 @@ class Operation:
 
     def doomed(self) -> bool:
         """Whether it, something that it waits for, or the maker of an entry has failed."""
-        if self.failure is None:
+        if (self.waits or self.makers) and self.failure is None:
             for earlier in self.waits:
                 if earlier.failure is not None:
                     self.failure = earlier.failure
@@ -177,25 +176,26 @@ class Operation:
 
     def release(self) -> None:
         """After retirement: keeps only the outcome, so that a `Signal` holds no memory."""
-        for entry in self.freed:
-            entry.owner = None
+        if self.freed:
+            for entry in self.freed:
+                entry.owner = None
         if self.signalled or self.failure is not None:  # otherwise nothing keeps the operation
             if self.body is not None:
-                self.plan = _NO_PLAN
+                self.plan = NO_PLAN
             self.block = self.pool = self.wait_clause = None
             self.operands = self.fetches = self.waits = self.makers = self.accesses = ()
             self.companions = self.room = self.made = self.freed = self.kept = ()
-            self.predecessors, self.after = (), Operation.after
-            self.fences, self.bound = Operation.fences, _NOTHING_BOUND
+            self.predecessors, self.after = (), NONE_FOR_EACH_PHASE
+            self.fences, self.bound = NONE_FOR_EACH_PHASE, _NOTHING_BOUND
         self.body, self.arrays = None, ()
 
-    def guard(self, work: Any, *arguments: Any) -> None:
+    def guard(self, work: Callable[[Any], None], argument: Any) -> None:
         """Runs user code as this operation's body, unless it is doomed."""
         if self.doomed():
             return
         running.inside = self.device.surroundings
         try:
-            work(*arguments)
+            work(argument)
         except BaseException as error:
             if not isinstance(error, Exception):
                 self.fail(error)

@@ -54,13 +54,24 @@ class Stream(NamedTuple):
     downloads: bool
 
 
-class Bound(NamedTuple):
-    """A plan with its addresses filled in."""
+class Bound:
+    """A plan with its addresses filled in. An operand that moves in pieces has no view."""
 
-    base: int
-    views: list[Any]
-    uploads: list[Copy]
-    downloads: list[Copy]
+    def __init__(
+        self, base: int, views: list[Any], uploads: list[Copy], downloads: list[Copy]
+    ) -> None:
+        self.base: int | None = base  # None once it may not be used again
+        self.views = views
+        self.uploads = uploads
+        self.downloads = downloads
+        self.replay_key: str | None = None
+        self._shapes = [(view, view.shape) for view in views if view is not None]
+
+    def check_views(self) -> None:
+        """Notices if a body has reshaped its argument in place."""
+        for view, shape in self._shapes:
+            if view.shape != shape:
+                self.base = None
 
 
 class Plan:
@@ -94,11 +105,7 @@ class Plan:
         """Fills in addresses. A loop gets the same block each time, so the last one is kept."""
         bound = self._bound
         if bound is not None and bound.base == base:
-            for view, place in zip(bound.views, self.places, strict=False):
-                if view is not None and view.shape != place.layout.shape:
-                    break  # a body has reshaped its argument in place
-            else:
-                return bound
+            return bound
         uploads = [Copy(m.host, locate(m.place, base), m.memory) for m in self.uploads]
         if poison:
             uploads[:0] = [poisoning(locate(place, base)) for place in self.fresh]

@@ -2,18 +2,39 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
+from offload.layout import fingerprint, layout_of
 from offload.runtime.context import Translate
 from offload.runtime.gather import Defaults, evaluate, flag
-from offload.runtime.operands import Rule, make_rule
+from offload.runtime.operands import Operand, Rule, make_rule
 from offload.runtime.rebind import Rebound
 from offload.runtime.signature import Parameters
 from offload.runtime.survey import Survey
+from offload.runtime.trees import SCALARS
+
+_CACHED_SORTINGS = 256
+
+
+class Sorting:
+    """A call's arguments, sorted out as far as their types and layouts allow. Holds no array."""
+
+    def __init__(self, rules: Sequence[Rule | None], values: Sequence[Any]) -> None:
+        self.operands: list[Operand] = []  # plain arrays whose rules are ready
+        self.direct: list[int] = []  # the parameter of each
+        self.rest: list[int] = []  # parameters that need a closer look at every call
+        for position, (rule, value) in enumerate(zip(rules, values, strict=True)):
+            if type(value) is np.ndarray and rule is not None:
+                self.operands.append((rule, layout_of(value), None))
+                self.direct.append(position)
+            elif rule is None or not rule.unnamed or type(value) not in SCALARS:
+                self.rest.append(position)
 
 
 class Arguments:
@@ -26,6 +47,7 @@ class Arguments:
         self.ready: list[Rule | None] = [None] * len(names)
         self.remaining = list(clauses)
         self.constant = False  # whether a call has nothing to evaluate
+        self._sortings: dict[Hashable, Sorting] = {}
         if not all(each is None or each.constant for each in program.flags):
             return
         self.defaults = program.defaults(self.defaults, {})
@@ -39,6 +61,16 @@ class Arguments:
                 self.ready[names.index(root)] = evaluate(clause, {}, self.defaults).rule
                 self.remaining.remove(clause)
         self.constant = not self.remaining
+
+    def sort(self, values: Sequence[Any]) -> Sorting:
+        """A loop passes the same arrays again and again, so this is cached."""
+        key = fingerprint(values)
+        sorting = self._sortings.get(key)
+        if sorting is None:
+            if len(self._sortings) >= _CACHED_SORTINGS:
+                self._sortings.clear()
+            sorting = self._sortings[key] = Sorting(self.ready, values)
+        return sorting
 
 
 def unnamed_rule(name: str, defaults: Defaults) -> Rule:

@@ -32,7 +32,7 @@ from offload.runtime.devices import Device
 from offload.runtime.hostmemory import HostPools
 from offload.runtime.ledger import Ledger
 from offload.runtime.observer import Observer
-from offload.runtime.operation import Failure, Operation
+from offload.runtime.operation import NONE_FOR_EACH_PHASE, Failure, Operation
 from offload.runtime.plan import DOWNLOAD, Plan
 from offload.runtime.sites import Site
 from offload.workers import Bell
@@ -94,13 +94,8 @@ class Scheduler:
                 ledger.admit(op, ledger.plan(op))
         except OutOfDeviceMemoryError:
             self._admit_after_collection(op)
-        try:
-            if op.plan.foreign:
-                op.foreign = op.device.start().caller_fences()
-            for observer in self.observers:
-                observer.admitted(op)
-        except Exception as error:
-            op.fail(error)
+        if op.plan.foreign or self.observers:
+            self._greet(op)
 
     def submit(self, op: Operation) -> None:
         """Queues an admitted operation from this thread. A failure is recorded, not raised."""
@@ -113,8 +108,10 @@ class Scheduler:
             if op.doomed():
                 op.forward()
             else:
-                device.memory.provide(op, patient=True)
-                op.bound = op.plan.bind(
+                plan = op.plan
+                if op.made or plan.block_size or op.workspace:
+                    device.memory.provide(op, patient=True)
+                op.bound = plan.bind(
                     backend, op.block, op.base, op.body is not None, device.poisons
                 )
                 queue = backend.queue(op.label) if op.signalled else backend.synchronous_queue()
@@ -220,6 +217,16 @@ class Scheduler:
         op.signalled = True
         self.deferrals.workers.put("finalizers", issue)
 
+    def _greet(self, op: Operation) -> None:
+        """What an admitted operation needs of the thread that issued it."""
+        try:
+            if op.plan.foreign:
+                op.foreign = op.device.start().caller_fences()
+            for observer in self.observers:
+                observer.admitted(op)
+        except Exception as error:
+            op.fail(error)
+
     def _admit_after_collection(self, op: Operation) -> None:
         """Entries may be alive only through finished work, or through cycles of garbage."""
         self.sweep()
@@ -309,7 +316,7 @@ class Scheduler:
             self.cancel(op.companions, op.failure)
         with self.lock:
             op.submitted = True
-        op.after, op.predecessors, op.room = Operation.after, (), ()
+        op.after, op.predecessors, op.room = NONE_FOR_EACH_PHASE, (), ()
         self._announce(op)
 
     def _announce(self, op: Operation) -> None:
@@ -358,15 +365,19 @@ class Scheduler:
                     op.result = op.body.finish()
             except Exception as error:
                 op.fail(error)
-            for observer in self.observers:
-                try:
-                    observer.finished(op)
-                except Exception as error:
-                    op.fail(error)
+            if self.observers:
+                self._show_finished(op)
         except BaseException as interrupt:
             op.fail(interrupt)
             raise
         return op.failure is None
+
+    def _show_finished(self, op: Operation) -> None:
+        for observer in self.observers:
+            try:
+                observer.finished(op)
+            except Exception as error:
+                op.fail(error)
 
     def _publish(self, op: Operation) -> None:
         error = op.failure.error if op.failure else None

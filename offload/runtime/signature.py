@@ -21,6 +21,7 @@ class Parameters:
         self.names = tuple(p.name for p in parameters)
         self.is_method = self.names[:1] == ("self",)
         self.positional = all(p.kind <= _P.POSITIONAL_OR_KEYWORD for p in parameters)
+        self.arity = len(self.names) if self.positional else -1  # so many need no `bind`
         self._simple = all(p.kind == _P.POSITIONAL_OR_KEYWORD for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
         self._title = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")

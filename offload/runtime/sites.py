@@ -13,9 +13,9 @@ _NOT_THE_USER = frozenset(
 def caller(depth: int = 2) -> Site:
     """The innermost frame outside this package, looking from `depth` frames up."""
     frame = sys._getframe(depth)
-    while frame.f_back and (
-        (frame.f_globals.get("__package__") or frame.f_globals.get("__name__")) in _NOT_THE_USER
-    ):
+    while (
+        frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
+    ) in _NOT_THE_USER and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 

@@ -27,7 +27,6 @@ class Entry:
     owner: object = None  # keeps the host memory alive, or watches for its end
     block: Block | None = None  # None until the operation that made the entry is submitted
     address = 0  # where `lo` is on the device
-    maker: "Operation | None" = None  # until it succeeds; if it failed, the entry is marked
     made_for: tuple[Layout, ...] = ()  # the operands that it was made to hold
     held: tuple[Layout, ...] = ()  # by open `resident` regions
     exported = False  # another library has been given its address
@@ -40,6 +39,7 @@ class Entry:
         self.site = site
         self.align = align
         self.count = 0  # above 0 while the entry is in the table
+        self.maker: Operation | None = None  # until it succeeds; if it failed, the entry is marked
         self.hazards: Hazards[Step] = Hazards()
 
     def holds(self, layout: Layout) -> bool:

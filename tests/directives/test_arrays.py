@@ -3,6 +3,7 @@
 import array
 import ctypes
 import mmap
+import warnings
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from offload import (
     offload_transfer,
     present,
     resident,
+    stats,
 )
 
 VIEWS = {
@@ -247,3 +249,42 @@ def test_pandas_columns(moved):
         copy_of(frame["label"])
     first = offload(lambda columns: (columns["label"][0], columns["x"][0]))
     assert first(dict(frame.items())) == ("a", 1)
+
+
+def test_an_array_changed_in_place_is_seen_as_it_is_now():
+    @offload
+    def describe(a):
+        if a.shape == (6,):
+            a.shape = 6, 1
+        return a.shape, a.dtype.kind, a.sum()
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # NumPy 2.5 frowns on these
+        a = np.ones(6)
+        assert describe(a) == describe(a) == ((6, 1), "f", 6)
+        a.shape = 2, 3
+        assert describe(a) == ((2, 3), "f", 6)
+        a.resize((50_000,), refcheck=False)
+        a[-1] = 2
+        assert describe(a) == ((50_000,), "f", 8)
+        a[:] = 0
+        a.dtype = np.int64
+        assert describe(a) == ((50_000,), "i", 0)
+    before = stats().bytes_to_host
+    a.flags.writeable = False
+    describe(a)
+    assert stats().bytes_to_host - before < a.nbytes
+
+
+def test_a_body_that_reshapes_its_argument_does_not_affect_the_next_call():
+    @offload
+    def fold(a):
+        shape = a.shape
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            a.shape = 2, 3
+        return shape
+
+    a = np.ones(6)
+    with resident(in_=a):
+        assert fold(a) == fold(a) == (6,)

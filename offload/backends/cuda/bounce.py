@@ -6,8 +6,7 @@ from offload.backends.cuda import copies
 from offload.backends.protocol import Copy
 from offload.layout import Array, round_up
 
-BOUNCE_BYTES = 512 << 10  # for each direction
-_LARGEST_BOUNCED = 128 << 10  # above this the engine's threads are faster than one memcpy
+BOUNCE_BYTES = 1 << 20  # each way; for more, the engine's threads are faster than one memcpy
 
 
 class Route:
@@ -28,7 +27,7 @@ class Route:
         for copy in batch:
             host, device, memory = copy
             nbytes = device.nbytes
-            small = nbytes <= min(_LARGEST_BOUNCED, BOUNCE_BYTES - used) and device.dense
+            small = nbytes <= BOUNCE_BYTES - used and device.dense
             if memory == "pinned" and (whole := copies.walk(host, device)).direct:
                 self.transfers.append((device.lo, whole.host.address, nbytes))
             elif small and memory in ("pageable", "pinned"):

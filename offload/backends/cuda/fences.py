@@ -1,8 +1,6 @@
 """Points in a stream, which the host can poll and other streams can wait for."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
 from cupy.cuda import runtime
@@ -78,13 +76,18 @@ def pending(fences: Fences) -> list[Event]:
     return [cast(Event, fence) for fence in fences if not fence.done()]
 
 
-@contextmanager
-def on_device(physical: int) -> Iterator[None]:
+class on_device:
     """Makes a device current, which also gives a new thread the context that the driver needs."""
-    before = runtime.getDevice()
-    runtime.setDevice(physical)
-    try:
-        yield
-    finally:
-        if before != physical:
-            runtime.setDevice(before)
+
+    __slots__ = ("_before", "_physical")
+
+    def __init__(self, physical: int) -> None:
+        self._physical = physical
+
+    def __enter__(self) -> None:
+        self._before = runtime.getDevice()
+        runtime.setDevice(self._physical)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._before != self._physical:
+            runtime.setDevice(self._before)

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Sequence
 
 import cupy
 from cupy.cuda import runtime
@@ -27,7 +28,9 @@ class CudaPlatform:
         count = runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()  # without this library no kernel could be built
         chosen = range(count) if settings.devices is None else settings.devices
-        self.devices = [_info(*numbers) for numbers in enumerate(n for n in chosen if n < count)]
+        self.devices: Sequence[DeviceInfo] = [
+            _info(*numbers) for numbers in enumerate(n for n in chosen if n < count)
+        ]
         self.note = "" if self.devices else "OFFLOAD_DEVICES names no GPU of this machine"
         self._threads = copy_threads(settings)
         self._engine: Engine | None = None

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import cupy
-from cupy.cuda import memory, runtime
+from cupy.cuda import get_current_stream, memory, runtime
 
 from offload.backends.cuda import allocations
 from offload.backends.cuda.bounce import BOUNCE_BYTES, Route
@@ -26,7 +26,7 @@ def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) ->
     # What `using_allocator` does, without a generator's cost.
     allocator = memory._get_thread_local_allocator()
     memory._set_thread_local_allocator(scratch.malloc)  # type: ignore[attr-defined]
-    current = cupy.cuda.get_current_stream()
+    current = get_current_stream()
     try:
         with stream:
             torch = sys.modules.get("torch") if launches else None
