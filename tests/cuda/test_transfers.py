@@ -28,7 +28,14 @@ def test_every_view_and_size_moves_exactly(engine, monkeypatch):
     if engine == "missing":
         monkeypatch.setattr("offload.backends.cuda.platform.native_library", lambda: None)
     rng = np.random.default_rng(1)
-    for rows, dtype in [(5, "f8"), (9, ">c8"), (301, ">i2"), (301, "f4"), (10_001, "f8")]:
+    for rows, dtype in [
+        (5, "f8"),
+        (9, ">c8"),
+        (301, ">i2"),
+        (101, "f8"),
+        (301, "f4"),
+        (10_001, "f8"),
+    ]:
         for make in (np.empty, off.pinned_empty):
             whole = make((rows, 1021), dtype)
             whole[...] = rng.integers(1, 100, whole.shape)

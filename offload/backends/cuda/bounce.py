@@ -6,7 +6,10 @@ from offload.backends.cuda import copies
 from offload.backends.protocol import Copy
 from offload.layout import Array, round_up
 
-BOUNCE_BYTES = 1 << 20  # each way; for more, the engine's threads are faster than one memcpy
+BOUNCE_BYTES = 512 << 10  # for each direction
+# Up to here the driver's own staging beats the engine's threads. It is not used for downloads,
+# where it would block behind the body, out of the reach of Ctrl-C.
+_LARGEST_PLAIN_UPLOAD = 1536 << 10
 
 
 class Route:
@@ -15,20 +18,22 @@ class Route:
     A loop gives the same batch each time, so this is worked out once.
     """
 
-    def __init__(self, batch: Sequence[Copy], bounce: int) -> None:
+    def __init__(self, batch: Sequence[Copy], bounce: int, upward: bool) -> None:
         self.batch = batch
         self.bounced: list[tuple[Array, Array]] = []  # the host's array, and its part of the buffer
-        self.transfers: list[tuple[int, int, int]] = []  # device address, pinned address, bytes
+        self.transfers: list[tuple[int, int, int]] = []  # device address, host address, bytes
         self.rest: list[Copy] = []
         if batch and batch[0].host.broadcast:  # it may be poison, which the others must follow
             self.rest += batch
             return
         used = 0
+        modest = upward and sum(copy.device.nbytes for copy in batch) <= _LARGEST_PLAIN_UPLOAD
         for copy in batch:
             host, device, memory = copy
             nbytes = device.nbytes
             small = nbytes <= BOUNCE_BYTES - used and device.dense
-            if memory == "pinned" and (whole := copies.walk(host, device)).direct:
+            plain = modest and memory == "pageable" and not small
+            if (plain or memory == "pinned") and (whole := copies.walk(host, device)).direct:
                 self.transfers.append((device.lo, whole.host.address, nbytes))
             elif small and memory in ("pageable", "pinned"):
                 slot = device.moved(bounce + used - device.lo)

@@ -1,6 +1,6 @@
 """The driver calls that CuPy lacks or gets wrong for us, and the fault that ends a process's GPU.
 
-CuPy's event query holds the interpreter lock and hides faults, its prefetch cannot name the host
+CuPy's queries hold the interpreter lock and hide faults, its prefetch cannot name the host
 under CUDA 13, and it has no stream memory operations.
 """
 
@@ -29,6 +29,7 @@ def _function(name: str, *types: Any) -> Any:
 
 
 event_query = _function("cuEventQuery", _POINTER)
+stream_query = _function("cuStreamQuery", _POINTER)
 event_destroy = _function("cuEventDestroy_v2", _POINTER)
 prefetch = _function("cuMemPrefetchAsync", _POINTER, _SIZE, _INT, _POINTER)
 attach = _function("cuStreamAttachMemAsync", _POINTER, _POINTER, _SIZE, _INT)

@@ -27,10 +27,6 @@ class Event:
         self.handle = runtime.eventCreateWithFlags(_DISABLE_TIMING)
         self._ring = ring
         self._chunk = ring.queued() if ring else 0
-        self.record(stream)
-
-    def record(self, stream: int) -> None:
-        """Moves it to the stream's end."""
         self._done = False
         runtime.eventRecord(self.handle, stream)
 
@@ -57,7 +53,7 @@ class Event:
             if deadline is not None and now >= deadline:
                 return False
             if now - start > _SPIN_SECONDS:
-                time.sleep(min(_LONGEST_SLEEP, (now - start) / 100))
+                _nap(now - start)
         return True
 
     def hold(self, stream: int) -> None:
@@ -69,6 +65,20 @@ class Event:
     def __del__(self) -> None:
         if self.handle and driver is not None and driver.in_parent():
             driver.event_destroy(self.handle)
+
+
+def drain(stream: int) -> None:
+    """Polls until a stream is empty. That is some microseconds sooner than an event would say."""
+    start = time.monotonic()
+    while (status := driver.stream_query(stream)) == driver.NOT_READY:
+        if (waited := time.monotonic() - start) > _SPIN_SECONDS:
+            _nap(waited)
+    if status:
+        raise driver.fault(status)
+
+
+def _nap(waited: float) -> None:
+    time.sleep(min(_LONGEST_SLEEP, waited / 100))
 
 
 def pending(fences: Fences) -> list[Event]:

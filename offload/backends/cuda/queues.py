@@ -9,7 +9,7 @@ from cupy.cuda import get_current_stream, memory, runtime
 
 from offload.backends.cuda import allocations
 from offload.backends.cuda.bounce import BOUNCE_BYTES, Route
-from offload.backends.cuda.fences import Event, on_device, pending
+from offload.backends.cuda.fences import Event, drain, on_device, pending
 from offload.backends.cuda.lanes import ANY_DIRECTION
 from offload.backends.protocol import Fences, Scratch, Supply, Work, wait_for
 from offload.layout import Array
@@ -85,9 +85,8 @@ class SynchronousQueue:
         self._idle = backend.idle_queues[blocking]
         with on_device(backend.physical):
             self.stream = cupy.cuda.Stream(non_blocking=not blocking)
-            self._end = Event(self.stream.ptr)
         self._bounce = allocations.mapped_memory(2 * BOUNCE_BYTES, backend.physical)
-        self._up = self._down = Route((), 0)
+        self._up = self._down = Route((), 0, upward=True)
         self._landing: Sequence[tuple[Array, Array]] = ()
         self._staged: Fences = ()
 
@@ -96,11 +95,11 @@ class SynchronousQueue:
             wait_for(after)
         batch, route, stream = supply(), self._up, self.stream.ptr
         if route.batch is not batch:
-            route = self._up = Route(batch, self._bounce.address)
+            route = self._up = Route(batch, self._bounce.address, upward=True)
         for host, slot in route.bounced:
             slot[...] = host
-        for device, pinned, nbytes in route.transfers:
-            runtime.memcpyAsync(device, pinned, nbytes, ANY_DIRECTION, stream)
+        for device, source, nbytes in route.transfers:
+            runtime.memcpyAsync(device, source, nbytes, ANY_DIRECTION, stream)
         if route.rest:
             self._staged = self._backend.uploads.submit((), route.rest, self)
             cast(Event, self._staged[0]).hold(stream)
@@ -117,7 +116,7 @@ class SynchronousQueue:
             wait_for(after)
         batch, route, stream = supply(), self._down, self.stream.ptr
         if route.batch is not batch:
-            route = self._down = Route(batch, self._bounce.address + BOUNCE_BYTES)
+            route = self._down = Route(batch, self._bounce.address + BOUNCE_BYTES, upward=False)
         for device, pinned, nbytes in route.transfers:
             runtime.memcpyAsync(pinned, device, nbytes, ANY_DIRECTION, stream)
         self._landing = route.bounced
@@ -126,11 +125,10 @@ class SynchronousQueue:
         return ()
 
     def finish(self, after: Fences) -> Fences:
-        self._end.record(self.stream.ptr)
         if after or self._staged:
             wait_for(after + self._staged)
             self._staged = ()
-        self._end.wait()
+        drain(self.stream.ptr)
         for host, slot in self._landing:
             host[...] = slot
         self._landing = ()
