@@ -1,4 +1,4 @@
-"""Builds the copy engine. Without a compiler the install goes on, and copies take a slower path."""
+"""Builds the C parts. Without a compiler the install goes on, and the package is slower."""
 
 from glob import glob
 
@@ -13,6 +13,7 @@ setup(
             extra_compile_args=["-std=gnu11", "-O3", "-pthread"],
             extra_link_args=["-pthread"],
             optional=True,
-        )
+        ),
+        Extension("offload._fingerprint", sources=["offload/_fingerprint.c"], optional=True),
     ]
 )

@@ -5,9 +5,10 @@ array alive, and one type describes host and device memory alike.
 """
 
 import ctypes
+import importlib
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -22,7 +23,6 @@ Box = tuple[int | range, ...]  # one item for each axis; an int drops its axis
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _after_header = (ctypes.c_size_t * (sys.maxsize // _WORD)).from_address(object.__basicsize__)
 _WRITEABLE = 0x400
-_ndarray = np.ndarray  # NumPy has a module `__getattr__`, which makes every look-up there slow
 
 
 class Layout:
@@ -149,15 +149,20 @@ def layout_of(array: Array) -> Layout:
     )
 
 
-def fingerprint(values: Iterable[Any]) -> tuple[Any, ...]:
-    """Equal for two lists of values if their types, and the layouts of plain arrays, are."""
-    key: tuple[Any, ...] = ()
-    for x in values:
-        if type(x) is _ndarray:
-            key += _after_header[id(x) // _WORD], x.shape, x.strides, x.dtype, x.flags.num
-        else:
-            key += (type(x),)
-    return key
+def _fingerprint(values: list[Any]) -> object:
+    """Differs for two lists if a value's type does, or a plain array's layout.
+
+    The compiled one saves a tenth of a warm call. It takes types and dtypes by address, so
+    whoever keeps a fingerprint must keep those alive.
+    """
+    return tuple([layout_of(x) if type(x) is np.ndarray else type(x) for x in values])
+
+
+fingerprint: Callable[[list[Any]], object]
+try:
+    fingerprint = importlib.import_module("offload._fingerprint").fingerprint
+except ImportError:  # installed without a compiler
+    fingerprint = _fingerprint
 
 
 def contiguous(address: int, shape: Shape, dtype: np.dtype[Any]) -> Layout:

@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -29,6 +29,7 @@ class Sorting:
         self.operands: list[Operand] = []  # plain arrays whose rules are ready
         self.direct: list[int] = []  # the parameter of each
         self.rest: list[int] = []  # parameters that need a closer look at every call
+        self._fingerprinted = [x.dtype if type(x) is np.ndarray else type(x) for x in values]
         for position, (rule, value) in enumerate(zip(rules, values, strict=True)):
             if type(value) is np.ndarray and rule is not None:
                 self.operands.append((rule, layout_of(value), None))
@@ -47,7 +48,7 @@ class Arguments:
         self.ready: list[Rule | None] = [None] * len(names)
         self.remaining = list(clauses)
         self.constant = False  # whether a call has nothing to evaluate
-        self._sortings: dict[Hashable, Sorting] = {}
+        self._sortings: dict[object, Sorting] = {}
         if not all(each is None or each.constant for each in program.flags):
             return
         self.defaults = program.defaults(self.defaults, {})
@@ -62,7 +63,7 @@ class Arguments:
                 self.remaining.remove(clause)
         self.constant = not self.remaining
 
-    def sort(self, values: Sequence[Any]) -> Sorting:
+    def sort(self, values: list[Any]) -> Sorting:
         """A loop passes the same arrays again and again, so this is cached."""
         key = fingerprint(values)
         sorting = self._sortings.get(key)
