@@ -23,11 +23,16 @@ class Trace(Recorder):
         self._process = os.getpid()
         self._rank = rank
         self._path = _own_path(Path(name).expanduser().absolute(), rank)
+        super().__init__(_records.setdefault(self._path, []))
         try:
-            self._path.open("a").close()
+            if not self.records:  # so that a process that is killed leaves a valid file
+                write_trace(self._path, (), rank)
         except OSError as error:
             raise ClauseError(f"OFFLOAD_TRACE={name!r} cannot be written: {error}") from None
-        super().__init__(_records.setdefault(self._path, []))
+        if _is_worker():  # a forked one runs these, and not `atexit`
+            from multiprocessing.util import Finalize
+
+            Finalize(None, self.closing, exitpriority=0)
 
     def closing(self) -> None:
         if self._process == os.getpid():  # a forked child leaves its parent's file alone
@@ -43,11 +48,15 @@ def write_trace(path: Path, records: Sequence[Record], rank: int | None) -> None
         file.write("\n]}\n")
 
 
+def _is_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
+
+
 def _own_path(path: Path, rank: int | None) -> Path:
     """Ranks and worker processes inherit the variable, and each needs a file of its own."""
     suffix = "" if rank is None else f".rank{rank}"
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+    if _is_worker():
         suffix += f".pid{os.getpid()}"
     return path.parent / f"{path.stem}{suffix}{path.suffix}"
 

@@ -1,6 +1,7 @@
 """Real ranks, under whichever `mpiexec` goes with mpi4py."""
 
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
@@ -63,6 +64,22 @@ def test_each_rank_takes_its_own_device():
     """
     done = mpiexec(2, "-c", textwrap.dedent(program), OFFLOAD_EMULATED_DEVICES="2")
     assert "devices [0, 1]" in done.stdout
+
+
+@pytest.mark.emulated
+def test_each_rank_reports_and_traces_its_own_directives(tmp_path):
+    program = """
+        from mpi4py import MPI
+        import offload
+        for _ in range(MPI.COMM_WORLD.rank + 1):
+            offload.offload_transfer()
+    """
+    settings = {"OFFLOAD_REPORT": "1", "OFFLOAD_TRACE": str(tmp_path / "run.json")}
+    report = mpiexec(2, "-c", textwrap.dedent(program), **settings).stdout
+    for rank in range(2):
+        assert report.count(f"[{rank}] [Offload] [MIC 0] [Tag] ") == rank + 1
+        events = json.loads((tmp_path / f"run.rank{rank}.json").read_text())["traceEvents"]
+        assert sum(event["ph"] == "X" for event in events) == rank + 1
 
 
 @pytest.mark.emulated
