@@ -135,7 +135,7 @@ class Checker(Observer):
         for device in self._runtime.devices.values():
             for entry in list(device.table.entries):
                 if entry.named or entry.buffer is None:  # other buffers live until they are garbage
-                    what = f"{entry.name or 'an array'} ({format_bytes(entry.nbytes)})"
+                    what = f"{self._shadows.name_of(entry)} ({format_bytes(entry.nbytes)})"
                     messages[entry.site, f"{what} on device {device.number} was never freed"] += 1
         for (site, message), count in messages.items():
             times = f" ({count} times)" if count > 1 else ""
@@ -185,6 +185,10 @@ class Checker(Observer):
         operation, plan = case.operation, case.operation.plan
         if not any(case.after) and (error := self._overwritten(case)):
             raise error
+        self._note_allocations(operation)
+        for move in plan.uploads + plan.downloads:
+            if shadow := self._shadows.of(move.place.entry):
+                shadow.touched(move.place.layout)
         outputs = []
         for index, (rule, subject, _) in enumerate(operation.operands if operation.body else ()):
             entry, part = plan.parts[index] if plan.parts[index].layout.size else plan.places[index]
@@ -195,19 +199,35 @@ class Checker(Observer):
                 outputs.append((shadow, part))
             elif not self._loans.owes(part.moved(entry.lo)):
                 uploads = [m.place.layout for m, _ in case.uploads if m.place.entry is entry]
-                if error := shadow.stale(part, use_of(operation, index), uploads):
+                use = use_of(operation, index)
+                if error := shadow.stale(part, use, uploads):
                     raise error
+                if error := shadow.unsent(part, use):
+                    case.unsent.setdefault(entry, error)
         for move, _ in case.uploads:
             if shadow := self._shadows.of(move.place.entry):
                 if is_mirrored(move) and not self._loans.owes(move.host):
                     shadow.in_step(move.place.layout, operation.site)
                 else:
                     shadow.out_of_step(move.place.layout)
+                    case.relayed += [move] if is_mirrored(move) else []
         for move, _ in case.downloads:
             if is_mirrored(move) and (shadow := self._shadows.of(move.place.entry)):
                 outputs.append((shadow, move.place.layout))
         for shadow, part in outputs:
             shadow.out_of_step(part)
+        for entry, part in plan.places if operation.body else ():
+            if part.size and (shadow := self._shadows.of(entry)):
+                shadow.touched(part)
+
+    def _note_allocations(self, operation: Operation) -> None:
+        for entry, index in operation.plan.made:
+            use, layout = use_of(operation, index), operation.plan.places[index].layout
+            self._shadows.made(entry, use)
+            bare = use.direction == "nocopy" and operation.body is None and entry.buffer is None
+            shadow = self._shadows.of(entry) if bare and layout.size else None
+            if shadow and not self._loans.owes(layout.moved(entry.lo)):
+                shadow.allocated(layout)
 
     def _overwritten(self, case: Case) -> CheckError | None:
         for move, use in case.uploads:
@@ -252,6 +272,9 @@ class Checker(Observer):
         for move, _ in case.uploads:
             if shadow := self._shadows.of(move.place.entry):
                 shadow.uploaded(move.place.layout)
+        for move in case.relayed:
+            if (shadow := self._shadows.of(move.place.entry)) and not self._loans.owes(move.host):
+                shadow.in_step(move.place.layout, case.operation.site)
 
     def _after_body(self, case: Case) -> None:
         operation = case.operation
@@ -261,11 +284,15 @@ class Checker(Observer):
             if layout.size and (shadow := self._shadows.of(entry)):
                 shadow.read(layout)
         for probe in case.around:
-            if shadow := self._shadows.of(probe.place.entry):
-                shadow.changed(probe.place.layout, probe.differences(), probe.use)
-            else:
+            entry = probe.place.entry
+            shadow = self._shadows.of(entry)
+            if entry is None or shadow is None or entry in case.discarded:
                 case.note(probe.written())
-        case.around = []
+            elif (differs := probe.differences()).any():
+                shadow.changed(probe.place.layout, differs, probe.use)
+                case.unsent.pop(entry, None)
+        case.note(next(iter(case.unsent.values()), None))
+        case.around, case.unsent = [], {}
 
     def _after_download(self, case: Case) -> None:
         while case.outputs:

@@ -26,7 +26,7 @@ def over(span: Array, origin: int, layout: Layout) -> Array:
 
 def room_for(layout: Layout) -> tuple[Array, Layout]:
     """New host memory for a layout's elements: the bytes, and their arrangement."""
-    memory = np.empty(layout.nbytes, _BYTE)
+    memory = np.zeros(layout.nbytes, _BYTE)  # a copy may skip the padding in a record
     return memory, layout.packed(layout_of(memory).address)
 
 

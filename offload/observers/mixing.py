@@ -17,10 +17,15 @@ from offload.runtime.rebind import Overlay
 from offload.runtime.sites import Site, format_site
 from offload.runtime.wants import describe
 
-_CONVERTERS = ("asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+# CuPy's give a device array, whatever they are given.
+_MAKERS = [
+    *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "require"),
+    *("empty", "full", "ones", "zeros", "empty_like", "full_like", "ones_like", "zeros_like"),
+    *("arange", "eye", "identity", "linspace", "logspace"),
+]
 _numpy = Overlay(np)
-vars(_numpy).update({name: uploading(getattr(np, name)) for name in _CONVERTERS})
-_REPLACED = {id(np): _numpy} | {id(getattr(np, n)): getattr(_numpy, n) for n in _CONVERTERS}
+vars(_numpy).update({name: uploading(getattr(np, name)) for name in _MAKERS})
+_REPLACED = {id(np): _numpy} | {id(getattr(np, n)): getattr(_numpy, n) for n in _MAKERS}
 
 
 class _StrictBackend:

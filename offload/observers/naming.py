@@ -4,10 +4,13 @@ import linecache
 from typing import NamedTuple
 
 from offload.errors import CheckError
+from offload.observers.spelling import spellings
 from offload.runtime.operation import Operation
 from offload.runtime.plan import Move
 from offload.runtime.sites import Site, file_and_line, format_site
 from offload.runtime.wants import describe
+
+_MOST_SPELLED = 64  # operands; more than that come from a container, not from the source
 
 
 class Use(NamedTuple):
@@ -22,10 +25,13 @@ class Use(NamedTuple):
 
 
 def use_of(operation: Operation, index: int) -> Use:
-    """A transfer's operands have no names, and go by their entry's, or by dtype and shape."""
+    """A transfer's operand goes by its buffer's name, its source text, or its dtype and shape."""
     rule, place = operation.operands[index][0], operation.plan.places[index]
-    name = rule.name or (place.entry and place.entry.name) or describe(place.layout)
-    return Use(name, rule.direction, operation.site)
+    name = rule.name or (place.entry.name if place.entry else None)
+    if not name and len(operation.operands) <= _MOST_SPELLED:
+        texts = spellings(operation.site, tuple(r.direction for r, _, _ in operation.operands))
+        name = texts[index] if texts else None
+    return Use(name or describe(place.layout), rule.direction, operation.site)
 
 
 def moves_of(operation: Operation, moves: list[Move]) -> list[tuple[Move, Use]]:

@@ -17,8 +17,9 @@ from offload.observers.loans import Loan
 from offload.observers.naming import Use, finding, moves_of, use_of
 from offload.observers.shadows import Shadow
 from offload.runtime.operation import Body, Operation
-from offload.runtime.plan import Place, Stream, locate
+from offload.runtime.plan import Move, Place, Stream, locate
 from offload.runtime.sharing import share
+from offload.runtime.table import Entry
 
 
 class Probe:
@@ -47,7 +48,7 @@ class Probe:
         return differs
 
     def written(self) -> CheckError | None:
-        """For a temporary input."""
+        """For an input that is freed when the call ends."""
         differs = self.differences()
         if not differs.any():
             return None
@@ -96,6 +97,9 @@ class Case:
         self.loans: list[Loan] = []
         self.around = _body_probes(operation) if operation.body is not None else []
         self.outputs: list[Probe] = []
+        self.unsent: dict[Entry, CheckError] = {}  # findings, unless the body writes to the entry
+        self.discarded = _freed_inputs(operation)
+        self.relayed: list[Move] = []  # uploads of values that had yet to reach the host
         self.pieces: deque[CheckedQueue] = deque()
         self.weight = plan.temporary_bytes + 3 * (plan.sent + plan.received)
         self.weight += sum(2 * probe.place.layout.nbytes for probe in self.around)
@@ -271,6 +275,14 @@ def _body_probes(operation: Operation) -> list[Probe]:
         if (place.entry is None and not _meets(place, written))
         or (place.entry is not None and place.entry.nbytes and place.layout.writeable)
     ]
+
+
+def _freed_inputs(operation: Operation) -> set[Entry | None]:
+    """The entries that a directive uploads to and frees, and names only as inputs."""
+    plan = operation.plan
+    operands = zip(operation.operands, plan.places, strict=False)
+    others = {place.entry for (rule, _, _), place in operands if rule.direction != "in"}
+    return {move.place.entry for move in plan.uploads}.intersection(operation.freed) - others
 
 
 def _meets(place: Place, others: Sequence[Place]) -> bool:

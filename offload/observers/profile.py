@@ -73,7 +73,7 @@ class Profile:
         sites = [
             CallSite(
                 *key,
-                len(records),
+                sum(not record.is_share for record in records),
                 sum(record.sent for record in records),
                 sum(record.received for record in records),
                 *(sum(r.seconds(phase) for r in records) for phase in (UPLOAD, BODY, DOWNLOAD)),

@@ -64,6 +64,7 @@ class Record:
     sent: int = 0
     received: int = 0
     error: str | None = None
+    is_share: bool = False  # of a pipeline that was issued to another device
     follows: list[tuple["Record", int, int]] = field(default_factory=list)  # its phase, then ours
     spans: list[Span] = field(default_factory=list)
 
@@ -105,6 +106,10 @@ class Recorder(Observer):
             time.perf_counter(),
         )
         self.running[operation] = record, []
+        for companion in operation.companions:
+            if companion in self.running:
+                share, _ = self.running[companion]
+                share.title, share.is_share = record.title, True
         if self.records is not None:
             self._link(operation, record)
 
@@ -144,9 +149,6 @@ class Recorder(Observer):
         self._known[operation] = record
         if operation.tag is not None:
             self._tagged.setdefault(operation.tag, {})[record.device] = record
-        for companion in operation.companions:
-            if share := self._known.get(companion):
-                share.title = record.title
 
     def _clock(self, device: Device) -> Callable[[str], Stopwatch]:
         if device not in self._clocks:

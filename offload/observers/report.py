@@ -73,7 +73,11 @@ def _states_at_issue(operation: Operation, record: Record) -> list[tuple[str, st
         (f"{host} [State]", f"Create buffer from MIC memory: size={entry.nbytes}")
         for entry in operation.made
     ]
-    uses = [use_of(operation, index) for index in range(len(operation.operands))]
+    uses = [
+        use_of(operation, index)
+        for index, (rule, _, _) in enumerate(operation.operands)
+        if rule.name or operation.body is None  # a pipeline's share has blanks for what is split
+    ]
     return lines + [(f"{device} [Var]", f"{use.name}  {use.direction.upper()}") for use in uses]
 
 

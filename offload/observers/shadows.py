@@ -40,15 +40,41 @@ class _Sites:
 class Shadow:
     """One entry's. Pages that are never touched cost nothing."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, name: str) -> None:
         self._lo = entry.lo
-        self._name = entry.name  # or what the last body called it, since a transfer has no names
+        self._made = entry.site
+        self._name = name
         self._seen = np.empty(entry.nbytes, np.uint8)  # on the host, at the last copy either way
         self._known = np.zeros(entry.nbytes, bool)  # where `_seen` is valid
+        self._blank = np.zeros(entry.nbytes, bool)  # only allocated, when the host held `_seen`
         self._uploaded = np.zeros(entry.nbytes, bool)
         self._unread = np.zeros(entry.nbytes, bool)  # changed by a body, and not read since
         self._copies = _Sites(entry.site)
         self._bodies = _Sites(entry.site)
+
+    def allocated(self, layout: Layout) -> None:
+        """The device has room for these elements, and has been given no values."""
+        over(self._seen, 0, layout)[...] = bytes_of(layout.moved(self._lo))
+        over(self._blank, 0, layout)[...] = True
+
+    def touched(self, layout: Layout) -> None:
+        """A copy or a body has been issued for these elements."""
+        over(self._blank, 0, layout)[...] = False
+
+    def unsent(self, layout: Layout, use: Use) -> CheckError | None:
+        """For a body that gets only blank elements. It is a mistake if it writes none of them."""
+        if not over(self._blank, 0, layout).all():
+            return None
+        changed = elements_in(bytes_of(layout.moved(self._lo)) != over(self._seen, 0, layout))
+        if not changed.any():
+            return None
+        return finding(
+            f"{use} used a device copy that was never uploaded. The host has changed {use.name} "
+            f"since it was allocated at {format_site(self._made)}: {first_of(changed)}.",
+            "Upload it first with offload_transfer(in_=x).",
+            self._made,
+            use.site,
+        )
 
     def in_step(self, layout: Layout, site: Site) -> None:
         """The host's values, as they are now, are those that the device was given or gave."""
@@ -115,7 +141,6 @@ class Shadow:
         unread = over(self._unread, 0, layout)
         unread |= differs
         self._bodies.note(layout, use.site)
-        self._name = use.name
 
 
 class Shadows:
@@ -123,13 +148,22 @@ class Shadows:
 
     def __init__(self) -> None:
         self._shadows: weakref.WeakKeyDictionary[Entry, Shadow] = weakref.WeakKeyDictionary()
+        self._names: weakref.WeakKeyDictionary[Entry, str] = weakref.WeakKeyDictionary()
+
+    def made(self, entry: Entry, use: Use) -> None:
+        """Notes which operand made an entry."""
+        self._names[entry] = use.name
+
+    def name_of(self, entry: Entry) -> str:
+        """A buffer's name, or that of the operand that made the entry."""
+        return entry.name or self._names.get(entry, "an array")
 
     def of(self, entry: Entry | None) -> Shadow | None:
         """None for temporary operands, managed memory and other libraries' arrays."""
         if entry is None or not entry.nbytes:
             return None
         if entry not in self._shadows:
-            self._shadows[entry] = Shadow(entry)
+            self._shadows[entry] = Shadow(entry, self.name_of(entry))
         return self._shadows[entry]
 
 

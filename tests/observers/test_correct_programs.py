@@ -140,6 +140,27 @@ def test_integers_that_happen_to_look_like_poison(dtype):
 
 
 @emulated
+@pytest.mark.parametrize("signal", [None, True])
+def test_the_padding_in_a_record_is_not_a_change(signal):
+    a, c = np.ones((2, 16), np.dtype("i1, f8", align=True))
+    for filler in range(1, 4):
+        np.full(a.nbytes, filler, np.uint8)  # leaves other bytes in the memory that is used next
+        offload(in_="a", signal=signal)(lambda a: None)(a)
+        offload_wait()
+    assert (a == c).all()
+
+
+@emulated
+def test_the_host_may_use_an_array_whose_device_copy_a_body_is_to_fill():
+    u = np.zeros(8)
+    with ol.resident(out=u):
+        u[:] = -1
+        offload(lambda u: u[:4].fill(1))(u)
+        offload(lambda u: u[4:].fill(2))(u)
+    assert u.tolist() == [1] * 4 + [2] * 4
+
+
+@emulated
 def test_arrays_that_share_memory_with_no_common_base():
     memory = bytearray(64)
     first, whole = np.frombuffer(memoryview(memory)[:32]), np.frombuffer(memory)

@@ -82,6 +82,34 @@ def test_a_change_after_a_download_makes_the_device_copy_old(signal):
             total.options(signal=True)(u).wait()
 
 
+@emulated
+@pytest.mark.parametrize("signal", [None, True])
+def test_a_change_after_the_upload_of_a_result_that_was_still_on_its_way(signal):
+    u = np.zeros(8)
+    double.options(signal=True)(np.ones(8), u)
+    offload_transfer(in_=Var(u, ALLOC), signal=signal)
+    offload_wait()
+    assert total(u) == 16
+    u[3] = 5
+    with pytest.raises(CheckError, match=r"old device copy.*element \[3\]"):
+        total(u)
+    ol.release(u)
+
+
+@emulated
+@pytest.mark.parametrize("signal", [None, True])
+@pytest.mark.parametrize("body", [total, increment])
+def test_an_array_that_was_allocated_then_filled_and_never_uploaded(body, signal):
+    u = np.zeros(8)
+    made, _ = here(), offload_transfer(nocopy=Var(u, ALLOC), signal=signal)
+    u[2:] = 1
+    with pytest.raises(CheckError, match=r"inout\(u\) .*never uploaded.*6 elements") as caught:
+        body.options(signal=signal)(u)
+        offload_wait()
+    assert made in str(caught.value)
+    ol.release(u)
+
+
 @pytest.mark.parametrize("signal", [pytest.param(None, marks=emulated), True])
 def test_an_upload_over_an_unread_result(signal):
     u = np.zeros(6)
@@ -213,6 +241,41 @@ def test_a_write_to_a_temporary_input(signal):
         offload_wait()
 
 
+@emulated
+def test_a_write_to_an_input_that_the_call_frees():
+    last = offload(in_="a : FREE")(scribble.__wrapped__)
+    a = np.zeros(4)
+    for _ in range(2):
+        offload_transfer(nocopy=Var(a, ALLOC))
+    last(a)
+    assert total(a) == 7
+    with pytest.raises(CheckError, match=r"wrote to in\(a\).*element \[3\]"):
+        last(a)
+    ol.release(a)
+
+
+@emulated
+def test_a_transfers_operands_go_by_their_source_text():
+    grid, edge, several = np.zeros((4, 3)), np.zeros(3), [np.zeros(2), np.zeros(5)]
+    with pytest.raises(CheckError, match=r"^out\(edge\) "), ol.resident(out=edge, in_=grid):
+        pass
+    with ol.resident(in_=[edge, grid, several]):
+        increment(grid)
+        with pytest.raises(CheckError, match=r"^in\(grid\[1:\]\) "):
+            offload_transfer(
+                nocopy=several[0],
+                in_=[edge, Var(grid[1:], REUSE)],
+            )
+        with pytest.raises(CheckError, match=r"^in\(grid\) "), ol.host_access(grid, "w"):
+            pass
+        increment(several[1])
+        with pytest.raises(CheckError, match=r"^in\(float64\[5\]\) "):
+            offload_transfer(in_=several)
+    offload_transfer(in_=Var(edge, ALLOC))
+    with pytest.warns(RuntimeWarning, match=r"edge \(24 B\) on device 0 was never freed"):
+        ol.shutdown()
+
+
 @pytest.mark.parametrize(
     "keywords",
     [{}, *(pytest.param(k, marks=emulated) for k in ({"signal": True}, {"target": "all"}))],
@@ -256,6 +319,9 @@ class Model:
         lambda x, model: x.dot(model.weights),
         lambda x, model: np.concatenate([x, model.weights]),
         lambda x, model: x.__setitem__(..., model.weights),
+        lambda x, model: np.zeros(4) + model.weights,
+        lambda x, model: np.array(x) + model.weights,
+        lambda x, model: np.ones_like(model.weights) * model.weights,
     ],
 )
 def test_mixing_host_and_device_arrays(mix):
@@ -270,6 +336,7 @@ def test_what_a_gpu_would_accept_is_not_mixing():
     def body(x, model, order):
         made = x + np.ones(4) + np.random.default_rng(0).random(4) * 0 + np.float64(1)
         uploaded = np.asarray(model.weights) + ol.array_module().asarray(model.weights)
+        uploaded += 0 * (x + np.require(model.weights) + np.array(model.weights))
         return (made + uploaded + x[order.weights.astype(int)] + np.asarray(x)).sum()
 
     assert body(np.ones(4), Model(), Model()) == 28
@@ -290,7 +357,7 @@ def test_leftovers_are_warnings_at_exit():
     )
     assert result.returncode == 0
     assert sorted(result.stderr.replace("RuntimeWarning: OFFLOAD_CHECK: ", "").splitlines()) == [
-        "<string>:4: an array (1.0 KiB) on device 0 was never freed",
+        "<string>:4: float64[128] (1.0 KiB) on device 0 was never freed",
         "<string>:5: room (32 B) on device 0 was never freed",
         "<string>:8: the signal 'up' was never waited for (2 times)",
     ]

@@ -75,6 +75,28 @@ def test_level_three_adds_states_signals_and_operands(monkeypatch, capsys):
 
 
 @emulated
+def test_a_call_that_is_spread_over_devices_is_one_call(monkeypatch, capsys):
+    monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
+    monkeypatch.setenv("OFFLOAD_REPORT", "3")
+    with ol.profile() as p:
+        double.options(split="a, c", target="all")(np.ones(1000), np.zeros(1000))
+    assert [(s.name, s.calls, s.bytes_to_device) for s in p.sites] == [("double", 1, 8000)]
+    report = capsys.readouterr().out
+    assert re.findall(r"\[Var\] +(.*)", report) == ["a  IN", "c  OUT"]
+    assert re.findall("Start target function: (.*)", report) == ["double", "double"]
+
+
+@emulated
+def test_a_region_that_uploads_again_is_named():
+    weights = np.ones(8)
+    with ol.profile() as p:
+        for _ in range(3):
+            with ol.resident(in_=weights):
+                pass
+    assert [(r.name, r.count) for r in p.repeats] == [("weights", 2)]
+
+
+@emulated
 def test_each_rank_has_its_own_report_and_trace(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PMI_RANK", "3")
     monkeypatch.setenv("OFFLOAD_REPORT", "1")
@@ -128,6 +150,30 @@ def test_a_trace_covers_the_process_and_survives_a_failure(monkeypatch, tmp_path
     ol.shutdown()
     calls = [event for event in events_in(path, "X") if event["cat"] == "call"]
     assert [call["args"].get("error") for call in calls] == [None, "ZeroDivisionError"]
+
+
+@emulated
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_process_writes_its_own_trace_when_it_exits(method, tmp_path):
+    result = run_python(
+        f"""
+        import multiprocessing, offload
+        worker = multiprocessing.get_context({method!r}).Process(target=offload.offload_transfer)
+        worker.start()
+        worker.join()
+        print(worker.pid)
+        """,
+        OFFLOAD_TRACE=str(tmp_path / "run.json"),
+    )
+    calls = events_in(tmp_path / f"run.pid{int(result.stdout)}.json", "X")
+    assert [call["name"] for call in calls] == ["transfer"]
+
+
+@emulated
+def test_a_trace_is_valid_before_it_is_written(monkeypatch, tmp_path):
+    monkeypatch.setenv("OFFLOAD_TRACE", str(tmp_path / "trace.json"))
+    increment(np.ones(2))
+    assert events_in(tmp_path / "trace.json", "X") == []
 
 
 @emulated
