@@ -37,6 +37,7 @@ from offload.runtime.state import Runtime
 MOST_HELD = 256
 _MOST_HELD_BYTES = 4 << 30
 _LARGEST_MIRROR = 1 << 30  # that covers more of an array than the part that is copied
+_TURN_SECONDS = 5  # only a predecessor that was interrupted on its way here takes this long
 
 
 class Checker(Observer):
@@ -52,7 +53,7 @@ class Checker(Observer):
 
     def _reset(self) -> None:
         self._process = os.getpid()
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._loans = Loans()
         self._cases: dict[Operation, Case] = {}
 
@@ -65,16 +66,25 @@ class Checker(Observer):
             self._reset()  # a forked child has none of the work that was in flight
         case = Case(operation, next(self._numbers))
         loans = self._loans_for(case)
-        self._clear_the_way(operation, loans)
+        with self._lock:
+            if loans or operation.body is not None:
+                self._lock.wait_for(partial(self._is_next, operation), _TURN_SECONDS)
+            direct = any(map(self._loans.must_be_direct, loans))
+        self._clear_the_way(operation, loans, direct)
         with self._lock:
             self._link(case)
+            self._lock.notify_all()
             operation.held = operation.signalled
             if not operation.doomed():
                 self._examine_host(case)
-                if operation.signalled or any(self._loans.touching(x.layout) for x in loans):
+                lent = operation.signalled or any(self._loans.touching(x.layout) for x in loans)
+                if lent and not direct:
                     for loan in loans:
                         self._loans.lend(loan, _whole_array(operation, loan.layout))
                         case.loans.append(loan)
+                else:
+                    case.direct = loans
+                    self._loans.direct += loans
             self._limit_held()
         if case.around and operation.body is not None:
             operation.body = ProbedBody(operation.body, case)
@@ -107,7 +117,7 @@ class Checker(Observer):
             if case is None:
                 return
             found = [c for c in [*self._reach(case, DOWNLOAD), case] if c.finding and not c.raised]
-            case.loans = []
+            case.loans, case.direct = [], []
             if operation.failure is not None:
                 return
             if found:
@@ -155,9 +165,17 @@ class Checker(Observer):
             loans = [x for x in loans if find(x.layout)[0] in ("pageable", "pinned")]
         return sorted((loan for loan in loans if loan.layout.size), key=lambda loan: loan.output)
 
-    def _clear_the_way(self, operation: Operation, loans: list[Loan]) -> None:
+    def _is_next(self, operation: Operation) -> bool:
+        """Another thread may have issued a predecessor, and not yet have brought it here."""
+        return all(
+            earlier in self._cases or earlier.concluded or earlier.submitted or not earlier.operands
+            for earlier in operation.predecessors
+        )
+
+    def _clear_the_way(self, operation: Operation, loans: list[Loan], direct: bool) -> None:
+        in_the_way = self._loans.touching if direct else self._loans.in_the_way
         with self._lock:
-            blocking = {other for loan in loans for other in self._loans.in_the_way(loan.layout)}
+            blocking = {other for loan in loans for other in in_the_way(loan.layout)}
             cases = [c for c in self._cases.values() if blocking and blocking & set(c.loans)]
         for case in cases:
             if case.operation not in operation.companions:  # those wait for this one
@@ -261,6 +279,9 @@ class Checker(Observer):
             if loan.phase == phase:
                 self._loans.give_back(loan)
                 case.note(loan.finding())
+        for loan in case.direct:
+            if loan.phase == phase:
+                self._loans.direct.remove(loan)
         if not operation.doomed():
             (self._after_upload, self._after_body, self._after_download)[phase](case)
         last = DOWNLOAD if case.downloads else BODY if operation.body is not None else UPLOAD

@@ -7,6 +7,9 @@ should hold meanwhile, so any write shows.
 
 Directives on one array share its mirror. The runtime orders their copies by host address, which
 orders them in the mirror too, so a result can feed the next directive with no wait on the host.
+
+A synchronous directive copies directly. Another thread's directives on the same elements must then
+do so too, because a mirror would miss its result or poison its input.
 """
 
 from collections.abc import Iterable
@@ -68,14 +71,21 @@ class Loans:
 
     def __init__(self) -> None:
         self._live: list[Loan] = []
+        self.direct: list[Loan] = []  # copies with no mirror
 
     def touching(self, layout: Layout) -> list[Loan]:
         """The loans whose spans meet this one."""
         return [x for x in self._live if x.layout.lo < layout.hi and layout.lo < x.layout.hi]
 
     def owes(self, layout: Layout) -> bool:
-        """Whether some of these elements hold poison in place of their values."""
-        return any(loan.output and share(loan.layout, layout) for loan in self.touching(layout))
+        """Whether some of these elements have yet to get their values."""
+        return any(
+            x.output and share(x.layout, layout) for x in self.touching(layout) + self.direct
+        )
+
+    def must_be_direct(self, loan: Loan) -> bool:
+        """Whether it conflicts with a copy that has no mirror."""
+        return any((x.output or loan.output) and share(x.layout, loan.layout) for x in self.direct)
 
     def in_the_way(self, layout: Layout) -> list[Loan]:
         """The loans that must end first, because no one mirror could serve both."""

@@ -95,6 +95,7 @@ class Case:
         self.downloads = moves_of(operation, plan.downloads)
         self.after: list[list[tuple[Case, int]]] = [[], [], []]
         self.loans: list[Loan] = []
+        self.direct: list[Loan] = []
         self.around = _body_probes(operation) if operation.body is not None else []
         self.outputs: list[Probe] = []
         self.unsent: dict[Entry, CheckError] = {}  # findings, unless the body writes to the entry

@@ -1,10 +1,12 @@
 """A correct program gives no finding, no warning and the same answers."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import PATIENCE
 
 import offload as ol
 from offload import ALLOC, FREE, REUSE, Var, offload, offload_transfer, offload_wait
@@ -202,6 +204,42 @@ def test_read_only_broadcast_and_scalar_operands():
     fixed.flags.writeable = False
     assert body(np.broadcast_to(np.arange(4.0), (3, 4)), np.array(1.0), fixed, total)
     assert total == 22
+
+
+@emulated
+def test_signalled_calls_behind_another_threads_synchronous_call(latch):
+    u, c, gate, entered = np.zeros(8), np.zeros(8), latch(), threading.Event()
+
+    @offload
+    def slow(u):
+        entered.set()
+        gate.hold()
+        u += 1
+
+    with ThreadPoolExecutor(1) as threads:
+        first = threads.submit(slow, u)
+        assert entered.wait(PATIENCE)
+        increment.options(signal=True)(u)
+        last = double.options(signal=True)(u, c)
+        gate.open()
+        first.result()
+    last.wait()
+    assert (u == 2).all() and (c == 4).all()
+
+
+@emulated
+def test_threads_that_write_one_array():
+    u = np.zeros(64)
+
+    def work(seed):
+        choose = random.Random(seed)
+        for _ in range(50):
+            if job := increment.options(signal=choose.choice([None, True]))(u):
+                job.wait()
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(8)))
+    assert (u == 400).all()
 
 
 @emulated
