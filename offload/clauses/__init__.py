@@ -5,6 +5,7 @@ Text goes from `source` and `sentinels` through `tokens` and `grammar` to a `tre
 `keywords` (the decorator) and `pragmas` (C and Fortran).
 """
 
+from offload.clauses.c_types import dtype_of
 from offload.clauses.checks import check_align, check_length
 from offload.clauses.keywords import expression, parse_keyword, parse_ref
 from offload.clauses.pragmas import parse_pragma
@@ -34,6 +35,7 @@ __all__ = [
     "check_align",
     "check_length",
     "constant",
+    "dtype_of",
     "expression",
     "parse_keyword",
     "parse_pragma",

@@ -10,7 +10,9 @@ from functools import cached_property
 
 from tree_sitter import Node
 
-from .c_syntax import CVariable, field_text, parts, primitive_size, split_name, text_of
+from offload.clauses import dtype_of
+
+from .c_syntax import CVariable, field_text, parts, split_name, text_of
 from .c_unit import Unit
 from .macros import NAME
 from .model import Body, Branch
@@ -75,7 +77,8 @@ class CPlace:
             layers = (known.declarator.kinds if known.declarator else []) + layers
         if layers:
             return 8 if layers[0] == "pointer" else None
-        return primitive_size(text_of(kind) or name)
+        dtype = dtype_of(text_of(kind) or name)
+        return None if dtype is None else dtype.itemsize
 
     @property
     def has_body(self) -> bool:

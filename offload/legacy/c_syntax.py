@@ -15,12 +15,6 @@ RECORDS = {"struct_specifier", "class_specifier", "union_specifier", "enum_speci
 # Cilk's `a[start:length]`, which the grammars lack.
 ARRAY_NOTATION = re.compile(r"\[(?:[^\[\]?:;\n\"]*+:(?!:)){1,2}[^\[\]?:;\n\"]*+\]")
 _NAMES = {"identifier", "field_identifier", "type_identifier", "primitive_type"}
-_SIZES = {
-    **dict.fromkeys(["char", "bool", "_Bool", "int8_t", "uint8_t"], 1),
-    **dict.fromkeys(["short", "int16_t", "uint16_t"], 2),
-    **dict.fromkeys(["", "float", "int32_t", "uint32_t"], 4),
-    **dict.fromkeys(["double", "long", "long long", "size_t", "int64_t", "uint64_t"], 8),
-}
 
 
 @cache
@@ -45,11 +39,6 @@ def field_text(node: Node, name: str) -> str:
 def parts(node: Node | None) -> list[Node]:
     """The named children, without comments."""
     return [child for child in node.named_children if child.type != "comment"] if node else []
-
-
-def primitive_size(base: str) -> int | None:
-    words = [word for word in base.split() if word not in ("int", "signed", "unsigned")]
-    return _SIZES.get(" ".join(words))
 
 
 @dataclass(slots=True)

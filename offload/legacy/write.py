@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from offload import tabular
+
 from .expressions import IMPORTS
 from .operands import Operand
 from .plan import Port
@@ -23,12 +25,7 @@ Quote = Callable[[Port], list[str]]
 
 def printable(text: str) -> str:
     """One line, with an escape for each character that could end it or hide what follows."""
-    text = text.expandtabs(4).rstrip()
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    return tabular.printable(text.expandtabs(4).rstrip())
 
 
 def _block(lines: Iterable[str]) -> str:
