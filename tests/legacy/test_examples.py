@@ -16,16 +16,17 @@ NAMES = sorted(driver.parent.name for driver in EXAMPLES.glob("*/driver.py"))
 COMPILERS = {".c": "gcc", ".cpp": "g++", ".f90": "gfortran"}
 
 
-def numbers(*command):
+def numbers(*command, **settings):
     paths = [str(Path(offload.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | settings
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
+    assert "OFFLOAD_CHECK" not in done.stderr
     return np.array(done.stdout.split(), float)
 
 
-def ported(name):
-    return numbers(sys.executable, "-B", EXAMPLES / name / "driver.py")
+def ported(name, **settings):
+    return numbers(sys.executable, "-B", EXAMPLES / name / "driver.py", **settings)
 
 
 def test_there_are_eight():
@@ -57,6 +58,13 @@ def test_the_port_matches_the_original(tmp_path, name):
     expected = numbers(program)
     assert np.ptp(expected) > 0
     np.testing.assert_allclose(ported(name), expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", NAMES)
+def test_checking_mode_finds_nothing_in_the_port(name):
+    pytest.importorskip("tree_sitter_cpp")
+    np.testing.assert_array_equal(ported(name, OFFLOAD_CHECK="1"), ported(name))
 
 
 def test_the_fortran_example_matches_a_matrix_power():
