@@ -163,7 +163,7 @@ class ProbedBody:
 class CheckedQueue:
     """The queue of an operation, or of one piece of it.
 
-    Its copies are its first upload and its first download. A stopwatch may add empty ones.
+    Its copies are its first upload and its first download.
     """
 
     def __init__(self, queue: Queue, case: Case, around_body: Callable[[Work], None]) -> None:

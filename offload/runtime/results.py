@@ -1,13 +1,14 @@
 """What a body leaves behind, and its way to the host: the return value, and assignments."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from offload.backends.protocol import Backend, Copy
-from offload.layout import Array, contiguous, layout_of
+from offload.layout import Array, contiguous, layout_of, native
 from offload.runtime import trees
 from offload.runtime.operands import DeviceData, Region, can_hold, check_dtype, on_gpu
 from offload.runtime.operation import Operation
@@ -106,7 +107,8 @@ class Results:
             return None
         array, layout = self._backend.locate(array)
         fortran = array.flags.f_contiguous and not array.flags.c_contiguous
-        host = np.empty(layout.shape, layout.dtype.newbyteorder("="), "F" if fortran else "C")
+        # Outside the body's context, in which checking mode takes new arrays for the device's.
+        host = Context().run(np.empty, layout.shape, native(layout.dtype), "F" if fortran else "C")
         if host.size:
             self.fetches.append(Copy(layout_of(host), layout))
         self._keep += array, host

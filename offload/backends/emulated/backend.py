@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from offload.backends.emulated.tasks import Machine, SeededMachine, Task
+from offload.backends.emulated.timing import end_copy
 from offload.backends.pages import map_pages
 from offload.backends.protocol import (
     Copy,
@@ -144,6 +145,7 @@ def _copy(supply: Supply, upward: bool) -> None:
         if host.address != device.address:
             source, destination = (host, device) if upward else (device, host)
             destination.borrowed[...] = source.borrowed
+    end_copy()
 
 
 class _InlineQueue:

@@ -33,6 +33,7 @@ _NAME_BYTES, _HANDLER_BYTES = 127, 128 + 5 * ctypes.sizeof(ctypes.c_void_p)
 # Functions that CuPy refuses a host array in. Others take one for an index, a shape or the like.
 _STRICT: set[Any] = {np.concatenate, np.copyto, np.dot, np.hstack, np.inner, np.stack}
 _STRICT |= {np.tensordot, np.vdot, np.vstack, np.where, np.linalg.solve}
+_STRICT |= {np.clip, np.column_stack, np.dstack, np.kron, np.outer, np.linalg.lstsq}
 _refusal: ContextVar[Refusal | None] = ContextVar("refusal", default=None)
 
 
@@ -114,6 +115,8 @@ def _plain(value: Any) -> Any:
 
 
 def _on_device(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_on_device, value))
     return value.view(DeviceArray) if type(value) is np.ndarray else value
 
 

@@ -15,11 +15,7 @@ _engine = _Engine()
 
 
 class ThreadStopwatch:
-    """Times one step, on the thread that performs it.
-
-    A queue calls back when a copy starts, and not when it ends. So an empty step follows it, and
-    the copy has ended when its engine starts that or any other.
-    """
+    """Times one step, on the thread that performs it."""
 
     def __init__(self, name: str) -> None:
         self._start: float | None = None
@@ -31,18 +27,14 @@ class ThreadStopwatch:
         """Queues an upload or a download."""
 
         def started() -> Sequence[Copy]:
-            _end_copy()
             copies = supply()
             self._start, _engine.copying = time.perf_counter(), self
             return copies
 
-        fences = step(after, started)
-        step(fences, _end_copy)
-        return fences
+        return step(after, started)
 
     def run(self, body: Work) -> None:
         """Inside a queue's `run`."""
-        _end_copy()
         self._start = time.perf_counter()
         try:
             body()
@@ -59,8 +51,8 @@ class ThreadStopwatch:
         return None if self._start is None or self._end is None else (self._start, self._end)
 
 
-def _end_copy() -> Sequence[Copy]:
+def end_copy() -> None:
+    """An engine calls this after its copies, before anything that follows them can start."""
     if _engine.copying is not None:
         _engine.copying.stop()
         _engine.copying = None
-    return ()
