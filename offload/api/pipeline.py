@@ -167,6 +167,8 @@ class Pipeline:
         except BaseException as error:
             main.fail(error)
             main.interrupted = not isinstance(error, Exception)
+        if main.failure is not None and self._bar is not None:
+            self._bar.close()
         self._fences = tuple(fence for step in steps for fence in step.settle())
 
     def _fold(self, step: Step) -> None:

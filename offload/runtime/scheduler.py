@@ -384,7 +384,9 @@ class Scheduler:
         if error is not None and isinstance(error, DeviceFaultError):
             self.fault = error
         if op.status is not None:
-            status.fill(op.status, status.result_of(error), op.device.number, op.sent, op.received)
+            parts = [op, *op.companions]
+            sent, received = sum(o.sent for o in parts), sum(o.received for o in parts)
+            status.fill(op.status, status.result_of(error), op.device.number, sent, received)
         with self.lock:
             self.ledger.retire(op)
         self._announce(op)
