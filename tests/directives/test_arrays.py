@@ -210,7 +210,6 @@ def test_the_buffer_protocol():
         offload(out="a")(add_one)(b"\1\2")
 
 
-@pytest.mark.emulated
 def test_an_object_that_gives_numpy_only_a_copy():
     class Lazy:
         def __array__(self, dtype=None, copy=None):
@@ -221,7 +220,6 @@ def test_an_object_that_gives_numpy_only_a_copy():
         offload(inout="a")(add_one)(Lazy())
 
 
-@pytest.mark.emulated
 def test_cpu_tensors():
     torch = pytest.importorskip("torch")
     tensor = torch.arange(6.0).reshape(2, 3)
@@ -234,7 +232,6 @@ def test_cpu_tensors():
         copy_of(torch.ones(2, requires_grad=True))
 
 
-@pytest.mark.emulated
 def test_pandas_columns(moved):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0], "label": ["a", "b"]})

@@ -204,7 +204,6 @@ def test_if_false_runs_on_the_host_arrays(moved):
     same(a, 1)
 
 
-@pytest.mark.emulated
 def test_on_the_host_the_data_clauses_do_nothing():
     f = offload(in_="a : length(n - 1)", if_="n > 0")(lambda a, n: a.sum())
     assert f(np.ones(3), 0) == 3

@@ -172,7 +172,6 @@ def test_a_live_name_cannot_be_allocated_again():
             use()
 
 
-@pytest.mark.emulated
 def test_bad_arguments_to_allocate():
     for arguments in [(3, 4), ("x", -1), ("x", 1.5), ("x", 4, object), ("x", 4, "nonsense")]:
         with pytest.raises(ClauseError):

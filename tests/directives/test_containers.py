@@ -345,7 +345,6 @@ def test_results_can_stay_on_the_device(moved):
         moved()
 
 
-@pytest.mark.emulated
 def test_containers_that_hold_themselves_or_are_shared():
     a = np.zeros(2)
     loop = [a]

@@ -73,7 +73,6 @@ def test_sections_mean_what_they_meant_to_intel():
         same(a, expected, text)
 
 
-@pytest.mark.emulated
 def test_what_a_pragma_refuses():
     a = np.zeros(10)
     for clause in ["in(a[8:3])", "in(a[n - 1:2])", "in(a[10])", "in(a:length(11))", "out(n)"]:

@@ -43,7 +43,6 @@ def write_each(*views):
         view += number + 1
 
 
-@pytest.mark.emulated
 def test_operands_alias_as_on_the_host_or_are_refused():
     rng, outcomes = random.Random(1), set()
     for _ in range(4 * ROUNDS):

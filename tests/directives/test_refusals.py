@@ -37,7 +37,6 @@ def line():
     return inspect.currentframe().f_back.f_lineno
 
 
-@pytest.mark.emulated
 def test_the_errors_have_one_base():
     errors = [getattr(package, name) for name in package.__all__ if name.endswith("Error")]
     assert len(errors) == 9
@@ -45,7 +44,6 @@ def test_the_errors_have_one_base():
     assert issubclass(ClauseError, ValueError) and issubclass(OutOfDeviceMemoryError, MemoryError)
 
 
-@pytest.mark.emulated
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
@@ -92,7 +90,6 @@ def test_what_the_function_alone_shows_is_refused_at_decoration(keywords, words)
         offload(**keywords)(body)
 
 
-@pytest.mark.emulated
 def test_only_plain_callables_can_be_decorated():
     def generator(a):
         yield a
@@ -107,7 +104,6 @@ def test_only_plain_callables_can_be_decorated():
         offload(body).options(in_="a")
 
 
-@pytest.mark.emulated
 def test_an_out_parameter_that_is_rebound_before_any_use():
     def plain(a, c):
         c = a + 1  # noqa: F841
@@ -148,7 +144,6 @@ def test_an_out_parameter_that_is_rebound_before_any_use():
         same(c, 1)
 
 
-@pytest.mark.emulated
 def test_an_expression_that_fails_is_a_clause_error():
     a = np.zeros(4)
     for length in ["1 // (n - 1)", "a.shape[3]", "a.nothing", "len(n)", "n << 200", "len('x' * n)"]:
@@ -205,7 +200,6 @@ def test_a_refused_directive_changes_nothing(moved, monkeypatch):
     same(device_view(kept).read(), [0, 1, 2, 3])
 
 
-@pytest.mark.emulated
 def test_a_status_tells_of_a_clause_that_cannot_be_evaluated():
     a, status = np.zeros(2), Status()
     f = offload(in_="a : length(n)", status=status)(body)
@@ -221,7 +215,6 @@ def test_a_status_tells_of_a_clause_that_cannot_be_evaluated():
         assert (status.result, status.data_sent) == (5, 0)
 
 
-@pytest.mark.emulated
 def test_an_overlap_names_the_operand_both_ranges_the_line_and_the_fix():
     grid = np.zeros(2000)
     made = offload_transfer(in_=Var(grid[100:1000], ALLOC)) or line()
@@ -240,7 +233,6 @@ def test_an_overlap_names_the_operand_both_ranges_the_line_and_the_fix():
         offload(nocopy="b")(body)(np.zeros(100), grid[1500:1600])
 
 
-@pytest.mark.emulated
 def test_a_message_names_the_leaf_of_a_container():
     class Solver:
         @offload
@@ -256,7 +248,6 @@ def test_a_message_names_the_leaf_of_a_container():
         offload(in_="fields")(lambda fields: None)(solver.fields)
 
 
-@pytest.mark.emulated
 def test_with_no_device(monkeypatch):
     monkeypatch.setenv("OFFLOAD_DEVICES", "none")
     a, status = np.zeros(2), Status()

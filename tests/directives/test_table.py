@@ -263,7 +263,6 @@ def test_memory_with_another_owner_is_kept_alive_until_freed():
     assert alive() is None
 
 
-@pytest.mark.emulated
 def test_a_finished_call_holds_no_array():
     class Holder:
         @offload

@@ -15,9 +15,7 @@ MIB = 1 << 20
 emulated = pytest.mark.emulated
 
 
-@pytest.mark.parametrize(
-    ("nbytes", "taken"), [(4096, 4096), pytest.param(4097, 4608, marks=emulated)]
-)
+@pytest.mark.parametrize(("nbytes", "taken"), [(4096, 4096), (4097, 4608)])
 def test_small_buffers_are_carved_from_slabs(nbytes, taken):
     buffers = [ol.allocate(None, nbytes, np.uint8) for _ in range(14 * MIB // taken)]
     stats = ol.stats()
@@ -26,7 +24,6 @@ def test_small_buffers_are_carved_from_slabs(nbytes, taken):
     assert stats.bytes_reserved == 14 * MIB
 
 
-@emulated
 def test_freed_neighbours_merge():
     buffers = [ol.allocate(None, 4096, np.uint8) for _ in range(512)]
     for buffer in buffers[::2] + buffers[1::2]:
@@ -132,7 +129,6 @@ def test_the_drivers_refusal_comes_at_the_wait_and_the_runtime_works_on():
     assert total(np.ones(N)) == N and ol.stats().bytes_in_use == 0
 
 
-@emulated
 def test_at_the_limit_garbage_in_cycles_is_collected_first(monkeypatch):
     monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", "1M")
     cycle = [ol.allocate(None, MIB, np.uint8)]
@@ -142,7 +138,6 @@ def test_at_the_limit_garbage_in_cycles_is_collected_first(monkeypatch):
     assert ol.allocate(None, MIB, np.uint8).nbytes == MIB
 
 
-@emulated
 @pytest.mark.parametrize("make", [np.empty, ol.pinned_empty])
 def test_an_entry_dies_with_its_host_memory(make):
     addresses = []
@@ -155,7 +150,6 @@ def test_an_entry_dies_with_its_host_memory(make):
     assert len(set(addresses)) < 20 and ol.stats().bytes_in_use == 0
 
 
-@emulated
 def test_work_in_flight_keeps_its_arrays_and_a_signal_does_not(latch):
     gate, a = latch(), np.ones(N)
     watch, job = weakref.ref(a), total.options(signal=True)(a, gate)
@@ -165,7 +159,6 @@ def test_work_in_flight_keeps_its_arrays_and_a_signal_does_not(latch):
     assert job.result() == N and watch() is None
 
 
-@emulated
 def test_trim_releases_a_slab_even_while_a_signal_is_kept():
     slabs = []
     job = ol.offload(lambda a, note: note(a)).options(signal=True)(

@@ -61,7 +61,6 @@ def test_pinned_arrays_and_their_views_are_recognised_and_copied():
     assert (a == expected).all() and kind_of(expected) == "pageable"
 
 
-@emulated
 @pytest.mark.parametrize("make", [ol.pinned_empty, ol.managed_empty])
 def test_a_view_keeps_its_block(make):
     view = make(N)[5:]
@@ -74,7 +73,6 @@ def test_a_view_keeps_its_block(make):
             make(shape, dtype)
 
 
-@emulated
 def test_past_the_cap_pinned_arrays_are_ordinary_with_one_warning(monkeypatch):
     monkeypatch.setenv("OFFLOAD_PINNED_LIMIT", "64M")
     with pytest.warns(RuntimeWarning, match="OFFLOAD_PINNED_LIMIT") as caught:
@@ -217,7 +215,6 @@ def test_host_access_waits_for_just_what_makes_it_unsafe(latch):
         assert (b[:10] == 2).all()
 
 
-@emulated
 @pytest.mark.parametrize(
     ("mode", "seen", "on_device"), [("r", 2, 2), ("w", 1, 7), ("rw", 2, 7)], ids=str
 )

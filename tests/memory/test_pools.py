@@ -105,7 +105,6 @@ def test_a_pool_can_sit_on_an_outside_allocator():
     assert outside.used_bytes() == 0
 
 
-@pytest.mark.emulated
 def test_a_pool_has_the_fields_of_stats_and_outlives_shutdown():
     pool = ol.Pool(limit=MIB)
     assert dataclasses.asdict(pool.stats()) == dataclasses.asdict(ol.stats())

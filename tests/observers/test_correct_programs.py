@@ -106,7 +106,6 @@ def test_pipelines(keywords, monkeypatch):
     assert (c == [0, 1, 2]).all() and u.tolist() == [1, *[2] * 48, 1]
 
 
-@emulated
 def test_sections_need_only_their_own_part_to_be_current():
     @offload(in_="a[lo:hi] : REUSE", out="c[lo:hi] : REUSE")
     def part(a, c, lo, hi):
@@ -122,7 +121,6 @@ def test_sections_need_only_their_own_part_to_be_current():
     offload_transfer(nocopy=Var([a, c], FREE))
 
 
-@emulated
 def test_nan_is_not_a_change_and_a_partial_write_to_uploaded_data_is_fine():
     u = np.array([np.nan, 1.0])
     with ol.resident(in_=u):
@@ -132,7 +130,6 @@ def test_nan_is_not_a_change_and_a_partial_write_to_uploaded_data_is_fine():
     assert u[1] == 3
 
 
-@emulated
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4"])
 def test_integers_that_happen_to_look_like_poison(dtype):
     a = np.arange(-400_000, 0).astype(dtype)
@@ -141,7 +138,6 @@ def test_integers_that_happen_to_look_like_poison(dtype):
     assert (c == a).all()
 
 
-@emulated
 @pytest.mark.parametrize("signal", [None, True])
 def test_the_padding_in_a_record_is_not_a_change(signal):
     a, c = np.ones((2, 16), np.dtype("i1, f8", align=True))
@@ -152,7 +148,6 @@ def test_the_padding_in_a_record_is_not_a_change(signal):
     assert (a == c).all()
 
 
-@emulated
 def test_the_host_may_use_an_array_whose_device_copy_a_body_is_to_fill():
     u = np.zeros(8)
     with ol.resident(out=u):
@@ -162,7 +157,6 @@ def test_the_host_may_use_an_array_whose_device_copy_a_body_is_to_fill():
     assert u.tolist() == [1] * 4 + [2] * 4
 
 
-@emulated
 def test_arrays_that_share_memory_with_no_common_base():
     memory = bytearray(64)
     first, whole = np.frombuffer(memoryview(memory)[:32]), np.frombuffer(memory)
@@ -206,7 +200,6 @@ def test_read_only_broadcast_and_scalar_operands():
     assert total == 22
 
 
-@emulated
 def test_signalled_calls_behind_another_threads_synchronous_call(latch):
     u, c, gate, entered = np.zeros(8), np.zeros(8), latch(), threading.Event()
 
@@ -227,7 +220,6 @@ def test_signalled_calls_behind_another_threads_synchronous_call(latch):
     assert (u == 2).all() and (c == 4).all()
 
 
-@emulated
 def test_threads_that_write_one_array():
     u = np.zeros(64)
 
@@ -242,7 +234,6 @@ def test_threads_that_write_one_array():
     assert (u == 400).all()
 
 
-@emulated
 def test_threads_that_share_an_input_under_a_profile():
     shared = np.arange(64.0)
 

@@ -69,7 +69,6 @@ def test_a_body_on_an_old_device_copy_is_refused():
     ol.release(u)
 
 
-@emulated
 @pytest.mark.parametrize("signal", [None, True])
 def test_a_change_after_a_download_makes_the_device_copy_old(signal):
     u = np.zeros(8)
@@ -82,7 +81,6 @@ def test_a_change_after_a_download_makes_the_device_copy_old(signal):
             total.options(signal=True)(u).wait()
 
 
-@emulated
 @pytest.mark.parametrize("signal", [None, True])
 def test_a_change_after_the_upload_of_a_result_that_was_still_on_its_way(signal):
     u = np.zeros(8)
@@ -96,7 +94,6 @@ def test_a_change_after_the_upload_of_a_result_that_was_still_on_its_way(signal)
     ol.release(u)
 
 
-@emulated
 @pytest.mark.parametrize("signal", [None, True])
 @pytest.mark.parametrize("body", [total, increment])
 def test_an_array_that_was_allocated_then_filled_and_never_uploaded(body, signal):
@@ -110,7 +107,7 @@ def test_an_array_that_was_allocated_then_filled_and_never_uploaded(body, signal
     ol.release(u)
 
 
-@pytest.mark.parametrize("signal", [pytest.param(None, marks=emulated), True])
+@pytest.mark.parametrize("signal", [None, True])
 def test_an_upload_over_an_unread_result(signal):
     u = np.zeros(6)
     with ol.resident(in_=u):
@@ -121,7 +118,6 @@ def test_an_upload_over_an_unread_result(signal):
     assert changed in str(caught.value)
 
 
-@emulated
 def test_the_refused_upload_leaves_the_result_to_be_saved():
     u = np.zeros(6)
     with ol.resident(in_=u):
@@ -133,7 +129,6 @@ def test_the_refused_upload_leaves_the_result_to_be_saved():
     assert (u == 1).all()
 
 
-@emulated
 def test_an_upload_over_an_unread_buffer():
     room = ol.allocate("room", 4)
     fill(room, 4)
@@ -142,7 +137,7 @@ def test_an_upload_over_an_unread_buffer():
     room.free()
 
 
-@pytest.mark.parametrize("early", [True, pytest.param(False, marks=emulated)])
+@pytest.mark.parametrize("early", [True, False])
 def test_an_input_changed_before_its_wait(early, latch):
     a, c, gate = np.ones(8), np.zeros(8), latch()
     double(a, c)
@@ -158,7 +153,6 @@ def test_an_input_changed_before_its_wait(early, latch):
     assert issued in str(caught.value)
 
 
-@emulated
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f8", "c16", "i4"])
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_arithmetic_on_an_outstanding_inout(dtype):
@@ -169,7 +163,6 @@ def test_arithmetic_on_an_outstanding_inout(dtype):
         job.wait()
 
 
-@emulated
 def test_the_wait_for_a_later_directive_reports_it_too(capsys):
     u = np.zeros(8)
     offload_transfer(in_=Var(u, ALLOC), signal="up")
@@ -185,13 +178,13 @@ def test_the_wait_for_a_later_directive_reports_it_too(capsys):
     "learn",
     [
         pytest.param(lambda job, c: job.wait(), id="wait"),
-        pytest.param(lambda job, c: job.done(), id="done", marks=emulated),
-        pytest.param(lambda job, c: ol.signaled("t"), id="signaled", marks=emulated),
-        pytest.param(lambda job, c: offload_wait("t"), id="tag", marks=emulated),
-        pytest.param(lambda job, c: offload_wait(), id="all", marks=emulated),
-        pytest.param(lambda job, c: offload_transfer(wait="t"), id="wait=", marks=emulated),
-        pytest.param(lambda job, c: total(c), id="use", marks=emulated),
-        pytest.param(lambda job, c: total.options(if_=False)(c), id="host", marks=emulated),
+        pytest.param(lambda job, c: job.done(), id="done"),
+        pytest.param(lambda job, c: ol.signaled("t"), id="signaled"),
+        pytest.param(lambda job, c: offload_wait("t"), id="tag"),
+        pytest.param(lambda job, c: offload_wait(), id="all"),
+        pytest.param(lambda job, c: offload_transfer(wait="t"), id="wait="),
+        pytest.param(lambda job, c: total(c), id="use"),
+        pytest.param(lambda job, c: total.options(if_=False)(c), id="host"),
     ],
 )
 def test_an_output_is_poison_until_the_program_learns_that_it_is_done(learn):
@@ -203,7 +196,6 @@ def test_an_output_is_poison_until_the_program_learns_that_it_is_done(learn):
     assert (c == 2 * a).all()
 
 
-@emulated
 def test_a_failed_directive_leaves_its_output_as_it_was():
     u = np.arange(4.0)
     job = offload(lambda u: 1 / 0).options(signal=True)(u)
@@ -226,7 +218,6 @@ def test_unwritten_elements_of_every_dtype(dtype):
         fill(np.zeros(16, dtype), 8)
 
 
-@emulated
 def test_a_download_of_an_entry_that_was_never_written():
     u = np.zeros((3, 4), order="F")
     with pytest.raises(CheckError, match=r"4 elements, the first at \[2, 0\]"), ol.resident(out=u):
@@ -234,14 +225,13 @@ def test_a_download_of_an_entry_that_was_never_written():
     assert not ol.present()
 
 
-@pytest.mark.parametrize("signal", [None, pytest.param(True, marks=emulated)])
+@pytest.mark.parametrize("signal", [None, True])
 def test_a_write_to_a_temporary_input(signal):
     with pytest.raises(CheckError, match=r"wrote to in\(a\).*element \[5\]"):
         scribble.options(signal=signal)(np.zeros(12)[::2])
         offload_wait()
 
 
-@emulated
 def test_a_write_to_an_input_that_the_call_frees():
     last = offload(in_="a : FREE")(scribble.__wrapped__)
     a = np.zeros(4)
@@ -254,7 +244,6 @@ def test_a_write_to_an_input_that_the_call_frees():
     ol.release(a)
 
 
-@emulated
 def test_a_transfers_operands_go_by_their_source_text():
     grid, edge, several = np.zeros((4, 3)), np.zeros(3), [np.zeros(2), np.zeros(5)]
     with pytest.raises(CheckError, match=r"^out\(edge\) "), ol.resident(out=edge, in_=grid):
@@ -280,7 +269,7 @@ def test_a_transfers_operands_go_by_their_source_text():
     "keywords",
     [{}, *(pytest.param(k, marks=emulated) for k in ({"signal": True}, {"target": "all"}))],
 )
-@pytest.mark.parametrize("traced", [False, pytest.param(True, marks=emulated)])
+@pytest.mark.parametrize("traced", [False, True])
 def test_findings_in_pipelines(keywords, traced, monkeypatch, tmp_path):
     monkeypatch.setenv("OFFLOAD_TRACE", str(tmp_path / "trace.json") if traced else "")
     monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
@@ -322,6 +311,8 @@ class Model:
         lambda x, model: np.zeros(4) + model.weights,
         lambda x, model: np.array(x) + model.weights,
         lambda x, model: np.ones_like(model.weights) * model.weights,
+        lambda x, model: np.outer(x, model.weights),
+        lambda x, model: np.linalg.eigh(np.diag(x))[0] + model.weights,
     ],
 )
 def test_mixing_host_and_device_arrays(mix):
@@ -330,7 +321,13 @@ def test_mixing_host_and_device_arrays(mix):
     assert f"{__file__}:{mix.__code__.co_firstlineno}" in str(caught.value)
 
 
-@emulated
+def test_a_result_that_has_come_back_is_a_host_array():
+    model = Model()
+    model.weights = offload(lambda x: 2 * x)(np.ones(4))
+    with pytest.raises(CheckError, match=r"host array model\.weights"):
+        offload(lambda x, model: x + model.weights)(np.ones(4), model)
+
+
 def test_what_a_gpu_would_accept_is_not_mixing():
     @offload
     def body(x, model, order):
@@ -363,7 +360,6 @@ def test_leftovers_are_warnings_at_exit():
     ]
 
 
-@emulated
 def test_a_program_that_never_waits_holds_a_bounded_amount(monkeypatch):
     monkeypatch.setattr(check, "MOST_HELD", 5)
     for _ in range(30):

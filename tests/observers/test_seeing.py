@@ -36,7 +36,7 @@ def tracks_in(path):
     return {event["tid"]: event["args"]["name"] for event in names}
 
 
-@pytest.mark.parametrize("level", [pytest.param(1, marks=emulated), 2])
+@pytest.mark.parametrize("level", [1, 2])
 def test_the_report_has_intels_layout(level, monkeypatch, capsys):
     monkeypatch.setenv("OFFLOAD_REPORT", str(level))
     line = test_the_report_has_intels_layout.__code__.co_firstlineno + 4
@@ -58,7 +58,6 @@ def test_the_report_has_intels_layout(level, monkeypatch, capsys):
     assert 0 < device <= host
 
 
-@emulated
 def test_level_three_adds_states_signals_and_operands(monkeypatch, capsys):
     monkeypatch.setenv("OFFLOAD_REPORT", "3")
     offload_transfer(signal="first").wait()
@@ -86,7 +85,6 @@ def test_a_call_that_is_spread_over_devices_is_one_call(monkeypatch, capsys):
     assert re.findall("Start target function: (.*)", report) == ["double", "double"]
 
 
-@emulated
 def test_a_region_that_uploads_again_is_named():
     weights = np.ones(8)
     with ol.profile() as p:
@@ -96,7 +94,6 @@ def test_a_region_that_uploads_again_is_named():
     assert [(r.name, r.count) for r in p.repeats] == [("weights", 2)]
 
 
-@emulated
 def test_each_rank_has_its_own_report_and_trace(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PMI_RANK", "3")
     monkeypatch.setenv("OFFLOAD_REPORT", "1")
@@ -139,7 +136,6 @@ def test_a_trace_has_a_track_for_each_stream_and_arrows_for_waits(check, monkeyp
     assert {(0, 1), (1, 2)} <= {(bar_at(start), bar_at(end)) for start, end in arrows}
 
 
-@emulated
 def test_a_trace_covers_the_process_and_survives_a_failure(monkeypatch, tmp_path):
     path = tmp_path / "trace.json"
     monkeypatch.setenv("OFFLOAD_TRACE", str(path))
@@ -169,14 +165,12 @@ def test_a_worker_process_writes_its_own_trace_when_it_exits(method, tmp_path):
     assert [call["name"] for call in calls] == ["transfer"]
 
 
-@emulated
 def test_a_trace_is_valid_before_it_is_written(monkeypatch, tmp_path):
     monkeypatch.setenv("OFFLOAD_TRACE", str(tmp_path / "trace.json"))
     increment(np.ones(2))
     assert events_in(tmp_path / "trace.json", "X") == []
 
 
-@emulated
 def test_a_trace_that_cannot_be_written_fails_at_the_start(monkeypatch, tmp_path):
     monkeypatch.setenv("OFFLOAD_TRACE", str(tmp_path / "missing" / "trace.json"))
     with pytest.raises(ClauseError, match="OFFLOAD_TRACE"):
@@ -216,7 +210,6 @@ def test_a_profile_counts_each_site_and_names_repeated_uploads():
     assert not state.current().scheduler.observers
 
 
-@emulated
 def test_resident_arrays_get_no_suggestion():
     u = np.zeros(10)
     with ol.profile() as outer, ol.resident(inout=u), ol.profile(repeats=False) as inner:
@@ -239,7 +232,6 @@ def test_a_pipeline_shows_each_piece(tmp_path):
         assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in pairwise(own))
 
 
-@emulated
 def test_names_stay_text_in_pictures_and_html(tmp_path):
     pytest.importorskip("matplotlib")
 
@@ -256,7 +248,6 @@ def test_names_stay_text_in_pictures_and_html(tmp_path):
     assert "<b>" not in (tmp_path / "timeline.svg").read_text()
 
 
-@emulated
 def test_present_and_stats_print_as_tables():
     assert ol.present() == [] and repr(ol.present()) == "[]"
     ol.allocate(AWKWARD, 256)

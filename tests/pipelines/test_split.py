@@ -150,7 +150,9 @@ def test_all_devices_take_pieces(monkeypatch):
         return {off.device_number()}, (a * scale).sum()
 
     a, u = rng.random(1000), rng.random(1000)
-    devices, total = where(a, np.array([2.0]))
+    status = off.Status()
+    devices, total = where.options(status=status)(a, np.array([2.0]))
+    assert status.data_sent == a.nbytes + 3 * 8
     assert devices == {0, 1, 2}
     assert total == pytest.approx(2 * a.sum())
     expected = smoothed(u)
@@ -190,7 +192,6 @@ def test_mistakes_are_refused():
             offload(lambda a: None, **keywords)
 
 
-@pytest.mark.emulated
 def test_a_progress_bar_counts_the_rows(monkeypatch, capsys):
     pytest.importorskip("tqdm")
     monkeypatch.setattr("offload.api.pipeline.PROGRESS_DELAY", 0)

@@ -57,7 +57,6 @@ def test_threads_that_share_an_array_lose_no_update(present):
     assert total(a) == 8 * 40 * N
 
 
-@pytest.mark.emulated
 def test_threads_that_wait_for_one_signal_all_get_its_result():
     for _ in range(20):
         job = ol.offload(lambda a: [a + 1]).options(signal=True)(np.zeros(N))
@@ -65,7 +64,6 @@ def test_threads_that_wait_for_one_signal_all_get_its_result():
         assert all(result is results[0] for result in results) and results[0][0].sum() == N
 
 
-@pytest.mark.emulated
 def test_threads_that_share_an_entry_keep_its_count():
     a = np.ones(N)
 
@@ -78,7 +76,6 @@ def test_threads_that_share_an_entry_keep_its_count():
     assert not ol.present()
 
 
-@pytest.mark.emulated
 def test_a_finalizer_may_free_wherever_the_collector_strikes():
     class Owner:
         def __init__(self, n):

@@ -10,8 +10,6 @@ from held import Boom, N, bump, closed, explode, keep_and_explode, total
 import offload as ol
 from offload import ALLOC, FREE, REUSE, Var, offload_transfer, offload_wait
 
-emulated = pytest.mark.emulated
-
 
 def test_a_synchronous_failure_leaves_the_table_as_it_was():
     @ol.offload(inout="new : ALLOC", in_="more : ALLOC", out="last : FREE")
@@ -45,7 +43,6 @@ def test_result_raises_every_time_and_offload_wait_once():
     assert "explode" in [entry.name for entry in caught.traceback]
 
 
-@emulated
 def test_a_wait_for_everything_finishes_it_all_and_raises_each_failure_once():
     a = np.zeros(N)
     for _ in range(2):
@@ -85,7 +82,6 @@ def test_a_doomed_directive_still_passes_on_the_order(latch):
     assert last.result() == N
 
 
-@emulated
 def test_a_tag_is_clean_again_once_its_failure_has_been_raised():
     a = np.zeros(N)
     with pytest.raises(Boom):
@@ -95,7 +91,6 @@ def test_a_tag_is_clean_again_once_its_failure_has_been_raised():
     assert (a == 1).all()
 
 
-@emulated
 def test_after_a_signalled_failure_its_frees_stand():
     @ol.offload(out="a : FREE")
     def fails(a):
@@ -132,7 +127,6 @@ def test_an_entry_that_a_failed_call_made_is_marked(cure):
     assert (a == 2).all()
 
 
-@emulated
 def test_only_failures_that_nobody_waited_for_are_printed(capsys):
     with pytest.raises(Boom):
         explode.options(signal=True)(np.zeros(N)).wait()
@@ -145,7 +139,6 @@ def test_only_failures_that_nobody_waited_for_are_printed(capsys):
     assert printed.count("Boom: in the body") == 1 and "test_failures.py" in printed
 
 
-@emulated
 @pytest.mark.parametrize("signal", [True, "tag"])
 def test_a_failure_that_has_been_raised_holds_no_arrays(signal):
     a = np.zeros(N)

@@ -69,7 +69,6 @@ def test_bodies_share_an_operand_only_if_its_host_array_is_read_only(latch):
     assert total(frozen) == N and not blocked.done()
 
 
-@pytest.mark.emulated
 def test_a_stream_orders_transfers_and_bodies_that_share_nothing(latch):
     gate, a, label = latch(), np.zeros(N), np.zeros(1)
     bump.options(stream=label)(a, gate)

@@ -81,7 +81,6 @@ def test_a_large_named_buffer_is_allocated_filled_and_read_by_signals():
         offload_wait("never")
 
 
-@emulated
 @pytest.mark.parametrize("tag", [0, 1, "", "t", 2.5, ("a", 1), (), frozenset({1}), object()])
 def test_any_hashable_is_a_tag(tag, latch):
     gate, a = latch(), np.zeros(N)
@@ -94,7 +93,6 @@ def test_any_hashable_is_a_tag(tag, latch):
     offload_wait(tag)
 
 
-@emulated
 def test_an_array_is_a_tag_by_its_address():
     a = np.zeros(N)
     bump.options(signal=a)(a)
@@ -105,7 +103,6 @@ def test_an_array_is_a_tag_by_its_address():
             offload_wait(other)
 
 
-@emulated
 def test_true_false_and_none_are_not_the_tags_one_and_zero(latch):
     gate, a = latch(), np.zeros(N)
     assert bump.options(signal=False)(a) is None and bump.options(signal=None)(a) is None
@@ -120,7 +117,6 @@ def test_true_false_and_none_are_not_the_tags_one_and_zero(latch):
         offload_transfer(wait=True, signal=True)
 
 
-@emulated
 def test_a_tag_never_signalled_is_refused_before_anything_happens():
     a = np.zeros(N)
     for attempt in (
@@ -137,7 +133,6 @@ def test_a_tag_never_signalled_is_refused_before_anything_happens():
         bump.options(signal={})
 
 
-@emulated
 def test_a_tag_used_again_covers_both_operations(latch):
     gate, a, b = latch(), np.zeros(N), np.zeros(N)
     bump.options(signal="t", stream=1)(a, gate)
@@ -148,7 +143,6 @@ def test_a_tag_used_again_covers_both_operations(latch):
     assert (a == 1).all()
 
 
-@emulated
 def test_only_the_latest_finished_tags_are_remembered(monkeypatch):
     assert tags.REMEMBERED == 65_536
     monkeypatch.setattr(tags, "REMEMBERED", 4)
@@ -176,7 +170,6 @@ def test_tags_are_per_device(monkeypatch, latch):
     assert (a == 1).all()
 
 
-@emulated
 def test_a_wait_takes_tags_signals_and_lists_of_them():
     arrays = np.zeros((4, N))
     jobs = [bump.options(signal=n, stream=n)(row) for n, row in enumerate(arrays)]
@@ -186,7 +179,6 @@ def test_a_wait_takes_tags_signals_and_lists_of_them():
     assert arrays.all()
 
 
-@emulated
 def test_polling_and_waiting_are_refused_in_a_body():
     offload_transfer(signal="t").wait()
     for directive in (offload_wait, signaled):
