@@ -36,8 +36,8 @@ class Call(Gatherer):
         self.values = values
         self.instance = instance
         self.direct = sorting.direct  # the parameter for each of the first operands
-        self.operands = [*sorting.operands]
-        self.arrays = [values[position] for position in sorting.direct]
+        self.operands = sorting.operands  # shared, until `_gather_rest` has more to add
+        self.arrays = [values[position] for position in sorting.direct] if sorting.mixed else values
         self.others = []
         self.located = False
         self.nodes: Sequence[tuple[int, Any]] = ()  # parameters that are not just one array
@@ -68,10 +68,12 @@ class Call(Gatherer):
 
     def invoke(self, operation: Operation, views: Sequence[Any]) -> Outcome | None:
         """Calls the function on `views`, one for each operand. None if it leaves nothing behind."""
-        values, index = [*self.values], 0
-        for position in self.direct:
-            values[position] = views[index]
-            index += 1  # noqa: SIM113 - `enumerate` costs more than this loop
+        values = [*self.values]
+        if len(self.direct) == len(values) == len(views):
+            values[:] = views
+        else:
+            for index, position in enumerate(self.direct):
+                values[position] = views[index]
         translate = operation.device.surroundings.translate
         try:
             if self.nodes or self.data:
@@ -93,6 +95,7 @@ class Call(Gatherer):
         return rebound
 
     def _gather_rest(self, arguments: Arguments, positions: list[int], scope: Scope | None) -> None:
+        self.operands, self.arrays = [*self.operands], [*self.arrays]
         binder = Binder(self, self.program, arguments, self.values, scope)
         nodes = []
         for position in positions:

@@ -36,6 +36,7 @@ class Sorting:
                 self.direct.append(position)
             elif rule is None or not rule.unnamed or type(value) not in SCALARS:
                 self.rest.append(position)
+        self.mixed = len(self.direct) < len(values)
 
 
 class Arguments:

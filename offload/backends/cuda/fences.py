@@ -12,6 +12,7 @@ from offload.backends.protocol import Fences
 _DISABLE_TIMING = 2
 _SPIN_SECONDS = 0.003  # then it sleeps between looks, for at most a hundredth of the time so far
 _LONGEST_SLEEP = 0.001
+_QUICK_LOOKS = range(32)  # about 50 microseconds
 
 
 class Event:
@@ -68,7 +69,13 @@ class Event:
 
 
 def drain(stream: int) -> None:
-    """Polls until a stream is empty. That is some microseconds sooner than an event would say."""
+    """Polls until a stream is empty.
+
+    CuPy's query is the quicker and holds the interpreter lock, so it serves for the first looks.
+    """
+    for _ in _QUICK_LOOKS:
+        if not runtime.streamQuery(stream):
+            return
     start = time.monotonic()
     while (status := driver.stream_query(stream)) == driver.NOT_READY:
         if (waited := time.monotonic() - start) > _SPIN_SECONDS:
