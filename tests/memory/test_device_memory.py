@@ -141,17 +141,18 @@ def test_at_the_limit_garbage_in_cycles_is_collected_first(monkeypatch):
 @pytest.mark.parametrize("make", [np.empty, ol.pinned_empty])
 def test_an_entry_dies_with_its_host_memory(make):
     addresses = []
-    for _ in range(20):
+    while len(addresses) - len(set(addresses)) < 5:  # until some addresses have come back
+        assert len(addresses) < 5000
         a = make(N)
         addresses.append(a.ctypes.data)
         assert not ol.is_present(a)
         offload_transfer(in_=Var(a, ALLOC))
         del a
-    assert len(set(addresses)) < 20 and ol.stats().bytes_in_use == 0
+    assert ol.stats().bytes_in_use == 0
 
 
 def test_work_in_flight_keeps_its_arrays_and_a_signal_does_not(latch):
-    gate, a = latch(), np.ones(N)
+    gate, a = closed(latch), np.ones(N)
     watch, job = weakref.ref(a), total.options(signal=True)(a, gate)
     del a
     assert watch() is not None

@@ -201,6 +201,8 @@ def test_read_only_broadcast_and_scalar_operands():
 
 
 def test_signalled_calls_behind_another_threads_synchronous_call(latch):
+    increment(np.zeros(8))
+    double(np.zeros(8), np.zeros(8))
     u, c, gate, entered = np.zeros(8), np.zeros(8), latch(), threading.Event()
 
     @offload

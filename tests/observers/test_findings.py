@@ -321,6 +321,7 @@ def test_mixing_host_and_device_arrays(mix):
     assert f"{__file__}:{mix.__code__.co_firstlineno}" in str(caught.value)
 
 
+@emulated
 def test_a_result_that_has_come_back_is_a_host_array():
     model = Model()
     model.weights = offload(lambda x: 2 * x)(np.ones(4))

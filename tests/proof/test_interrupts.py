@@ -1,6 +1,7 @@
 """Ctrl-C: it is never swallowed, and the runtime works on."""
 
 import _thread
+import gc
 import itertools
 import signal
 import sys
@@ -67,12 +68,15 @@ def interrupted_at(point, work):
             struck.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
             raise KeyboardInterrupt
 
+    gc.disable()  # Python discards an exception in a collection, and Hypothesis has a hook there
     try:
         sys.setprofile(profile)
         work()
         sys.setprofile(None)
     except KeyboardInterrupt:
         return struck[0]
+    finally:
+        gc.enable()
     assert not struck, f"swallowed at {struck[0]}"
     return False
 

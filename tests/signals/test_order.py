@@ -70,7 +70,7 @@ def test_bodies_share_an_operand_only_if_its_host_array_is_read_only(latch):
 
 
 def test_a_stream_orders_transfers_and_bodies_that_share_nothing(latch):
-    gate, a, label = latch(), np.zeros(N), np.zeros(1)
+    gate, a, label = closed(latch), np.zeros(N), np.zeros(1)
     bump.options(stream=label)(a, gate)
     copy = offload_transfer(in_=Var(np.ones(N), ALLOC, FREE), stream=label)
     offload_wait(stream="another")

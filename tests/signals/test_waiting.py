@@ -83,7 +83,7 @@ def test_a_large_named_buffer_is_allocated_filled_and_read_by_signals():
 
 @pytest.mark.parametrize("tag", [0, 1, "", "t", 2.5, ("a", 1), (), frozenset({1}), object()])
 def test_any_hashable_is_a_tag(tag, latch):
-    gate, a = latch(), np.zeros(N)
+    gate, a = closed(latch), np.zeros(N)
     assert isinstance(bump.options(signal=tag)(a, gate), ol.Signal)
     after = offload_transfer(wait=tag, signal=True)
     assert not signaled(tag) and not after.done()
@@ -104,7 +104,7 @@ def test_an_array_is_a_tag_by_its_address():
 
 
 def test_true_false_and_none_are_not_the_tags_one_and_zero(latch):
-    gate, a = latch(), np.zeros(N)
+    gate, a = closed(latch), np.zeros(N)
     assert bump.options(signal=False)(a) is None and bump.options(signal=None)(a) is None
     bump.options(signal=True)(a).wait()
     for tag in (0, 1):
@@ -134,7 +134,7 @@ def test_a_tag_never_signalled_is_refused_before_anything_happens():
 
 
 def test_a_tag_used_again_covers_both_operations(latch):
-    gate, a, b = latch(), np.zeros(N), np.zeros(N)
+    gate, a, b = closed(latch), np.zeros(N), np.zeros(N)
     bump.options(signal="t", stream=1)(a, gate)
     bump.options(signal="t", stream=2)(b).wait()
     assert not signaled("t")
