@@ -8,6 +8,8 @@ import pytest
 from support import Latch
 
 import offload
+from offload.backends import may_use_gpu
+from offload.settings import read_settings
 
 
 @functools.cache
@@ -55,6 +57,12 @@ def latch(backend):
     for each in made:
         each.open()
     offload.shutdown()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A GPU has room for only so many processes, and some tests start more."""
+    return min(6, os.cpu_count()) if may_use_gpu(read_settings()) else None
 
 
 def pytest_configure(config):
