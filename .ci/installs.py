@@ -38,6 +38,8 @@ def check(what, source, folder, engine, **environment):
     (package,) = home.glob("lib/python*/site-packages/offload")
     if missing := data_files(ROOT / "offload") - data_files(package):
         sys.exit(f"{what}: not installed: {sorted(map(str, missing))}")
+    if engine == "native" and not list(package.glob("_fingerprint*.so")):
+        sys.exit(f"{what}: _fingerprint.c was not built")
     for command, expected in (("info", f"copy engine   {engine}"), ("demo", "ok, matches NumPy")):
         out = run(home / "bin" / "offload", command, cwd=folder)
         if expected not in out:

@@ -1,5 +1,6 @@
 """Guards the cost of a directive by counting Python calls, which does not depend on the machine."""
 
+import gc
 import sys
 
 import numpy as np
@@ -25,11 +26,13 @@ def calls_in(function, *arguments, **keywords):
     for _ in range(2):
         function(*arguments, **keywords)
     before = sys.getprofile()
+    gc.disable()  # a collection would run other tests' finalizers
     sys.setprofile(note)
     try:
         function(*arguments, **keywords)
     finally:
         sys.setprofile(before)
+        gc.enable()
     return names
 
 
