@@ -9,10 +9,6 @@ _NOT_THE_USER = frozenset(
     {"offload", "offload.api", "offload.runtime", "offload.backends", "wrapt", "contextlib"}
 )
 
-# The search for a line is long in a long script. By identity: equal code can be in two files.
-_lines: dict[tuple[int, int], tuple[CodeType, int]] = {}
-_CACHED_LINES = 4096
-
 
 def caller(depth: int = 2) -> Site:
     """The innermost frame outside this package, looking from `depth` frames up."""
@@ -27,13 +23,8 @@ def caller(depth: int = 2) -> Site:
 def file_and_line(site: Site) -> tuple[str, int]:
     """The site's file name and line number."""
     code, offset = site
-    known = _lines.get((id(code), offset))
-    if known is None:
-        if len(_lines) >= _CACHED_LINES:
-            _lines.clear()
-        lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-        known = _lines[id(code), offset] = code, next(lines, None) or code.co_firstlineno
-    return code.co_filename, known[1]
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return code.co_filename, next(lines, None) or code.co_firstlineno
 
 
 def format_site(site: Site) -> str:
