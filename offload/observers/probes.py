@@ -161,17 +161,13 @@ class ProbedBody:
 
 
 class CheckedQueue:
-    """The queue of an operation, or of one piece of it.
-
-    Its copies are its first upload and its first download.
-    """
+    """The queue of an operation, or of one piece of it. It gets one upload and one download."""
 
     def __init__(self, queue: Queue, case: Case, around_body: Callable[[Work], None]) -> None:
         self._queue = queue
         self._case = case
         self._around_body = around_body
         self._is_piece = case.queued
-        self._uploaded = False
         self._end: Fences | None = None
         self.inputs: list[Probe] = []
         self.outputs = [] if self._is_piece else case.outputs
@@ -184,9 +180,6 @@ class CheckedQueue:
         return self._end is not None and all(fence.done() for fence in self._end)
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
-        if self._uploaded:
-            return self._queue.upload(after, supply)
-        self._uploaded = True
         return self._queue.upload(after, partial(self._uploads, supply))
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
@@ -201,8 +194,6 @@ class CheckedQueue:
         return self._queue.download(fences, copies)
 
     def download(self, after: Fences, supply: Supply) -> Fences:
-        if self._end is not None:
-            return self._queue.download(after, supply)
         self._end = self._queue.download(after, partial(self._downloads, supply))
         return self._end
 
