@@ -140,6 +140,7 @@ class Names:
     def __init__(self, root: Node) -> None:
         self.functions: list[Function] = []
         self.variables: list[Variable] = []
+        self.declared: dict[Node, Variable] = {}  # by its name where it is declared
         self.structs: dict[str, Struct] = {}
         self.casts: dict[Node, Type] = {}
         self.listed: dict[tuple[Node, str], Variable | None] = {}  # names in OpenMP clauses
@@ -186,6 +187,7 @@ class Names:
         variable = Variable(name.text, type_, name, declaration, self._function)
         self._scope[name.text] = variable
         self.variables.append(variable)
+        self.declared[name] = variable
         return variable
 
     def _base(self, declaration: Node) -> Type:

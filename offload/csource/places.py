@@ -42,7 +42,7 @@ def index_of(subscript: Node) -> Node:
 class Places:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.declared = {variable.node: variable for variable in program.names.variables}
+        self.declared = program.names.declared
         self._types: dict[Node, Type] = {}
 
     def type_of(self, node: Node) -> Type:

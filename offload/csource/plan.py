@@ -306,11 +306,11 @@ class Plan:
         """A variable that the loop sets and no clause names gets the meaning it has in serial."""
         body = kernel.body
         reads, sets = flow.trace(body, variable)
+        exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
         if any(flow.mentions(helper.node, variable) for helper in self.program.reached(body)):
-            if all(_is_exclusive(m) for m in variable.mentions if body.holds(m)):
+            if all(exclusive):
                 return Role.SHARED
             raise Sequential(f"it hands {variable.name} to a function as a global")
-        exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
         lent = Use.ADDRESS in self.places.uses(variable)
         if not reads and not any(exclusive) and not any(body.walk("goto_statement")):
             if not lent and not flow.is_read_after(kernel.node, variable):

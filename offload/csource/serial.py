@@ -27,7 +27,7 @@ def loop_index(loop: Node) -> Variable | None:
 class Serial:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.declared = {variable.node: variable for variable in program.names.variables}
+        self.declared = program.names.declared
 
     def emit(self, node: Node) -> str:
         text: str = getattr(self, node.kind, self.copy)(node)

@@ -98,8 +98,7 @@ def _report(ports: Sequence[Port], modules: dict[Path, str]) -> Iterator[str]:
     yield from summary.overview(ports)
     for port in ports:
         if port.problem or port.notes:
-            where = printable(f"{port.directive.file.name}:{port.directive.line}")
-            yield f"\n{where}: {modules[port.directive.file]}.{port.name}"
+            yield f"\n{write.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
             yield f"    {summary.verdict(port)}"
             yield from (f"    {printable(note)}" for note in port.notes)
 

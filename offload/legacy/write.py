@@ -46,7 +46,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" if line else "" for line in lines]
 
 
-def _where(port: Port) -> str:
+def origin_of(port: Port) -> str:
     return printable(f"{port.directive.file.name}:{port.directive.line}")
 
 
@@ -62,7 +62,7 @@ def _is_signalled(port: Port) -> bool:
 
 
 def _docstring(port: Port) -> list[str]:
-    lines = _wrapped(f"{_where(port)}: {port.directive.text}", "    ")
+    lines = _wrapped(f"{origin_of(port)}: {port.directive.text}", "    ")
     described = "; ".join(text or name for name, text in port.parameters.items())
     returns = ", ".join(port.results)
     if returns and _is_signalled(port):
@@ -129,7 +129,7 @@ def _decorator(port: Port) -> str:
 
 def _refusal(port: Port, original: Sequence[str]) -> list[str]:
     assert port.problem is not None
-    message = printable(f"{_where(port)} is not ported ({port.problem.reason}): {port.problem}")
+    message = printable(f"{origin_of(port)} is not ported ({port.problem.reason}): {port.problem}")
     pieces = textwrap.wrap(message, _WIDTH - 12, drop_whitespace=False, break_on_hyphens=False)
     shown = textwrap.dedent("\n".join(map(printable, original))).split("\n")
     comment = ["# The original:", *(f"#   {line}".rstrip() for line in shown)] if original else []
