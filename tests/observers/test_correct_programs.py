@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from observed import double, increment
 from support import PATIENCE
 
 import offload as ol
@@ -20,16 +21,6 @@ def leaves_nothing(checking, capsys):
     yield
     ol.shutdown()
     assert not capsys.readouterr().err
-
-
-@offload(in_="a", out="c")
-def double(a, c):
-    c[:] = 2 * a
-
-
-@offload
-def increment(u):
-    u += 1
 
 
 @pytest.mark.parametrize("signal", [None, True])

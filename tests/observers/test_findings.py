@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from observed import double, increment
 from support import PATIENCE, run_python
 
 import offload as ol
@@ -34,16 +35,6 @@ def let_the_device_finish():
 @offload
 def total(u):
     return u.sum()
-
-
-@offload
-def increment(u):
-    u += 1
-
-
-@offload(in_="a", out="c")
-def double(a, c):
-    c[:] = 2 * a
 
 
 @offload(out="c")

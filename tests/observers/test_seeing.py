@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from observed import double, increment
 from support import run_python
 
 import offload as ol
@@ -15,16 +16,6 @@ from offload.runtime import state
 
 emulated = pytest.mark.emulated
 AWKWARD = '<b>"$\\frac$</b>\n\x1b[2J'
-
-
-@offload(in_="a", out="c")
-def double(a, c):
-    c[:] = 2 * a
-
-
-@offload
-def increment(u):
-    u += 1
 
 
 def events_in(path, kind):
