@@ -22,6 +22,7 @@ from offload.errors import (
     ClauseError,
     DeviceFaultError,
     DeviceUnavailableError,
+    HostFallbackWarning,
     NotPresentError,
     OffloadError,
     OutOfDeviceMemoryError,
@@ -30,7 +31,7 @@ from offload.errors import (
 )
 from offload.observers import from_settings as _observers
 from offload.runtime import state as _state
-from offload.runtime.context import array_module, device_number
+from offload.runtime.context import array_module, device_number, to_host
 from offload.runtime.status import Status
 from offload.runtime.trees import register_type
 
@@ -46,6 +47,7 @@ __all__ = [
     "ClauseError",
     "DeviceFaultError",
     "DeviceUnavailableError",
+    "HostFallbackWarning",
     "NotPresentError",
     "OffloadError",
     "OutOfDeviceMemoryError",
@@ -81,6 +83,7 @@ __all__ = [
     "shutdown",
     "signaled",
     "stats",
+    "to_host",
     "trim",
 ]
 

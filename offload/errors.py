@@ -1,4 +1,4 @@
-"""Every error that the package raises."""
+"""Every error that the package raises, and its warning."""
 
 
 class OffloadError(Exception):
@@ -35,3 +35,7 @@ class DeviceFaultError(OffloadError):
 
 class CheckError(OffloadError):
     """Checking mode (`OFFLOAD_CHECK=1`) found a mistake in the program."""
+
+
+class HostFallbackWarning(RuntimeWarning):
+    """A line of a body ran on the host, because the GPU has no way to give NumPy's answer."""

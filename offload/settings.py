@@ -39,6 +39,7 @@ class Settings:
     trace: str | None
     check: bool
     progress: bool
+    random: str
     rank: int | None
     local_rank: int
     local_size: int
@@ -61,6 +62,7 @@ def read_settings() -> Settings:
         trace=_read("TRACE", str, None),
         check=_read("CHECK", _switch, False),
         progress=_read("PROGRESS", _switch, False),
+        random=_read("RANDOM", _one_of("device", "numpy"), "device"),
         rank=next((int(t) for n in _WORLD_RANKS if (t := os.environ.get(n, "")).isdecimal()), None),
         local_rank=local_rank,
         local_size=local_size,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
-from offload.layout import Layout
+from offload.layout import Array, Layout
 
 # "attached" is managed memory that belongs to the host except while a body uses it.
 HostMemory = Literal["pageable", "pinned", "managed", "attached"]
@@ -129,8 +129,14 @@ class Backend(Protocol):
     def translate(self, value: Any, attributes: Collection[str]) -> Any:
         """What a NumPy or SciPy module or function means here, to code that uses `attributes`."""
 
+    def to_host(self, value: Any) -> Array:
+        """Inside a body: a new NumPy array with the values of a device array, or of the like."""
+
     def capture(self, body: Callable[[], None], scratch: Scratch) -> Graph:
         """Inside a body, if `bodies_on_caller`: records the kernels of `body`, running none."""
+
+    def trim(self) -> None:
+        """Releases what its libraries have cached, such as FFT plans."""
 
     def diagnose(self, error: BaseException) -> BaseException:
         """`error`, or a `DeviceFaultError` if the device turns out to have faulted."""

@@ -8,7 +8,6 @@ issue, so each entry's shadow goes through the same states in every run.
 """
 
 import itertools
-import operator
 import os
 import threading
 import warnings
@@ -17,10 +16,9 @@ from functools import partial
 
 import numpy as np
 
-from offload.backends.protocol import Backend, Queue
+from offload.backends.protocol import Queue
 from offload.errors import CheckError
 from offload.layout import Layout, format_bytes, layout_of
-from offload.observers import mixing
 from offload.observers.loans import Loan, Loans
 from offload.observers.naming import use_of
 from offload.observers.probes import Case, CheckedQueue, ProbedBody, await_snapshots
@@ -57,9 +55,8 @@ class Checker(Observer):
         self._loans = Loans()
         self._cases: dict[Operation, Case] = {}
 
-    def started(self, device: Device, backend: Backend) -> Backend:
+    def started(self, device: Device) -> None:
         device.poisons = True
-        return backend if backend.bodies_on_caller else mixing.strict(backend)
 
     def admitted(self, operation: Operation) -> None:
         if self._process != os.getpid():
@@ -93,9 +90,7 @@ class Checker(Observer):
         case = self._cases.get(operation)
         if case is None:  # it only frees
             return queue
-        on_gpu = operation.device.start().bodies_on_caller  # where CuPy refuses mixing itself
-        around_body = operator.call if on_gpu else partial(mixing.run, operation.site)
-        checked = CheckedQueue(queue, case, around_body)
+        checked = CheckedQueue(queue, case)
         if not case.queued:
             case.queued = True
         elif not operation.doomed():

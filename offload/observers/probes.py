@@ -5,7 +5,7 @@ probe holds does not depend on when it is read.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -163,10 +163,9 @@ class ProbedBody:
 class CheckedQueue:
     """The queue of an operation, or of one piece of it. It gets one upload and one download."""
 
-    def __init__(self, queue: Queue, case: Case, around_body: Callable[[Work], None]) -> None:
+    def __init__(self, queue: Queue, case: Case) -> None:
         self._queue = queue
         self._case = case
-        self._around_body = around_body
         self._is_piece = case.queued
         self._end: Fences | None = None
         self.inputs: list[Probe] = []
@@ -183,14 +182,13 @@ class CheckedQueue:
         return self._queue.upload(after, partial(self._uploads, supply))
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
-        work = partial(self._around_body, body)
         if not self._is_piece or all(stream.downloads for stream in self._streams()):
-            return self._queue.run(after, work, scratch, launches)
+            return self._queue.run(after, body, scratch, launches)
 
         def copies() -> list[Copy]:
             return [probe.take() for probe in self.inputs]
 
-        fences = self._queue.run(self._queue.download(after, copies), work, scratch, launches)
+        fences = self._queue.run(self._queue.download(after, copies), body, scratch, launches)
         return self._queue.download(fences, copies)
 
     def download(self, after: Fences, supply: Supply) -> Fences:

@@ -4,9 +4,11 @@ import base64
 import importlib.util
 import io
 import os
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from offload.backends.body import Fallback
 from offload.layout import format_bytes
 from offload.observers.drawing import draw
 from offload.observers.recorder import Record, Recorder
@@ -19,6 +21,7 @@ from offload.runtime.sites import format_site
 from offload.tabular import Grid, Quantity, markup, printable
 
 _HEADER = ("site", "name", "calls", "uploaded", "up ms", "body ms", "down ms", "downloaded")
+_FALLBACK_HEADER = ("site", "ran on the host", "calls", "downloaded", "ms", "uploaded")
 _MOST_SUGGESTIONS = 10
 
 
@@ -35,6 +38,17 @@ class CallSite(NamedTuple):
     download_seconds: float
 
 
+class HostCalls(NamedTuple):
+    """The calls of one function that one line of a body made on the host."""
+
+    site: str
+    name: str
+    calls: int = 0
+    bytes_to_host: int = 0
+    bytes_to_device: int = 0
+    seconds: float = 0.0
+
+
 class Profiler(Recorder):
     """Watches the directives that are issued while it is `open`."""
 
@@ -43,12 +57,27 @@ class Profiler(Recorder):
         super().__init__(self.gathered)
         self.repeats = Repeats() if repeats else None
         self.open = True
+        self.fallbacks: dict[tuple[str, str], HostCalls] = {}
+        self._counting = threading.Lock()
 
     def admitted(self, operation: Operation) -> None:
         if self.open:
             if self.repeats is not None:
                 self.repeats.uploading(operation)
             super().admitted(operation)
+
+    def fell_back(self, operation: Operation, fallback: Fallback) -> None:
+        if operation in self.running:
+            key = format_site(fallback.site), fallback.name
+            with self._counting:
+                before = self.fallbacks.get(key) or HostCalls(*key)
+                self.fallbacks[key] = HostCalls(
+                    *key,
+                    before.calls + 1,
+                    before.bytes_to_host + fallback.bytes_to_host,
+                    before.bytes_to_device + fallback.bytes_to_device,
+                    before.seconds + fallback.seconds,
+                )
 
     def completed(self, operation: Operation, record: Record) -> None:
         super().completed(operation, record)
@@ -62,6 +91,7 @@ class Profile:
     def __init__(self, profiler: Profiler, rank: int | None) -> None:
         self._records = profiler.gathered
         self._repeats = profiler.repeats
+        self._fallbacks = profiler.fallbacks
         self._rank = rank
 
     @property
@@ -87,6 +117,11 @@ class Profile:
         """The operands uploaded again unchanged: each with `name`, `site`, `count` and `nbytes`."""
         return self._repeats.found() if self._repeats else []
 
+    @property
+    def fallbacks(self) -> list[HostCalls]:
+        """What bodies ran on the host, with the most time first."""
+        return sorted(self._fallbacks.copy().values(), key=lambda calls: -calls.seconds)
+
     def figure(self) -> Any:
         """The timeline, as a Matplotlib figure."""
         return draw(Timeline(list(self._records)))
@@ -99,10 +134,11 @@ class Profile:
             self.figure().savefig(path)
 
     def __repr__(self) -> str:
-        return "\n".join([self._grid().text(), *map(printable, self._suggestions())])
+        tables = "\n\n".join(grid.text() for grid in self._grids())
+        return "\n".join([tables, *map(printable, self._suggestions())])
 
     def _repr_html_(self) -> str:
-        parts = [self._grid().html()]
+        parts = [grid.html() for grid in self._grids()]
         parts += [
             f'<p class="tex2jax_ignore mathjax_ignore">{markup(text)}</p>'
             for text in self._suggestions()
@@ -114,7 +150,15 @@ class Profile:
             parts.append(f'<img alt="timeline" src="data:image/png;base64,{data}">')
         return "".join(parts)
 
-    def _grid(self) -> Grid:
+    def _grids(self) -> list[Grid]:
+        rows = []
+        for each in self.fallbacks:
+            down, up = format_bytes(each.bytes_to_host), format_bytes(each.bytes_to_device)
+            amounts = down, f"{1000 * each.seconds:.3f}", up
+            rows.append([_short(each.site), each.name, each.calls, *map(Quantity, amounts)])
+        return [self._sites_grid(), *([Grid(_FALLBACK_HEADER, rows)] if rows else [])]
+
+    def _sites_grid(self) -> Grid:
         rows = []
         for site in self.sites:
             seconds = site.upload_seconds, site.body_seconds, site.download_seconds

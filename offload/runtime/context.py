@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offload.errors import ClauseError
+from offload.layout import Array
 
 Translate = Callable[[Any, Collection[str]], Any]
 
@@ -20,9 +21,10 @@ class Surroundings:
     number: int
     array_module: ModuleType
     translate: Translate
+    to_host: Callable[[Any], Array]
 
 
-HOST = Surroundings(-1, np, lambda value, attributes: value)
+HOST = Surroundings(-1, np, lambda value, attributes: value, np.array)
 
 
 class Piece(NamedTuple):
@@ -42,8 +44,17 @@ running = _Running()
 
 
 def array_module() -> ModuleType:
-    """The array library in force: CuPy inside a body on a GPU, and NumPy elsewhere."""
+    """The device's own array library: CuPy inside a body on a GPU, and NumPy elsewhere."""
     return (running.inside or HOST).array_module
+
+
+def to_host(x: Any) -> Array:
+    """A new NumPy array with the values of `x`, for code in a body that needs host memory.
+
+    On a GPU it waits for the kernels that the body has queued. Changing the result leaves `x` as
+    it is, on both backends.
+    """
+    return (running.inside or HOST).to_host(x)
 
 
 def device_number() -> int:

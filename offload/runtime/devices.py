@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from offload.backends.body import Services
 from offload.backends.protocol import Backend, Queue
 from offload.errors import DeviceFaultError
 from offload.runtime.context import Surroundings
@@ -31,6 +32,7 @@ class Device:
         lock: threading.RLock,
         retire: Callable[[bool], None],
         observers: Sequence[Observer],
+        services: Callable[["Operation"], Services],
     ) -> None:
         self.number = number
         self.table = Table()
@@ -41,6 +43,7 @@ class Device:
         self.poisons = False
         self.bytes_to_device = 0
         self.bytes_to_host = 0
+        self.services = services
         self._open = open_backend
         self._observers = observers
         self._starting = threading.Lock()
@@ -53,11 +56,11 @@ class Device:
             if self.backend is None:
                 backend = self._open(self.number)
                 for observer in self._observers:
-                    backend = observer.started(self, backend)
+                    observer.started(self)
                 self.memory.backend = backend
                 self.temporaries = Temporaries(self.memory)
                 self.surroundings = Surroundings(
-                    self.number, backend.array_module, backend.translate
+                    self.number, backend.array_module, backend.translate, backend.to_host
                 )
                 self.poisons |= not backend.bodies_on_caller
                 self.backend = backend

@@ -119,6 +119,7 @@ class Memory:
 
     def trim(self, lenders: Iterable[Temporaries] = ()) -> None:
         """Releases the caches of `lenders`, or of all, and then every free slab."""
+        self.backend.trim()
         with self.lock:
             lenders = list(lenders or self.lenders)
         for lender in lenders:

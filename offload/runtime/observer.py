@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from offload.backends.protocol import Backend, Queue
+from offload.backends.body import Fallback
+from offload.backends.protocol import Queue
 
 if TYPE_CHECKING:
     from offload.runtime.devices import Device
@@ -12,9 +13,8 @@ if TYPE_CHECKING:
 class Observer:
     """Does nothing. No method is called with the lock held, and any may be called on any thread."""
 
-    def started(self, device: "Device", backend: Backend) -> Backend:
-        """A device is starting. Gives its backend, or a wrapper around it."""
-        return backend
+    def started(self, device: "Device") -> None:
+        """A device is starting."""
 
     def admitted(self, operation: "Operation") -> None:
         """On the issuing thread, before submission. An exception fails the operation."""
@@ -22,6 +22,9 @@ class Observer:
     def watch(self, operation: "Operation", queue: Queue) -> Queue:
         """Gives the queue for an operation, or for one piece of it, or a wrapper around that."""
         return queue
+
+    def fell_back(self, operation: "Operation", fallback: Fallback) -> None:
+        """Its body has made a call on the host."""
 
     def passed(self, operation: "Operation", phase: int) -> None:
         """The host has waited for its UPLOAD or BODY, and may now use that memory."""

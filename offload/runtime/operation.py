@@ -1,11 +1,14 @@
 """One directive's record, from issue to retirement, and the steps that it puts on a queue."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from offload.backends.body import Services, active
 from offload.backends.protocol import Copy, Fences, Queue
 from offload.errors import DeviceFaultError, OffloadError
+from offload.layout import Array, Layout
 from offload.runtime.context import running
 from offload.runtime.operands import Operand
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
@@ -90,6 +93,7 @@ class Operation:
     taken: bool = False  # and one has begun to
     held: bool = False  # by checking mode: only a wait or a poll of the program's own may retire it
     label: Hashable = None  # of its queue
+    context: Context | None = None  # the caller's, for a body that another thread may run
 
     # From submission:
     block: Block | None = None
@@ -97,6 +101,9 @@ class Operation:
     bound: Bound = _NOTHING_BOUND
     fetches: Sequence[Copy] = ()  # the body's results
     kept: Sequence[Entry] = ()  # and those of them that stay on the device
+    borrowed: Mapping[Layout, Array] | None = None  # present arrays that the body met by itself
+    late_checks: Sequence[Callable[[], None]] = ()  # for errors that its kernels have found
+    unchecked: Sequence["Operation"] = ()  # those it depends on, whose late checks may yet fail
     started: Fences = ()  # of work queued before a failure
     fences: Sequence[Fences] = NONE_FOR_EACH_PHASE
     submitted: bool = False
@@ -137,6 +144,23 @@ class Operation:
                     return True
         return self.failure is not None
 
+    def services(self) -> Services:
+        """What the runtime does for its running body."""
+        return self.device.services(self)
+
+    def run_late_checks(self) -> None:
+        """Once its fences are done: takes on the errors that kernels have found.
+
+        Work that it depends on has ended too, but may not have been asked for its errors yet.
+        """
+        for source in (*self.unchecked, *self.companions, self):
+            try:
+                for check in source.late_checks:
+                    check()
+            except Exception as error:
+                source.fail(error)
+            self.failure = self.failure or source.failure
+
     def would_wait_for_a_worker(self) -> bool:
         """Whether submitting it could mean waiting for another body, or for a copy."""
         backend, plan = self.device.backend, self.plan
@@ -152,6 +176,7 @@ class Operation:
         bound, ordered, fences = self.bound, self.predecessors, self.foreign
         if ordered:
             fences += self._fences_before(UPLOAD)
+            self.unchecked = self._unchecked()
         if bound.uploads:
             fences = queue.upload(fences, self._uploads)
         uploaded, may_fetch = fences, False
@@ -182,7 +207,8 @@ class Operation:
         if self.signalled or self.failure is not None:  # otherwise nothing keeps the operation
             if self.body is not None:
                 self.plan = NO_PLAN
-            self.block = self.pool = self.wait_clause = None
+            self.block = self.pool = self.wait_clause = self.context = self.borrowed = None
+            self.late_checks = self.unchecked = ()
             self.operands = self.fetches = self.waits = self.makers = self.accesses = ()
             self.companions = self.room = self.made = self.freed = self.kept = ()
             self.predecessors, self.after = (), NONE_FOR_EACH_PHASE
@@ -194,17 +220,31 @@ class Operation:
         if self.doomed():
             return
         running.inside = self.device.surroundings
+        active.caller = self
         try:
-            work(argument)
+            if self.context is None:
+                work(argument)
+            else:
+                self.context.copy().run(work, argument)
+            if active.state is not None:
+                active.state.finish()
         except BaseException as error:
             if not isinstance(error, Exception):
                 self.fail(error)
                 raise
             self.fail(take_swallowed_refusal() or error)
         finally:
-            running.inside = None
+            state = active.state
+            running.inside = active.caller = active.state = None
+            if state is not None:
+                state.close()
             if running.refusal is not None and (refusal := take_swallowed_refusal()):
                 self.fail(refusal)
+
+    def _unchecked(self) -> list["Operation"]:
+        sources = [*self.waits, *(maker for _, maker in self.makers)]
+        sources += [earlier for source in sources for earlier in source.unchecked]
+        return [s for s in dict.fromkeys(sources) if s.late_checks or s.failure is not None]
 
     def _fences_before(self, phase: int) -> Fences:
         fences = dict.fromkeys(f for earlier, at in self.after[phase] for f in earlier.fences[at])

@@ -22,6 +22,7 @@ import gc
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextvars import copy_context
 from functools import partial
 
 from offload.backends.protocol import Queue
@@ -243,6 +244,7 @@ class Scheduler:
         op.label = (op.stream, op.detached, op.stream is None and threading.get_ident())
         try:
             if has_body:
+                op.context = copy_context()  # it holds NumPy's `errstate`
                 if not op.detached:
                     op.device.start()
                 op.detached = deferred = op.detached or op.would_wait_for_a_worker()
@@ -361,6 +363,8 @@ class Scheduler:
         op.concluded = True
         try:
             try:
+                if op.late_checks or op.unchecked or op.companions:
+                    op.run_late_checks()
                 if not op.doomed() and op.body is not None:
                     op.result = op.body.finish()
             except Exception as error:

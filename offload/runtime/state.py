@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from offload import backends
@@ -20,6 +21,7 @@ from offload.runtime.hostmemory import HostPools
 from offload.runtime.observer import Observer
 from offload.runtime.operation import Failure
 from offload.runtime.scheduler import Scheduler
+from offload.runtime.services import BodyServices
 from offload.runtime.sites import format_site
 from offload.settings import read_settings
 
@@ -40,6 +42,7 @@ class Runtime:
         self.devices: dict[int, Device] = {}
         self.default_target: int | None = None
         self.closed = False
+        self._warned: set[tuple[str, int]] = set()
         self._platform: Platform | None = None
         self._discovering = threading.Lock()
         for make in observer_factories:
@@ -131,8 +134,15 @@ class Runtime:
 
     def _new_device(self, number: int) -> Device:
         scheduler, limit = self.scheduler, self.settings.memory_limit
+        services = partial(BodyServices, scheduler, self.settings.random == "numpy", self._warned)
         return Device(
-            number, self._open, limit, scheduler.lock, scheduler.sweep, scheduler.observers
+            number,
+            self._open,
+            limit,
+            scheduler.lock,
+            scheduler.sweep,
+            scheduler.observers,
+            services,
         )
 
     def _add(self, number: int) -> Device:

@@ -288,45 +288,13 @@ class Model:
         self.weights = np.ones(4)
 
 
-@emulated
-@pytest.mark.parametrize(
-    "mix",
-    [
-        lambda x, model: x + model.weights,
-        lambda x, model: model.weights[::-1] * (2 * x),
-        lambda x, model: np.add(x, 1, out=model.weights),
-        lambda x, model: x @ model.weights,
-        lambda x, model: x.dot(model.weights),
-        lambda x, model: np.concatenate([x, model.weights]),
-        lambda x, model: x.__setitem__(..., model.weights),
-        lambda x, model: np.zeros(4) + model.weights,
-        lambda x, model: np.array(x) + model.weights,
-        lambda x, model: np.ones_like(model.weights) * model.weights,
-        lambda x, model: np.outer(x, model.weights),
-        lambda x, model: np.linalg.eigh(np.diag(x))[0] + model.weights,
-    ],
-)
-def test_mixing_host_and_device_arrays(mix):
-    with pytest.raises(CheckError, match=r"host array model\.weights") as caught:
-        offload(mix)(np.ones(4), Model())
-    assert f"{__file__}:{mix.__code__.co_firstlineno}" in str(caught.value)
-
-
-@emulated
-def test_a_result_that_has_come_back_is_a_host_array():
-    model = Model()
-    model.weights = offload(lambda x: 2 * x)(np.ones(4))
-    with pytest.raises(CheckError, match=r"host array model\.weights"):
-        offload(lambda x, model: x + model.weights)(np.ones(4), model)
-
-
-def test_what_a_gpu_would_accept_is_not_mixing():
+def test_mixing_host_and_device_arrays_is_no_mistake():
     @offload
     def body(x, model, order):
         made = x + np.ones(4) + np.random.default_rng(0).random(4) * 0 + np.float64(1)
         uploaded = np.asarray(model.weights) + ol.array_module().asarray(model.weights)
         uploaded += 0 * (x + np.require(model.weights) + np.array(model.weights))
-        return (made + uploaded + x[order.weights.astype(int)] + np.asarray(x)).sum()
+        return (made + uploaded + x[order.weights.astype(int)] + x * model.weights).sum()
 
     assert body(np.ones(4), Model(), Model()) == 28
 

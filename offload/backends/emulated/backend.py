@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.emulated.tasks import Machine, SeededMachine, Task
 from offload.backends.emulated.timing import end_copy
 from offload.backends.pages import map_pages
@@ -23,7 +24,7 @@ from offload.backends.protocol import (
     wait_for,
 )
 from offload.errors import ClauseError
-from offload.layout import Layout, layout_of
+from offload.layout import Array, Layout, layout_of
 from offload.settings import Settings, host_memory
 
 
@@ -117,8 +118,17 @@ class EmulatedBackend:
     def translate(self, value: Any, attributes: Collection[str]) -> Any:
         return value
 
+    def to_host(self, value: Any) -> Array:
+        present = None
+        if type(value) is np.ndarray and active.caller is not None:
+            present = active.caller.services().device_copy(value)
+        return np.array(value if present is None else present)
+
     def capture(self, body: Callable[[], None], scratch: Scratch) -> Graph:
         raise TypeError("the emulated device has no kernels to capture")
+
+    def trim(self) -> None:
+        pass
 
     def diagnose(self, error: BaseException) -> BaseException:
         return error

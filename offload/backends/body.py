@@ -1,0 +1,59 @@
+"""What a backend's array library and the runtime know of each other while a body runs."""
+
+import threading
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NamedTuple, Protocol
+
+from offload.layout import Array
+
+
+class Fallback(NamedTuple):
+    """One call that a body made on the host, because the device could not."""
+
+    name: str
+    site: tuple[CodeType, int]
+    bytes_to_host: int
+    bytes_to_device: int
+    seconds: float
+
+
+class Services(Protocol):
+    """What the runtime does for one running body."""
+
+    may_wait: bool  # whether the body may hold its thread until the device has caught up
+    numpy_random: bool  # whether every random number must be the one that NumPy would draw
+
+    def device_copy(self, array: Array) -> Any:
+        """The device's copy of a host array, or None if it has none."""
+
+    def fell_back(self, fallback: Fallback) -> None:
+        """Warns of a fallback, and shows it to the observers."""
+
+    def check_later(self, check: Callable[[], None]) -> None:
+        """Calls `check` once the body's kernels have ended. What it raises fails the call."""
+
+
+class Caller(Protocol):
+    """The operation whose body is running."""
+
+    def services(self) -> Services:
+        """Made only for a body that needs them."""
+
+
+class LibraryState(Protocol):
+    """What the array library keeps for one body."""
+
+    def finish(self) -> None:
+        """After the body has returned. It raises the errors that the body has yet to see."""
+
+    def close(self) -> None:
+        """After the body has returned or raised."""
+
+
+class _Active(threading.local):
+    caller: Caller | None = None  # None outside a body
+    state: LibraryState | None = None  # None until the library needs it
+
+
+active = _Active()
