@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from offload.backends.cuda import allocations, driver, library
+from offload.backends.cuda import allocations, arrays, driver
 from offload.backends.cuda.engine import Engine
 from offload.backends.cuda.fences import Event, on_device
 from offload.backends.cuda.lanes import Lanes
@@ -19,7 +19,7 @@ from offload.backends.cuda.queues import StreamQueue, SynchronousQueue, run_on
 from offload.backends.cuda.scratch import PoolScratch
 from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
 from offload.errors import ClauseError, DeviceFaultError
-from offload.layout import Layout
+from offload.layout import Array, Layout
 
 _MOST_STREAMS = 24  # further labels share them
 
@@ -97,16 +97,19 @@ class CudaBackend:
 
     def view(self, layout: Layout, owner: object) -> Any:
         try:
-            return allocations.array_over(layout, owner, self.physical)
+            return arrays.view(
+                allocations.array_over(layout, owner, self.physical), layout.writeable
+            )
         except (TypeError, ValueError) as error:
             raise ClauseError(
                 f"this CuPy has no arrays of dtype {layout.dtype}: {error}"
             ) from error
 
     def locate(self, array: Any) -> tuple[Any, Layout]:
+        array = arrays.plain(array)
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             array = cupy.ascontiguousarray(array)
-        return array, _layout(array)
+        return array, arrays.layout_on_device(array)
 
     def adopt(self, value: Any) -> tuple[Any, Layout]:
         array = value
@@ -122,7 +125,10 @@ class CudaBackend:
                 f"{self.physical}. Choose its device with target=, or copy it there first."
             )
         # JAX's arrays are immutable, so a body only reads them.
-        return array, _layout(array, writeable=not type(value).__module__.startswith("jax"))
+        writeable = not type(value).__module__.startswith("jax")
+        return arrays.view(arrays.plain(array), writeable), arrays.layout_on_device(
+            array, writeable
+        )
 
     def caller_fences(self) -> Fences:
         with on_device(self.physical):
@@ -133,9 +139,19 @@ class CudaBackend:
             return tuple(Event(stream) for stream in streams)
 
     def translate(self, value: Any, attributes: Collection[str]) -> Any:
-        return library.translate(value, attributes)
+        return arrays.translate(value)
+
+    def to_host(self, value: Any) -> Array:
+        return arrays.to_host(value)
 
     def capture(self, body: Work, scratch: Scratch) -> Graph:
+        return arrays.capture(body, lambda work: self._record(work, scratch))
+
+    def trim(self) -> None:
+        with on_device(self.physical):
+            arrays.drop_plans(self.physical)
+
+    def _record(self, body: Work, scratch: Scratch) -> Graph:
         stream = cupy.cuda.Stream(non_blocking=True)  # so that no other thread's work is caught
         stream.begin_capture()
         try:
@@ -163,7 +179,3 @@ class CudaBackend:
         self._queues.clear()
         for idle in self.idle_queues:
             idle.clear()
-
-
-def _layout(array: Any, writeable: bool = True) -> Layout:
-    return Layout(array.data.ptr, array.shape, array.strides, array.dtype, writeable)

@@ -1,0 +1,262 @@
+"""A call on the host: its arguments come down, and its writes and its results go up.
+
+An object that stands for one of the host's has that in `_offload_host`. One that is made of device
+arrays, such as a sparse matrix, builds its counterpart in `_offload_down(visit)`.
+"""
+
+import functools
+import operator
+import time
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from offload.backends.cuda.arrays.classes import (
+    Scalar,
+    as_array,
+    as_bytes,
+    as_value,
+    guarded_view,
+    is_device,
+    plain,
+    view_at,
+)
+from offload.backends.cuda.arrays.run import Run, current, on_host
+from offload.backends.cuda.arrays.shadows import HostCopy, keep_in_step
+from offload.backends.cuda.arrays.transfer import (
+    ATOMS,
+    download,
+    is_host_array,
+    is_numeric,
+    number,
+    resolved,
+    upload,
+)
+from offload.backends.cuda.arrays.writes import report, written
+from offload.layout import Array as HostArray
+from offload.layout import layout_of
+
+# Each gives the device's counterpart of a result that is no array, or None if there is none.
+result_makers: list[Callable[[Any], Any]] = []
+
+
+class Visit:
+    """One call's trip to the host."""
+
+    def __init__(self, run: Run, constant: bool = False) -> None:
+        self.bytes_down = 0
+        self.bytes_up = 0
+        self.afterwards: list[Callable[[], None]] = []  # they pass the call's writes on
+        self._run = run
+        self._constant = constant
+        self._from_device = False
+        self._lent: dict[int, Any] = {}  # by the id of the caller's object
+        self._originals: dict[int, Any] = {}  # by the id of what was lent for it
+        self._copies: list[tuple[Any, HostCopy]] = []
+        self._host_arrays: list[HostArray] = []
+
+    def down(self, value: Any) -> Any:
+        """An argument as the host function is to get it."""
+        if type(value) in ATOMS:
+            return value
+        if id(value) not in self._lent:
+            self._lent[id(value)] = value, value  # a container may hold itself
+            lent = self._lower(value)
+            self._lent[id(value)] = lent, value
+            self._originals[id(lent)] = value
+        return self._lent[id(value)][0]
+
+    def up(self, value: Any, outermost: bool = True) -> Any:
+        """A result as the body is to get it."""
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        if id(value) in self._originals and not issubclass(kind, np.generic):
+            return self._originals[id(value)]
+        if kind is np.ndarray:
+            return self._raise_array(value)
+        if issubclass(kind, np.generic):
+            stays = not (outermost and self._from_device and is_numeric(value.dtype))
+            return value if stays or on_host() else as_value(upload(np.array(value)))
+        if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            items = [self.up(item, outermost) for item in value]
+            if all(map(operator.is_, items, value)):
+                return value
+            # SciPy's result classes hold further attributes, which `_make` would lose.
+            return value if getattr(value, "__dict__", None) else _like(value, items)
+        if kind is list:
+            return [self.up(item, False) for item in value]
+        for make in result_makers if not on_host() else ():
+            if (made := make(value)) is not None:
+                return made
+        return value
+
+    def release(self, name: str) -> None:
+        """After the call. A result, such as a masked array, may still hold a copy."""
+        self._lent.clear()
+        self._originals.clear()
+        for device, copy in self._copies:
+            if copy.is_held() is not None:
+                keep_in_step(device, copy, name)
+
+    def _lower(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Scalar:
+            self._from_device = True
+            return number(value)
+        found = resolved(value)
+        if is_device(found):
+            return self._lend(found)
+        if is_host_array(value):
+            self._run.refuse_capture("it uses a host array")
+            self._host_arrays.append(value)
+        elif issubclass(kind, tuple) or kind is list or kind is dict:
+            return self._lower_container(value)
+        elif kind is slice:
+            return slice(*map(self.down, (value.start, value.stop, value.step)))
+        elif hasattr(kind, "_offload_down"):
+            self._from_device = True
+            return value._offload_down(self)
+        elif getattr(kind, "_offload_host", None) is not None:
+            return value._offload_host
+        elif kind in (FunctionType, MethodType, functools.partial):
+            return self._callback(value)
+        return value
+
+    def _lower_container(self, value: Any) -> Any:
+        given = list(value.values()) if type(value) is dict else value
+        if ATOMS.issuperset(map(type, given)):
+            return value
+        items = [self.down(item) for item in given]
+        if all(map(operator.is_, items, given)):
+            return value
+        if type(value) is dict:
+            return dict(zip(value, items, strict=True))
+        if type(value) is not list:
+            return _like(value, items)
+        before = items.copy()
+
+        def reorder() -> None:
+            if len(items) != len(before) or not all(map(operator.is_, items, before)):
+                value[:] = [self._originals.get(id(item), item) for item in items]
+
+        self.afterwards.append(reorder)
+        return items
+
+    def _lend(self, device: Any) -> HostArray:
+        copy = HostCopy(device)
+        self._copies.append((device, copy))
+        self._from_device = True
+        self.bytes_down += copy.memory.nbytes
+
+        def write_back() -> None:
+            if copy.has_changed():
+                _overwrite(plain(device), copy.memory)
+                self.bytes_up += copy.memory.nbytes
+                written(device)
+
+        self.afterwards.append(write_back)
+        return copy.lend()
+
+    @staticmethod
+    def _callback(function: Any) -> Any:
+        """The user's function as a host function calls it: its results must be on the host."""
+
+        @functools.wraps(function)
+        def called_back(*args: Any, **kwargs: Any) -> Any:
+            run = current()  # an object may keep the function, and call it in a later body
+            before, run.in_callback = run.in_callback, True
+            try:
+                return _detached(function(*args, **kwargs))
+            finally:
+                run.in_callback = before
+
+        return called_back
+
+    def _raise_array(self, array: HostArray) -> Any:
+        if not is_numeric(array.dtype) and not array.dtype.names:
+            return array
+        layout = layout_of(array)
+        for device, copy in self._copies if array.size else ():
+            if copy.layout.lo <= layout.lo and layout.hi <= copy.layout.hi:
+                if copy.layout.strides == device.strides and _is_aligned(array):
+                    moved = layout.moved(device.data.ptr - copy.layout.address)
+                    return as_array(view_at(device, moved))
+                # The device has no such view, so a write to the result must not seem to work.
+                if array.dtype.names:
+                    return array
+                self.bytes_up += array.nbytes
+                return as_array(guarded_view(upload(array)))
+        aliases = any(np.may_share_memory(array, host) for host in self._host_arrays)
+        if aliases or array.dtype.names or on_host() or _views_other_memory(array):
+            return array
+        self.bytes_up += array.nbytes
+        return as_array(upload(array, self._constant))
+
+
+def fall_back(
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    quiet: bool = False,
+    constant: bool = False,
+    least_reported: int = 1,
+) -> Any:
+    """Calls `function` on the host.
+
+    It is `quiet` where the host is the better place for the call, and `constant` if its result
+    depends on its arguments alone. It is reported if it moves `least_reported` bytes.
+    """
+    run, start = current(), time.perf_counter()
+    if not constant:
+        run.refuse_capture(f"it calls {name}, which runs on the host")
+    visit = Visit(run, constant)
+    try:
+        result = function(*visit.down(args), **visit.down(kwargs))
+    finally:
+        for action in visit.afterwards:
+            action()
+        visit.afterwards.clear()
+    result = visit.up(result)
+    visit.release(name)
+    if not quiet and visit.bytes_down + visit.bytes_up >= least_reported:
+        report(name, visit.bytes_down, visit.bytes_up, start)
+    return result
+
+
+def _like(model: Any, items: list[Any]) -> Any:
+    return getattr(type(model), "_make", type(model))(items)
+
+
+def _detached(value: Any) -> Any:
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind(map(_detached, value))
+    if hasattr(kind, "_offload_down"):
+        return value._offload_down(Visit(current()))
+    if not is_device(value):
+        return value
+    return number(value) if kind is Scalar else download(value)
+
+
+def _overwrite(target: Any, host: HostArray) -> None:
+    """CuPy's kernels cannot copy every record, so records go as bytes."""
+    if target.dtype.names:
+        target, host = as_bytes(target), host[..., None].view(np.uint8)
+    target[...] = upload(host)
+
+
+def _is_aligned(array: HostArray) -> bool:
+    """A kernel needs a complex number aligned to its whole size."""
+    unit = 1 if array.dtype.names else array.itemsize
+    return all(step % unit == 0 for step in (layout_of(array).address, *array.strides))
+
+
+def _views_other_memory(array: HostArray) -> bool:
+    """Writes to a view of a `bytearray` or a mapped file have to reach it."""
+    while type(array.base) is np.ndarray:
+        array = array.base
+    return isinstance(array.base, bytearray | memoryview | np.memmap) and array.flags.writeable

@@ -1,0 +1,163 @@
+"""For a ufunc and the types of its operands: NumPy's dtypes, and a kernel with NumPy's values."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from offload.backends.cuda.arrays import kernels
+from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
+from offload.backends.cuda.arrays.run import current
+from offload.backends.cuda.arrays.transfer import cast, is_numeric
+
+Kernel = Callable[..., Any]  # takes the inputs, and optionally an output of the result's dtype
+
+_NUMPY = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
+bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal
+exp exp2 expm1 fabs float_power floor floor_divide fmax fmin fmod frexp gcd greater greater_equal
+heaviside hypot invert isfinite isinf isnan lcm ldexp left_shift less less_equal log log10 log1p
+log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum minimum modf
+multiply negative nextafter not_equal positive power rad2deg radians reciprocal remainder
+right_shift rint sign signbit sin sinh sqrt square subtract tan tanh trunc divmod"""
+
+# CuPy's ufunc for each of the host's. `scipy.special` adds its own.
+counterparts: dict[np.ufunc, Any] = {
+    getattr(np, name): getattr(cupy, name) for name in _NUMPY.split()
+}
+
+
+class Loop(NamedTuple):
+    """How to compute a ufunc for operands of some types."""
+
+    kernel: Kernel
+    outputs: tuple[np.dtype[Any], ...]
+
+
+def type_of(value: Any) -> Any:
+    """What promotion needs to know of an operand: its dtype, or its type if that is weak."""
+    kind = type(value)
+    return kind if kind is float or kind is int or kind is complex else _dtype_of(value)
+
+
+def _dtype_of(value: Any) -> Any:
+    return np.dtype(bool) if type(value) is bool else value.dtype
+
+
+def _integer_power(base: Any, exponent: Any, *out: Any) -> Any:
+    message = "Integers to negative integer powers are not allowed."
+    if not is_device(exponent):
+        if exponent < 0:
+            raise ValueError(message)
+    elif exponent.dtype.kind == "i":
+        current().require(plain(exponent) >= 0, ValueError, message)
+    return cupy.power(base, exponent, *out)
+
+
+def _stored(result: Any, out: tuple[Any, ...]) -> Any:
+    if not out:
+        return result
+    cupy.copyto(plain(out[0]), result)
+    return out[0]
+
+
+def _in_single_precision(kernel: Kernel) -> Kernel:
+    def widened(x: Any, y: Any, *out: Any) -> Any:
+        return _stored(kernel(x.astype(np.float32), y.astype(np.float32)).astype(np.float16), out)
+
+    return widened
+
+
+def _divmod(x: Any, y: Any) -> Any:
+    types = type_of(x), type_of(y)
+    return tuple(loop_for(part, types).kernel(x, y) for part in (np.floor_divide, np.remainder))
+
+
+def _complex_reciprocal(x: Any, *out: Any) -> Any:
+    return kernels.complex_divide(x.dtype.type(1), x, *out)
+
+
+def _complex_sign(x: Any, *out: Any) -> Any:
+    size = cupy.absolute(x)
+    return _stored(x / cupy.where(size == 0, 1, size), out)
+
+
+# By ufunc and by the dtypes of NumPy's loop: the kernel in place of CuPy's, or None for the host.
+_REPLACED: dict[np.ufunc, dict[str, Kernel | None]] = {
+    np.floor_divide: {"fd": kernels.floor_divide, "e": _in_single_precision(kernels.floor_divide)},
+    np.remainder: {"fd": kernels.remainder, "e": _in_single_precision(kernels.remainder)},
+    np.divmod: {"bhilqBHILQefd": _divmod},
+    np.divide: {"FD": kernels.complex_divide},
+    np.reciprocal: {"FD": _complex_reciprocal, "bhilqBHILQ": None},
+    np.power: {"FD": kernels.complex_power, "bhilqBHILQ": _integer_power},
+    np.float_power: {"D": kernels.complex_power},
+    np.left_shift: {"bhilqBHILQ": kernels.left_shift},
+    np.right_shift: {"bhilqBHILQ": kernels.right_shift},
+    np.sign: {"FD": _complex_sign},
+    np.nextafter: {"ef": None},
+}
+
+
+@functools.lru_cache(maxsize=8192)
+def _cached(ufunc: np.ufunc, types: tuple[tuple[bool, Any], ...], dtype: Any, casting: Any) -> Loop:
+    given = tuple(kind for _, kind in types)
+    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    dtypes = ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting=casting, **options)
+    inputs, outputs = dtypes[: ufunc.nin], dtypes[ufunc.nin :]
+    if ufunc not in counterparts or not all(map(is_numeric, dtypes)):
+        raise Unsupported
+    for chars, replacement in _REPLACED.get(ufunc, {}).items():
+        if inputs[0].char in chars:
+            if replacement is None:
+                raise Unsupported
+            return Loop(_converting(replacement, inputs), outputs)
+    kernel = counterparts[ufunc]
+    # CuPy converts within the kernel, which saves a pass, but its choice of loop may differ.
+    needs_no_help = dtype is None and all(
+        loop.kind in "fc" if is_weak or kind != loop else True
+        for (is_weak, kind), loop in zip(types, inputs, strict=True)
+    )
+    exact = outputs[0] == inputs[0] or all(
+        is_weak or kind == loop for (is_weak, kind), loop in zip(types, inputs, strict=True)
+    )
+    if needs_no_help and exact and _gives(kernel, given, outputs):
+        return Loop(kernel, outputs)
+    if _gives(kernel, inputs, outputs):
+        return Loop(_converting(kernel, inputs), outputs)
+    raise Unsupported
+
+
+def loop_for(
+    ufunc: np.ufunc, types: tuple[Any, ...], dtype: Any = None, casting: Any = "same_kind"
+) -> Loop:
+    """Raises if NumPy has no such loop, or the device has none that agrees with it."""
+    # A dtype equals the Python type that it is the default for, so the key says which it is.
+    key = tuple((type(kind) is type, kind) for kind in types)
+    return _cached(ufunc, key, None if dtype is None else np.dtype(dtype), casting)
+
+
+def _gives(kernel: Kernel, types: tuple[Any, ...], outputs: tuple[Any, ...]) -> bool:
+    """Whether CuPy's results have these dtypes. Empty arrays show that, and launch nothing."""
+    if all(type(kind) is type for kind in types):
+        return False
+    try:
+        made = kernel(*[kind(1) if type(kind) is type else cupy.empty(0, kind) for kind in types])
+    except (TypeError, NotImplementedError):
+        return False
+    return tuple(each.dtype for each in (made if type(made) is tuple else [made])) == outputs
+
+
+def _converting(kernel: Kernel, dtypes: tuple[np.dtype[Any], ...]) -> Kernel:
+    """A kernel that gets its inputs in exactly these dtypes."""
+
+    def converted(*args: Any) -> Any:
+        return kernel(*map(_convert, args, dtypes), *args[len(dtypes) :])
+
+    return converted
+
+
+def _convert(value: Any, dtype: np.dtype[Any]) -> Any:
+    if not is_device(value):
+        return dtype.type(value)  # a Python integer out of range raises, as in NumPy
+    return value if value.dtype == dtype else cast(plain(value), dtype)

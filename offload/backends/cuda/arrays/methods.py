@@ -1,0 +1,464 @@
+"""The operators, methods and attributes of `Array` and `Scalar`."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from offload.backends.cuda.arrays import compositions, creation, functions, indexing, sorting, views
+from offload.backends.cuda.arrays.classes import (
+    Array,
+    Scalar,
+    Unsupported,
+    Value,
+    as_array,
+    as_value,
+    guarded_view,
+    is_device,
+    is_writeable,
+    plain,
+    unshared,
+    view_at,
+    watched,
+)
+from offload.backends.cuda.arrays.fallback import fall_back
+from offload.backends.cuda.arrays.indexing import called_by_cupy
+from offload.backends.cuda.arrays.namespace import translate
+from offload.backends.cuda.arrays.routine import Function, attempt, implementations
+from offload.backends.cuda.arrays.run import current
+from offload.backends.cuda.arrays.shadows import implicit_copy
+from offload.backends.cuda.arrays.transfer import NUMBERS, download, host_value, is_numeric, number
+from offload.backends.cuda.arrays.ufuncs import ufunc_for
+from offload.backends.cuda.arrays.writes import store
+from offload.layout import layout_of
+
+_OPERANDS = NUMBERS | {Array, Scalar, np.ndarray, np.float64, np.float32, np.int64, cupy.ndarray}
+_SEQUENCES = list, tuple, str, bytes
+
+
+def _install(cls: type, **members: Any) -> None:
+    for name, member in members.items():
+        setattr(cls, name, member)
+
+
+# Operators
+
+
+def _with_foreign(symbol: Function, ufunc: Any, left: Any, right: Any, other: Any) -> Any:
+    """An operator with an operand that is no array or number of the usual kinds."""
+    kind, mine = type(other), right if other is left else left
+    if type(mine) is Scalar and issubclass(kind, _SEQUENCES) and symbol is operator.mul:
+        return NotImplemented  # so that Python repeats the sequence
+    if kind in (list, tuple, range, np.memmap) or issubclass(kind, np.number | np.bool_):
+        return ufunc(left, right)
+    if is_device(other):
+        return ufunc(left, right)
+    handler = getattr(kind, "__array_ufunc__", _OPERANDS)
+    if handler is None or (handler is _OPERANDS and getattr(other, "__array_priority__", -1) > 0):
+        return NotImplemented
+    if hasattr(kind, "__cuda_array_interface__"):
+        return ufunc(left, right)
+    return fall_back(
+        f"operator {symbol.__name__} with a {kind.__name__}", symbol, (left, right), {}
+    )
+
+
+def _operators(name: str, host: np.ufunc, reflects: bool = True) -> None:
+    ufunc, symbol = ufunc_for(host), getattr(operator, f"__{name}__", divmod)
+    binary = ufunc.binary
+
+    def forward(self: Any, other: Any) -> Any:
+        if type(other) in _OPERANDS:
+            return binary(self, other)
+        return _with_foreign(symbol, ufunc, self, other, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        if type(other) in _OPERANDS:
+            return binary(other, self)
+        return _with_foreign(symbol, ufunc, other, self, other)
+
+    def in_place(self: Any, other: Any) -> Any:
+        if getattr(type(other), "__array_ufunc__", True) is None:
+            return NotImplemented
+        return ufunc.into(self, other, self)
+
+    setattr(Value, f"__{name}__", forward)
+    if reflects:
+        setattr(Value, f"__r{name}__", reflected)
+    if reflects and name != "divmod":
+        setattr(Array, f"__i{name}__", in_place)
+        setattr(Scalar, f"__i{name}__", forward)
+
+
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
+_ARITHMETIC |= {"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power}
+_ARITHMETIC |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_ARITHMETIC |= {"lshift": np.left_shift, "rshift": np.right_shift}
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+for _name, _host in (*_ARITHMETIC.items(), ("matmul", np.matmul), ("divmod", np.divmod)):
+    _operators(_name, _host)
+for _name, _host in _COMPARISONS.items():
+    _operators(_name, _host, reflects=False)
+for _name, _host in _UNARY.items():
+    setattr(
+        Value,
+        f"__{_name}__",
+        functools.partialmethod(lambda self, f: f(self), ufunc_for(_host).unary),
+    )
+
+
+def _equality(name: str, compare: Function, differs: bool) -> Function:
+    """`==` gives an answer even where `np.equal` has no loop."""
+
+    def equality(self: Any, other: Any) -> Any:
+        if other is None or type(other) is str:
+            return as_value(cupy.full(self.shape, differs)) if self.ndim else np.bool_(differs)
+        if self.dtype.names or (type(other) is np.ndarray and not is_numeric(other.dtype)):
+            return fall_back(f"operator {name}", getattr(operator, name), (self, other), {})
+        return compare(self, other)
+
+    return equality
+
+
+_general_power = Value.__pow__
+_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+def _power(self: Any, exponent: Any) -> Any:
+    """NumPy has the same shortcuts, which are exact as well as quick."""
+    is_square = type(exponent) is int and exponent == 2 and type(self) is Array
+    if is_square or (
+        type(exponent) in (int, float) and exponent in _POWERS and self.dtype.kind in "fc"
+    ):
+        return ufunc_for(_POWERS[exponent]).unary(self)
+    return _general_power(self, exponent)
+
+
+# NumPy's protocols, through which code that is not rebound reaches this library
+
+
+def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    mine = translate(ufunc)
+    return (mine if method == "__call__" else getattr(mine, method))(*args, **kwargs)
+
+
+def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if function.__name__.startswith("_"):  # a part of some function that is running on the host
+        return fall_back(function.__name__, function, tuple(args), kwargs)
+    return translate(function)(*args, **kwargs)
+
+
+def _array(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    return implicit_copy(self, dtype, copy)
+
+
+# Methods
+
+
+def _method(name: str, device: Function | None) -> Function:
+    original = getattr(cupy.ndarray, name, None)
+
+    def on_host(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if original is not None and called_by_cupy():
+            return original(plain(self), *args, **kwargs)
+        if device is None:
+            return fall_back(f"ndarray.{name}", on_host, (self, *args), kwargs)
+        return attempt(f"ndarray.{name}", on_host, device, (self, *args), kwargs)
+
+    method.__name__ = name
+    return method
+
+
+def _as_scalar(device: Function) -> Function:
+    """A method that gives a view or a copy of an array gives a scalar of a scalar."""
+
+    def keeps_kind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = device(self, *args, **kwargs)
+        return as_value(result) if type(self) is Scalar else result
+
+    return keeps_kind
+
+
+def _one_or_all(items: tuple[Any, ...]) -> Any:
+    (first, *others) = items
+    return items if others else first
+
+
+def _copy(self: Any, order: Any = "C") -> Any:
+    return implementations[np.copy](self, order)
+
+
+def _astype(
+    self: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: Any = True,
+    copy: bool = True,
+) -> Any:
+    if not np.can_cast(self.dtype, dtype, casting or "unsafe"):
+        raise Unsupported
+    return creation.astype(self, dtype, copy=copy, order=order)
+
+
+def _flatten(self: Any, order: Any = "C") -> Any:
+    flat = plain(views.ravel(self, order))
+    return flat.copy() if flat.data.mem is self.data.mem else flat
+
+
+def _sort(self: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+    store(self, sorting.sort(self, operator.index(axis), *args, **kwargs))
+
+
+def _partition(self: Any, kth: Any, axis: Any = -1) -> None:
+    store(self, implementations[np.partition](self, kth, operator.index(axis)))
+
+
+def _fill(self: Any, value: Any) -> None:
+    if type(value) in (list, tuple) or getattr(value, "ndim", 0):
+        raise Unsupported
+    indexing.update(self, ..., value)
+
+
+def _conjugate(self: Any) -> Any:
+    return ufunc_for(np.conjugate).unary(self) if self.dtype.kind == "c" else self
+
+
+def _retyped(self: Any, dtype: Any) -> Any:
+    if dtype is Array or dtype is np.ndarray:
+        return as_array(unshared(self))
+    array = unshared(self)
+    view = views.phantom(array).view(dtype)
+    aligned = not any(n % view.itemsize for n in (array.data.ptr, *view.strides))
+    if type(view) is not np.ndarray or not is_numeric(view.dtype) or not aligned:
+        raise Unsupported
+    return as_array(view_at(array, layout_of(view)))
+
+
+_general_view = _method("view", _as_scalar(_retyped))
+
+
+def _view(self: Any, dtype: Any = None, type: Any = None) -> Any:
+    """CuPy's indexing calls this with neither argument."""
+    if dtype is None and type is None:
+        return cupy.ndarray.view(self)
+    if type is cupy.ndarray or dtype is cupy.ndarray or called_by_cupy():
+        return cupy.ndarray.view(plain(self), dtype, type)
+    return _general_view(self, *[each for each in (dtype, type) if each is not None])
+
+
+_LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean
+min nonzero prod ptp put ravel repeat round searchsorted std sum swapaxes take trace var"""
+_METHODS: dict[str, Function | None] = {
+    **{name: implementations[getattr(np, name)] for name in _LIKE_FUNCTIONS.split()},
+    **dict.fromkeys(("byteswap", "choose", "getfield", "setfield", "dump", "dumps", "tofile")),
+    "astype": _astype,
+    "clip": lambda self, min=None, max=None, out=None: functions.clip(self, min, max, out),
+    "compress": lambda self, condition, axis=None: compositions.compress(condition, self, axis),
+    "conj": _conjugate,
+    "conjugate": _conjugate,
+    "copy": _as_scalar(_copy),
+    "fill": _fill,
+    "flatten": _flatten,
+    "partition": _partition,
+    "reshape": lambda self, *shape, **options: views.reshape(self, _one_or_all(shape), **options),
+    "sort": _sort,
+    "squeeze": _as_scalar(implementations[np.squeeze]),
+    "transpose": _as_scalar(
+        lambda self, *axes: implementations[np.transpose](self, _one_or_all(axes or (None,)))
+    ),
+}
+
+
+def _get(self: Any, *args: Any, **kwargs: Any) -> Any:
+    current().before_wait()
+    return plain(self).get(*args, **kwargs)
+
+
+def _on_values(function: Function) -> Function:
+    """A method that gives Python's own objects, for which the values have to come down anyway."""
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        value = number(self) if type(self) is Scalar else download(self)
+        return function(value, *host_value(args), **kwargs)
+
+    return method
+
+
+def _item(self: Any, *index: Any) -> Any:
+    if not index:
+        return download(self).item()
+    where = _one_or_all(index)
+    return (self[where] if type(where) is tuple else self.flat[where]).item()
+
+
+def _resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
+    shape = np.broadcast_to(False, host_value(_one_or_all(shape))).shape
+    if math.prod(shape) != self.size or not self.flags.c_contiguous:
+        raise ValueError(
+            "cannot resize a device array in place. Use np.resize, np.pad or a slice, which give "
+            "another array."
+        )
+    self.shape = shape
+
+
+def _iterate(self: Any) -> Iterator[Any]:
+    if not self.ndim:
+        raise TypeError("iteration over a 0-d array")
+    if called_by_cupy():
+        return iter(plain(self))
+    return map(self.__getitem__, range(len(self)))
+
+
+# Attributes
+
+
+class Flags:
+    """CuPy's flags, with those that only NumPy has."""
+
+    aligned = True
+    writebackifcopy = False
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("owndata", "c_contiguous", "f_contiguous"):
+            return getattr(cupy.ndarray.flags.__get__(self._array), name)
+        return getattr(views.phantom(self._array).flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.owndata if name in ("O", "OWNDATA") else views.phantom(self._array).flags[name]
+
+    def __setitem__(self, name: str, value: bool) -> None:
+        if name not in ("W", "WRITEABLE"):
+            raise KeyError("Unknown flag")
+        self.writeable = value
+
+    def __repr__(self) -> str:
+        return repr(views.phantom(self._array).flags)
+
+    @property
+    def writeable(self) -> bool:
+        """Clearing it lasts until the body ends."""
+        return is_writeable(self._array)
+
+    @writeable.setter
+    def writeable(self, value: bool) -> None:
+        if not value:
+            current().watch(self._array)
+            return
+        watched.pop(id(self._array), None)
+        if not is_writeable(self._array):
+            raise ValueError("cannot set WRITEABLE flag to True of this array")
+
+
+def _setflags(self: Any, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    if write is not None:
+        self.flags.writeable = write
+
+
+def _part(name: str) -> property:
+    def read(self: Any) -> Any:
+        if self.dtype.kind != "c" and name == "real":
+            return self
+        part = getattr(plain(self), name)
+        if type(self) is Scalar:
+            return as_value(part.copy())
+        return as_array(part if self.dtype.kind == "c" or not part.size else guarded_view(part))
+
+    def write(self: Any, value: Any) -> None:
+        if self.dtype.kind != "c" and name == "imag":
+            raise TypeError("array does not have imaginary part to set")
+        read(self)[...] = value
+
+    return property(read, write)
+
+
+def _flat_setter(self: Any, value: Any) -> None:
+    compositions.Flat(self)[:] = value
+
+
+# Scalars
+
+
+def _scalar_item(self: Any, index: Any) -> Any:
+    return as_array(unshared(self))[index]
+
+
+def _immutable(self: Any, index: Any, value: Any) -> None:
+    if not called_by_cupy():
+        raise TypeError(f"'numpy.{self.dtype.name}' object does not support item assignment")
+    plain(self)[index] = value
+
+
+_OF_NUMBERS = {"as_integer_ratio", "bit_count", "denominator", "hex", "is_integer", "numerator"}
+_CONVERSIONS: dict[str, Callable[..., Any]] = {
+    "__bool__": bool,
+    "__int__": int,
+    "__float__": float,
+    "__complex__": complex,
+    "__index__": operator.index,
+    "__repr__": repr,
+    "__str__": str,
+    "__format__": format,
+    "__reduce__": lambda value: value.__reduce__(),
+    "tolist": lambda value: value.tolist(),
+    "tobytes": lambda value, order="C": value.tobytes(order),
+}
+_ROUNDINGS = {"__round__": round, "__floor__": math.floor, "__ceil__": math.ceil}
+
+_install(Value, **{name: _method(name, device) for name, device in _METHODS.items()})
+_install(Value, **{name: _on_values(convert) for name, convert in _CONVERSIONS.items()})
+_install(
+    Value,
+    __eq__=_equality("eq", Value.__eq__, False),
+    __ne__=_equality("ne", Value.__ne__, True),
+    __pow__=_power,
+    __array_ufunc__=_array_ufunc,
+    __array_function__=_array_function,
+    __array__=_array,
+    __array_namespace__=lambda self, api_version=None: translate(np),
+    __copy__=lambda self: self.copy("K"),
+    __deepcopy__=lambda self, memo: self.copy("K"),
+    __reduce_ex__=lambda self, protocol: self.__reduce__(),
+    flags=property(Flags),
+    flat=property(compositions.Flat, _flat_setter),
+    get=_get,
+    imag=_part("imag"),
+    item=_item,
+    real=_part("real"),
+    setflags=_setflags,
+    view=_view,
+)
+_install(
+    Array,
+    __getitem__=indexing.getitem,
+    __setitem__=indexing.setitem,
+    __iter__=_iterate,
+    __contains__=lambda self, value: bool((self == value).any()),
+    __hash__=None,
+    resize=_resize,
+)
+_install(
+    Scalar,
+    **{name: _on_values(convert) for name, convert in _ROUNDINGS.items()},
+    __trunc__=_on_values(lambda value: math.trunc(value.item())),
+    __hash__=_on_values(hash),
+    __getitem__=_scalar_item,
+    __setitem__=_immutable,
+    **{name: property(_on_values(operator.attrgetter(name))) for name in _OF_NUMBERS},
+    __ipow__=_power,
+    __iter__=None,
+    __len__=None,
+)

@@ -1,0 +1,218 @@
+"""A function of NumPy or SciPy as a body sees it: tried on the device, and else run on the host."""
+
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import cupy
+import numpy as np
+
+from offload.backends.cuda.arrays import floating
+from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
+from offload.backends.cuda.arrays.fallback import fall_back
+from offload.backends.cuda.arrays.run import is_final, on_host
+from offload.backends.cuda.arrays.transfer import has_arrays, host_value, operand
+from offload.backends.cuda.arrays.writes import store
+
+Function = Callable[..., Any]
+
+# For a host function: what takes the same arguments, and gives its answer on the device. That may
+# raise anything to decline, provided that it has written nothing yet.
+implementations: dict[Any, Function] = {}
+makers: set[Function] = set()  # the implementations that make an array out of numbers alone
+
+REAL, FLOATS, INEXACT, ANY = "?bhilqBHILQfd", "fd", "fdFD", "?bhilqBHILQfdFD"
+
+
+class BetterOnHost(Unsupported):
+    """The host is the quicker place for this call, so there is nothing to warn of."""
+
+
+def implements(*hosts: Any, maker: bool = False) -> Callable[[Function], Function]:
+    """Registers an implementation. None stands for a function that this NumPy does not have."""
+
+    def register(implementation: Function) -> Function:
+        implementations.update({host: implementation for host in hosts if host is not None})
+        if maker:
+            makers.add(implementation)
+        return implementation
+
+    return register
+
+
+def attempt(
+    name: str,
+    host: Function,
+    device: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    constant: bool = True,
+) -> Any:
+    """Calls `device`. If that declines, `host` gives the result, or NumPy's own exception."""
+    try:
+        return _adopted(device(*args, **kwargs), args, kwargs)
+    except Exception as error:
+        if is_final(error):
+            raise
+        quiet = type(error) is BetterOnHost
+    return fall_back(name, host, args, kwargs, quiet, constant)
+
+
+def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Plain arrays in a result are new, unless one is the caller's own `out`."""
+    kind = type(result)
+    if kind is cupy.ndarray:
+        is_given = any(result is each for each in (*args, *kwargs.values()))
+        return result if is_given else as_value(result)
+    if kind is list or issubclass(kind, tuple):
+        for item in result:
+            _adopted(item, args, kwargs)
+    return result
+
+
+class Routine:
+    """It also stands for a class whose instances live on the host, such as a spline."""
+
+    def __init__(self, host: Any, name: str, device: Function | None = None) -> None:
+        self._host = host
+        self._name = name
+        self._device = device
+        self._makes = device in makers
+        # A graph may keep the result of a call on numbers alone, unless it is random or read in.
+        module = name.rpartition(".")[0]
+        self._constant = device is not None or (
+            module in ("numpy", "scipy.special") and not name.startswith(_READERS)
+        )
+        self.__doc__ = host.__doc__
+        self.__wrapped__ = host
+
+    @property
+    def _offload_host(self) -> Any:
+        return self._host
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        device = self._device
+        if device is not None:
+            if (args and is_device(args[0])) or has_arrays(args) or has_arrays([*kwargs.values()]):
+                if not on_host() or _any_on_device((args, [*kwargs.values()])):
+                    return attempt(self._name, self._host, device, args, kwargs)
+            elif self._makes and not on_host():
+                return attempt(self._name, self._host, device, args, kwargs)
+        quiet = device is not None and not _any_composite(args)
+        return fall_back(self._name, self._host, args, kwargs, quiet, self._constant)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_host":  # it is being copied, and has no attributes yet
+            raise AttributeError(name)
+        return getattr(self._host, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._host is getattr(other, "_offload_host", other))
+
+    def __hash__(self) -> int:
+        return hash(self._host)
+
+    def __repr__(self) -> str:
+        return repr(self._host)
+
+    def __reduce__(self) -> Any:
+        return _itself, (self._host,)
+
+
+_READERS = ("numpy.load", "numpy.save", "numpy.genfrom", "numpy.from")
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _any_on_device(value: Any) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return any(map(_any_on_device, value))
+    return is_device(value)
+
+
+def _any_composite(args: tuple[Any, ...]) -> bool:
+    return any(hasattr(type(each), "_offload_down") for each in args)
+
+
+def checked(array: Any, dtypes: str, empty: bool = False) -> Any:
+    """A plain array, if its dtype is among `dtypes`. CuPy and NumPy often differ on empty ones."""
+    if array.dtype.char not in dtypes or not (empty or array.size):
+        raise Unsupported if array.size else BetterOnHost
+    return array
+
+
+def forwarding(
+    host: Function,
+    device: Function,
+    arrays: str,
+    dtypes: str = ANY,
+    least_axes: int = 1,
+    arithmetic: bool = False,
+) -> Function:
+    """An implementation by CuPy's function of the same parameters.
+
+    `arrays` names the parameters that take arrays. Optional arguments go by keyword, since CuPy has
+    some in another order. The first array needs `least_axes`. With `arithmetic`, `errstate` applies.
+    """
+    parameters = inspect.signature(host).parameters
+    names, wanted = list(parameters), arrays.split()
+    required = [
+        name
+        for name, p in parameters.items()
+        if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    by_position = sum(p.kind < p.VAR_POSITIONAL for p in parameters.values())
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False))
+        if len(args) > by_position or not given.keys().isdisjoint(kwargs):
+            raise Unsupported
+        given |= kwargs
+        out, inputs = given.pop("out", None), []
+        for name, value in given.items():
+            if name in wanted and value is not None:
+                given[name] = checked(operand(value), dtypes)
+                inputs.append(given[name])
+            elif name == "output" and has_arrays(value):
+                raise Unsupported
+            else:
+                given[name] = host_value(value)
+        if given[wanted[0]].ndim < least_axes:
+            raise BetterOnHost if not given[wanted[0]].ndim else Unsupported
+        result = _own(device(*[given.pop(name) for name in required], **given), inputs)
+        if arithmetic and floating.raising():
+            floating.check_result(host.__name__, inputs, result)
+        return result if out is None else store(out, result)
+
+    return forward
+
+
+def _own(result: Any, inputs: list[Any]) -> Any:
+    """Where there is nothing to do, CuPy may give its argument back. NumPy gives a copy."""
+    if type(result) in (tuple, list):
+        return type(result)(_own(item, inputs) for item in result)
+    if is_device(result) and any(result.data.mem is each.data.mem for each in inputs):
+        return result.copy()
+    return result
+
+
+def forward_all(
+    host: ModuleType, device: Any, table: dict[str, str], dtypes: str = ANY, **options: Any
+) -> None:
+    """Registers `forwarding` for a table. A key lists functions, and its value their arrays."""
+    for names, arrays in table.items():
+        for name in names.split():
+            if hasattr(host, name) and hasattr(device, name):
+                function = getattr(host, name)
+                implementations[function] = forwarding(
+                    function, getattr(device, name), arrays, dtypes, **options
+                )
+
+
+def common_dtype(*arrays: Any) -> list[Any]:
+    """Plain arrays, promoted as NumPy would promote them."""
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    return [array.astype(dtype, copy=False) for array in arrays]

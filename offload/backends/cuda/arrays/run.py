@@ -1,0 +1,201 @@
+"""What the library keeps for one running body, and the errors that its kernels find.
+
+A kernel cannot raise. It writes the number of its check to a record in device memory, and the host
+reads that record when it has to wait anyway, or else when the call ends.
+"""
+
+import dis
+import linecache
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import cupy
+import cupyx
+import numpy as np
+
+from offload.backends.body import Services, active
+from offload.backends.cuda.arrays import kernels
+from offload.backends.cuda.arrays.classes import package_of, watched
+from offload.errors import OffloadError
+from offload.layout import Array as HostArray
+
+_NOT_THE_USER = frozenset({"offload", "numpy", "scipy", "cupy", "cupyx"})
+_FOUND = "The GPU found this at"
+
+
+class NotCapturable(OffloadError):
+    """A body that is being captured does something that a replay would not repeat."""
+
+
+class Check(NamedTuple):
+    """An error that a kernel may find. The value that it found fills `{}` in the message."""
+
+    kind: type[Exception]
+    message: str
+    code: CodeType
+    line: int
+
+
+class Record:
+    """Two words of device memory: the number of the first check to fail, and its value."""
+
+    def __init__(self) -> None:
+        self.words = cupy.zeros(2, np.uint64)
+        self.checks: dict[Check, int] = {}
+
+    def error(self, words: HostArray) -> Exception | None:
+        """The error that a copy of the words stands for."""
+        number, value = words.view(np.int64).tolist()
+        if not number:
+            return None
+        check = list(self.checks)[number - 1]
+        error = check.kind(check.message.format(value))
+        source = linecache.getline(check.code.co_filename, check.line).strip()
+        error.add_note(f"{_FOUND} {check.code.co_filename}:{check.line}: {source}")
+        return error
+
+    def raise_from(self, words: HostArray) -> None:
+        """Raises that error, if there is one."""
+        if (error := self.error(words)) is not None:
+            raise error
+
+
+class Run:
+    """One body. Outside a body each operation has a run of its own, with no `services`."""
+
+    def __init__(self, services: Services | None, capturing: bool = False) -> None:
+        self.services = services
+        self.capturing = capturing
+        self.may_wait = not capturing and (services is None or services.may_wait)
+        self.in_callback = False  # a function on the host is calling the user's code
+        self.record: Record | None = None
+        self.refusal: NotCapturable | None = None  # kept, in case the body catches it
+        self.kept: list[Any] = []  # what a graph's kernels use
+        self.before_replay: list[Callable[[], None]] = []
+        self.shadows: Any = None  # copies that have to follow the writes to their originals
+        self.at_finish: dict[Any, Callable[[], None]] = {}
+        self.at_close: dict[Any, Callable[[], None]] = {}
+        self._unread = False  # whether checks have been queued since the record was last read
+
+    def refuse_capture(self, what: str) -> None:
+        """Raises if a graph is being captured."""
+        if self.capturing:
+            self.refusal = NotCapturable(what)
+            raise self.refusal
+
+    def before_wait(self) -> None:
+        """Before the host reads from the device. A value computed from a bad one is not given."""
+        self.refuse_capture("it reads a value from the device")
+        if self._unread:
+            self._raise_found()
+
+    def require(self, good: Any, kind: type[Exception], message: str) -> None:
+        """Raises, now or later, unless every element of the device array `good` is true."""
+        if good.size:
+            self._check(partial(kernels.require, good), kind, message)
+
+    def require_in_bounds(self, indices: Any, size: int, axis: int) -> None:
+        """The same, for a device array of indices."""
+        if indices.size:
+            message = f"index {{}} is out of bounds for axis {axis} with size {size}"
+            self._check(partial(kernels.require_in_bounds, indices, size), IndexError, message)
+
+    def replayed(self, record: Record) -> None:
+        """A graph with checks of its own has been launched."""
+        self.at_finish[record] = partial(self._settle, record)
+
+    def watch(self, value: Any) -> None:
+        """Puts an object in `watched` for the rest of the body."""
+        watched[id(value)] = value
+        self.at_close[id(value)] = lambda: watched.pop(id(value), None)
+
+    def finish(self) -> None:
+        """Raises what the checks have found, or arranges for the call's wait to."""
+        for action in list(self.at_finish.values()):
+            action()
+        if self.record is not None and self._unread:
+            self._settle(self.record)
+
+    def close(self) -> None:
+        """Gives back what the body held."""
+        for action in self.at_close.values():
+            action()
+
+    def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
+        frame = user_frame()
+        record = self.record = self.record or Record()
+        check = Check(kind, message, frame.f_code, frame.f_lineno)
+        launch(record.checks.setdefault(check, len(record.checks) + 1), record.words)
+        self._unread = True
+        if self.may_wait and (self.services is None or _may_be_caught(frame)):
+            self._raise_found(by_this_line=check)
+
+    def _raise_found(self, by_this_line: Check | None = None) -> None:
+        """An error that is raised at another line stands, even if the body catches it there."""
+        assert self.record is not None
+        words = self.record.words.get()
+        error = self.record.error(words)
+        if error is None:
+            self._unread = False
+            return
+        if by_this_line is not None and words[0] == self.record.checks[by_this_line]:
+            self.record.words.fill(0)
+            self._unread = False
+        raise error
+
+    def _settle(self, record: Record) -> None:
+        if self.may_wait or self.services is None:
+            record.raise_from(record.words.get())
+            return
+        words = cupyx.empty_pinned(2, np.uint64)
+        record.words.get(out=words, blocking=False)
+        self.services.check_later(partial(record.raise_from, words))
+
+
+def is_final(error: Exception) -> bool:
+    """Whether an error must reach the body, and is no reason to try again on the host."""
+    if isinstance(error, MemoryError | OffloadError | Warning):
+        return True
+    return any(note.startswith(_FOUND) for note in getattr(error, "__notes__", ()))
+
+
+def current() -> Run:
+    """The calling thread's run."""
+    run: Any = active.state
+    if run is None:
+        if active.caller is None:
+            return Run(None)
+        run = active.state = Run(active.caller.services())
+    return run  # type: ignore[no-any-return]
+
+
+def on_host() -> bool:
+    """Whether new arrays belong on the host: outside a body, or in a host function's callback."""
+    run: Any = active.state
+    return active.caller is None or (run is not None and run.in_callback)
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is not a library's."""
+    frame = sys._getframe(1)
+    while package_of(frame) in _NOT_THE_USER and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def _may_be_caught(frame: FrameType | None) -> bool:
+    """Whether some frame of the body is inside a `try` or a `with`."""
+    while frame is not None and frame.f_globals.get("__name__") != "offload.runtime.operation":
+        if package_of(frame) != "offload" and _is_handled(frame.f_code, frame.f_lasti):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _is_handled(code: CodeType, offset: int) -> bool:
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return any(entry.start <= offset < entry.end for entry in entries)

@@ -1,0 +1,271 @@
+"""SciPy's sparse matrices in a body: CuPy's for products, and SciPy's own for everything else."""
+
+import copy
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import cupyx.scipy.sparse
+import numpy as np
+import scipy.sparse
+
+from offload.backends.cuda.arrays.classes import (
+    Unsupported,
+    as_array,
+    is_device,
+    plain,
+)
+from offload.backends.cuda.arrays.fallback import Visit, fall_back
+from offload.backends.cuda.arrays.indexing import called_by_cupy
+from offload.backends.cuda.arrays.routine import (
+    ANY,
+    INEXACT,
+    attempt,
+    checked,
+    implements,
+)
+from offload.backends.cuda.arrays.transfer import (
+    NUMBERS,
+    download,
+    host_value,
+    is_numeric,
+    operand,
+    upload,
+)
+from offload.backends.cuda.arrays.writes import store
+from offload.errors import OffloadError
+
+_PARTS = {
+    "csr": ("data", "indices", "indptr"),
+    "csc": ("data", "indices", "indptr"),
+    "coo": ("data", "row", "col"),
+    "dia": ("data", "offsets"),
+}
+_LAYOUT = {"format", "ndim", "shape", "dtype", "nnz", "size", "maxprint", "get_shape", "getformat"}
+
+
+class Matrix:
+    """Mixed into one of CuPy's classes, so that CuPy's own functions still take the matrix."""
+
+    _host_class: Any
+    _device_class: Any
+    _is_operand = False  # its arrays are the caller's, and so cannot be replaced
+    format: str
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    def _parts(self) -> list[Any]:
+        return [getattr(self, name) for name in _PARTS[self.format]]
+
+    def _offload_model(self) -> Any:
+        return self._host_class((1, 1))
+
+    def _offload_down(self, visit: Visit) -> Any:
+        parts = [download(part) for part in self._parts()]
+        visit.bytes_down += sum(part.nbytes for part in parts)
+        host = self._host_class(self.shape, dtype=self.dtype)
+        _set_parts(host, [part.copy() for part in parts])
+
+        def write_back() -> None:
+            now = [getattr(host, name) for name in _PARTS[self.format]]
+            same = (
+                a.shape == b.shape and a.dtype == b.dtype for a, b in zip(parts, now, strict=True)
+            )
+            if host.shape == self.shape and all(same):
+                for target, before, after in zip(self._parts(), parts, now, strict=True):
+                    if before.tobytes() != after.tobytes():
+                        visit.bytes_up += after.nbytes
+                        store(target, upload(after))
+                        vars(self).update(_without_flags(self))
+            elif self._is_operand:
+                raise OffloadError(
+                    "the body changed which elements a sparse argument stores, and the caller's "
+                    "arrays cannot grow or shrink. Change a .copy() of it, and return that."
+                )
+            else:
+                visit.bytes_up += sum(part.nbytes for part in now)
+                self.__dict__ = vars(upload_matrix(host))
+
+        visit.afterwards.append(write_back)
+        return host
+
+
+def _without_flags(matrix: Any) -> dict[str, bool]:
+    """CuPy remembers whether the indices are sorted."""
+    return {name: False for name in vars(matrix) if "has_" in name}
+
+
+def _set_parts(matrix: Any, parts: list[Any]) -> None:
+    """The constructors would read the indices, and may narrow or reorder them."""
+    for name, part in zip(_PARTS[matrix.format], parts, strict=True):
+        setattr(matrix, name, part)
+    for name in [name for name in vars(matrix) if "has_" in name]:
+        if matrix.format == "coo":
+            setattr(matrix, name, False)
+        else:
+            delattr(matrix, name)
+
+
+def _class_name(matrix: Any) -> str:
+    is_array = any(base.__name__ == "sparray" for base in type(matrix).__mro__)
+    return f"{matrix.format}_{'array' if is_array else 'matrix'}"
+
+
+def adopt(matrix: Any, is_operand: bool = True) -> Any:
+    """One of CuPy's matrices, with SciPy's behaviour."""
+    if getattr(matrix, "format", None) not in _PARTS or len(matrix.shape) != 2:
+        return matrix
+    made = copy.copy(matrix)
+    for name in _PARTS[matrix.format]:
+        setattr(made, name, as_array(plain(getattr(matrix, name))))
+    made.__class__ = _class_for(_class_name(matrix))
+    made._is_operand = is_operand
+    return made
+
+
+def upload_matrix(host: Any) -> Any:
+    """The device's copy of one of SciPy's matrices, or None if it has to stay on the host."""
+    if getattr(host, "format", None) not in _PARTS or len(host.shape) != 2:
+        return None
+    if not is_numeric(host.dtype):
+        return None
+    device = getattr(cupyx.scipy.sparse, _class_name(host))
+    if host.format == "dia":
+        matrix = device((cupy.zeros((1, 1)), cupy.zeros(1, np.int32)), shape=host.shape)
+    else:
+        matrix = device(host.shape)
+    _set_parts(matrix, [upload(getattr(host, name)) for name in _PARTS[host.format]])
+    return adopt(matrix, is_operand=False)
+
+
+def computing_form(matrix: Any, dtype: Any = None) -> Any:
+    """CuPy's own matrix over the same arrays, or over data in another dtype."""
+    if not isinstance(matrix, Matrix) or not matrix._parts()[0].size:
+        raise Unsupported
+    made = object.__new__(matrix._device_class)
+    vars(made).update(vars(matrix))
+    for name, part in zip(_PARTS[matrix.format], matrix._parts(), strict=True):
+        setattr(made, name, operand(part))
+    made.data = checked(made.data.astype(dtype or matrix.dtype, copy=False), INEXACT)
+    return made
+
+
+def _times_dense(matrix: Any, other: Any, reflected: bool = False) -> Any:
+    dense = checked(operand(other), ANY)
+    if dense.ndim not in (1, 2):
+        raise Unsupported
+    dtype = np.promote_types(matrix.dtype, dense.dtype)
+    left, dense = computing_form(matrix, dtype), dense.astype(dtype, copy=False)
+    if left.format in ("csr", "csc") and not left.has_canonical_format:
+        left = left.copy()  # CuPy would sort the arrays in place
+    elif left.format in ("csr", "csc"):
+        matrix.has_canonical_format = True  # finding that out waits for the device
+    return (left.T @ dense.T).T if reflected else left @ dense
+
+
+def _scaled(symbol: Callable[..., Any], matrix: Any, factor: Any) -> Any:
+    if type(factor) not in NUMBERS and getattr(factor, "shape", None) != ():
+        raise Unsupported
+    factor = host_value(factor)
+    if np.result_type(matrix.dtype, factor) != matrix.dtype or matrix.dtype.char not in "dD":
+        raise Unsupported
+    made = _copied(matrix)
+    made.data = symbol(made.data, factor)
+    return made
+
+
+def _copied(matrix: Any) -> Any:
+    made = adopt(computing_form(matrix), is_operand=False)
+    for name, part in zip(_PARTS[matrix.format], made._parts(), strict=True):
+        setattr(made, name, part.copy())
+    return made
+
+
+def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
+    """`*` is the matrix product for the older classes only."""
+    is_dense = is_device(other) or type(other) is np.ndarray
+    if is_dense and other.ndim and other.size > 1 and _class_name(matrix).endswith("matrix"):
+        return _times_dense(matrix, other, reflected)
+    return _scaled(operator.mul, matrix, other)
+
+
+def _transposed(matrix: Any) -> Any:
+    if matrix.format == "dia":
+        raise Unsupported
+    return adopt(computing_form(matrix).T, matrix._is_operand)
+
+
+def _same_format(form: str, matrix: Any) -> Any:
+    if matrix.format != form:
+        raise Unsupported
+    return matrix
+
+
+_ON_DEVICE: dict[str, Callable[..., Any]] = {
+    "__matmul__": _times_dense,
+    "__rmatmul__": functools.partial(_times_dense, reflected=True),
+    "dot": _times_dense,
+    "__mul__": _star,
+    "__rmul__": functools.partial(_star, reflected=True),
+    "__truediv__": functools.partial(_scaled, operator.truediv),
+    "__neg__": lambda matrix: _scaled(operator.mul, matrix, -1),
+    "copy": _copied,
+    "T": _transposed,
+    "transpose": _transposed,
+    "tocsr": functools.partial(_same_format, "csr"),
+    "tocsc": functools.partial(_same_format, "csc"),
+    "toarray": lambda matrix: computing_form(matrix).copy().toarray(order="C"),
+}
+_OPERATORS = """add sub mul truediv matmul pow radd rsub rmul rtruediv rmatmul iadd isub imul
+itruediv neg abs round eq ne lt le gt ge getitem setitem str repr bool"""
+
+
+def _method(name: str, original: Any, is_property: bool) -> Callable[..., Any]:
+    def on_host(matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+        member = getattr(matrix, name)
+        return member if is_property else member(*args, **kwargs)
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if original is not None and called_by_cupy():
+            mine = computing_form(self)
+            return getattr(mine, name) if is_property else original(mine, *args, **kwargs)
+        title = f"{type(self).__name__}.{name}"
+        if name in _ON_DEVICE:
+            return attempt(title, on_host, _ON_DEVICE[name], (self, *args), kwargs)
+        return fall_back(title, on_host, (self, *args), kwargs)
+
+    return method
+
+
+@functools.cache
+def _class_for(name: str) -> type:
+    host, device = getattr(scipy.sparse, name), getattr(cupyx.scipy.sparse, name)
+    names = {each for each in dir(host) if not each.startswith("_")}
+    names -= {*_LAYOUT, *_PARTS[name[:3]], "coords", "has_canonical_format", "has_sorted_indices"}
+    names |= {f"__{each}__" for each in _OPERATORS.split() if hasattr(host, f"__{each}__")}
+    members: dict[str, Any] = {"_host_class": host, "_device_class": device}
+    for each in names:
+        is_property = isinstance(getattr(host, each), property)
+        method = _method(each, getattr(device, each, None), is_property)
+        members[each] = property(method) if is_property else method
+    members |= {"__array_ufunc__": None, "__copy__": _shallow}
+    return type(name, (Matrix, device), members)
+
+
+def _shallow(matrix: Any) -> Any:
+    made = object.__new__(type(matrix))
+    vars(made).update(vars(matrix))
+    return made
+
+
+def _asks_type(question: Callable[[Any], bool]) -> None:
+    implements(question, maker=True)(
+        lambda x: question(x._offload_model() if isinstance(x, Matrix) else x)
+    )
+
+
+for _name in dir(scipy.sparse):
+    if _name.startswith(("issparse", "isspmatrix")):
+        _asks_type(getattr(scipy.sparse, _name))

@@ -1,0 +1,171 @@
+"""Values on their way between the host and the device, in the middle of a body."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_bytes, is_device, plain
+from offload.backends.cuda.arrays.run import current
+from offload.layout import Array as HostArray
+
+NUMBERS = frozenset({bool, int, float, complex})
+ATOMS = NUMBERS | {str, bytes, type(None), type(Ellipsis), type, range}
+_LARGEST_PINNED = 1 << 20  # CuPy keeps a pinned block for each size that it has uploaded
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    """Whether CuPy's kernels compute in this dtype."""
+    return dtype.char in "?bhilqBHILQefdFD" and dtype.isnative
+
+
+def is_host_array(value: Any) -> bool:
+    """Whether `value` is a NumPy array with no arithmetic of its own."""
+    return type(value) is np.ndarray or type(value) is np.memmap
+
+
+def has_arrays(value: Any) -> bool:
+    """Whether `value` is an array, on either side, or a list or tuple with one inside."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return not ATOMS.issuperset(map(type, value)) and any(map(has_arrays, value))
+    return issubclass(kind, np.ndarray) or hasattr(kind, "__cuda_array_interface__")
+
+
+def present_copy(array: HostArray) -> Any:
+    """The device's copy of a host array, or None."""
+    run = current()
+    found = None if run.services is None else run.services.device_copy(array)
+    if found is not None:
+        run.refuse_capture("it uses a present array that is neither an argument nor a global")
+    return found
+
+
+def resolved(value: Any) -> Any:
+    """`value`, or the device's copy if it is a host array that is present."""
+    found = present_copy(value) if is_host_array(value) else None
+    return value if found is None else found
+
+
+def download(array: Any) -> HostArray:
+    """A host copy with the same order of axes in memory."""
+    current().before_wait()
+    array = plain(array)
+    if array.flags.c_contiguous:
+        return array.get()  # type: ignore[no-any-return]
+    if array.dtype.names:  # CuPy's kernels cannot copy every record
+        return as_bytes(array).get().view(array.dtype)[..., 0]  # type: ignore[no-any-return]
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return array.transpose(order).get().transpose(np.argsort(order))  # type: ignore[no-any-return]
+
+
+def number(scalar: Any) -> Any:
+    """A `Scalar` as NumPy's scalar."""
+    return download(scalar)[()]
+
+
+def host_value(value: Any) -> Any:
+    """A size, an axis or the like, with numbers in place of whatever is on the device."""
+    kind = type(value)
+    if kind in ATOMS:
+        return value
+    if kind is tuple or kind is list:
+        return value if ATOMS.issuperset(map(type, value)) else kind(map(host_value, value))
+    if kind is slice:
+        return slice(*host_value((value.start, value.stop, value.step)))
+    if kind is Scalar:
+        return number(value)
+    value = resolved(value)
+    return download(value) if is_device(value) else value
+
+
+def to_host(value: Any) -> HostArray:
+    """A new NumPy array with the values of anything that NumPy takes for an array."""
+    found = host_value(value)
+    return found if found is not value and type(found) is np.ndarray else np.array(found)
+
+
+def fill(target: Any, value: Any) -> None:
+    """Sets every element of a plain array to a NumPy scalar. CuPy's `fill` loses a zero's sign."""
+    if value == 0 and any(value.tobytes()):
+        cupy.copyto(target, value)
+    else:
+        target.fill(value)
+
+
+def upload(array: HostArray, constant: bool = False) -> Any:
+    """A plain copy on the device. A graph may keep a `constant`: its replays would be the same."""
+    if not is_numeric(array.dtype):
+        raise Unsupported
+    run = current()
+    if not constant:
+        run.refuse_capture("it uploads a host array")
+    if not array.ndim:
+        copy = cupy.empty((), array.dtype)
+        fill(copy, array[()])
+        return copy
+    if run.capturing:
+        return graph_constant(array).copy("K")
+    if run.may_wait and array.nbytes > _LARGEST_PINNED:
+        copy = cupy.empty(array.shape, array.dtype, "F" if array.flags.fnc else "C")
+        copy.set(array)
+        return copy
+    # CuPy reads a pinned array when the stream gets there, and the body may change it first.
+    return cupy.array(array if array.flags.owndata else array.copy("K"))
+
+
+def graph_constant(array: HostArray) -> Any:
+    """During a capture: a copy that is made now, in memory that none of the graph's kernels use."""
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        copy = cupy.array(array)
+        stream.synchronize()
+    current().kept += stream, copy
+    return copy
+
+
+def cast(array: Any, dtype: Any, order: str = "K") -> Any:
+    """A plain copy in another dtype. A float too large for an integer type wraps, as on x86."""
+    dtype = np.dtype(dtype)
+    if not is_numeric(dtype) or not is_numeric(array.dtype):
+        raise Unsupported
+    if array.dtype.kind == "f" and dtype.char in "bBhHI":
+        array = array.astype(np.int64)
+    return array.astype(dtype, order)
+
+
+def operand(value: Any, dtype: Any = None) -> Any:
+    """A new plain array or view, for whatever NumPy would take as an array of numbers."""
+    kind = type(value)
+    if kind is not cupy.ndarray and is_host_array(value):
+        value = resolved(value)
+        if not is_device(value):
+            return upload(np.asarray(value, dtype))
+    if is_device(value):
+        array = plain(value)
+    elif kind is list or kind is tuple:
+        if not has_arrays(value):
+            return upload(np.array(value, dtype), constant=True)
+        array = _stacked(value, dtype)
+    elif kind in NUMBERS or kind is range or issubclass(kind, np.generic):
+        return upload(np.array(value, dtype), constant=True)
+    elif hasattr(kind, "__cuda_array_interface__"):
+        array = plain(cupy.asarray(value))
+    else:
+        raise Unsupported
+    if not is_numeric(array.dtype):
+        raise Unsupported
+    return array if dtype is None or array.dtype == dtype else cast(array, dtype)
+
+
+def weak_operand(value: Any) -> Any:
+    """The same, but a scalar on the host stays there, and a Python number keeps its weak type."""
+    kind = type(value)
+    if kind in NUMBERS or (issubclass(kind, np.generic) and is_numeric(value.dtype)):
+        return value
+    return operand(value)
+
+
+def _stacked(items: Any, dtype: Any) -> Any:
+    parts = [operand(item, dtype) for item in items]
+    common = np.result_type(*{part.dtype for part in parts})
+    return cupy.stack([part.astype(common, copy=False) for part in parts])
