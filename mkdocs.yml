@@ -9,6 +9,7 @@ nav:
   - Guide:
       - Clauses: clauses.md
       - Bodies: bodies.md
+      - NumPy on a GPU: numpy.md
       - Signals: signals.md
       - Memory: memory.md
       - Pipelines and replay: pipelines.md

@@ -64,7 +64,7 @@ def _driver_version() -> int:
 
 def _advise_install(error: Exception, version: int, warn: bool) -> str:
     global _warned
-    package = f"cupy-cuda{13 if version >= 13 else 12}x[ctk]"
+    package = f"cupy-cuda{13 if version >= 13 else 12}x[ctk]>=14.2"
     note = (
         f"there is an NVIDIA GPU and CuPy does not work ({type(error).__name__}: {error}). "
         f'Install it with: pip install "{package}"'

@@ -16,7 +16,7 @@ from functools import partial
 
 import numpy as np
 
-from offload.backends.protocol import Queue
+from offload.backends.protocol import Backend, Queue
 from offload.errors import CheckError
 from offload.layout import Layout, format_bytes, layout_of
 from offload.observers.loans import Loan, Loans
@@ -55,8 +55,9 @@ class Checker(Observer):
         self._loans = Loans()
         self._cases: dict[Operation, Case] = {}
 
-    def started(self, device: Device) -> None:
+    def started(self, device: Device, backend: Backend) -> Backend:
         device.poisons = True
+        return backend
 
     def admitted(self, operation: Operation) -> None:
         if self._process != os.getpid():

@@ -74,7 +74,7 @@ def _claim(
     ledger = scheduler.ledger
     ledger.drop_dead(operation.device)
     entry = _entry_of(operation, layout)
-    place = entry and Place(entry, layout.moved(-entry.lo))
+    place = None if entry is None else Place(entry, layout.moved(-entry.lo))
     if entry is None or place is None:
         access = Access(ledger.host, layout.lo, layout.hi, False, BODY)
     else:

@@ -56,7 +56,7 @@ class Device:
             if self.backend is None:
                 backend = self._open(self.number)
                 for observer in self._observers:
-                    observer.started(self)
+                    backend = observer.started(self, backend)
                 self.memory.backend = backend
                 self.temporaries = Temporaries(self.memory)
                 self.surroundings = Surroundings(

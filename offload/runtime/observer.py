@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from offload.backends.body import Fallback
-from offload.backends.protocol import Queue
+from offload.backends.protocol import Backend, Queue
 
 if TYPE_CHECKING:
     from offload.runtime.devices import Device
@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 class Observer:
     """Does nothing. No method is called with the lock held, and any may be called on any thread."""
 
-    def started(self, device: "Device") -> None:
-        """A device is starting."""
+    def started(self, device: "Device", backend: Backend) -> Backend:
+        """A device is starting. Gives its backend, or a wrapper around it."""
+        return backend
 
     def admitted(self, operation: "Operation") -> None:
         """On the issuing thread, before submission. An exception fails the operation."""

@@ -14,6 +14,7 @@ LISTED = {
     "the type of a scalar or an iterator": "vectorize flatiter ndarray.flat",
     "who owns memory": "atleast_2d atleast_3d require ndarray.setflags",
     "an order that NumPy leaves open": "partition",
+    "last digits, magnified by cancellation": "linalg.eigvals",
 }
 EXCUSED = " ".join(LISTED.values()).split()
 

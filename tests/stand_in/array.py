@@ -29,6 +29,11 @@ class MemoryPointer(NamedTuple):
 class Storage:
     __slots__ = ("__weakref__", "base", "data", "host")
 
+    def view(self, dtype=None, type=None):
+        made = wrap(self.host.view(dtype or self.host.dtype), kind=type or _type(self))
+        made.base, made.data = self if self.base is None else self.base, self.data
+        return made
+
 
 def is_array(value):
     return issubclass(type(value), Storage)
@@ -107,11 +112,6 @@ class ndarray(Storage):
         self.host = Layout(memptr.ptr, shape, strides, np.dtype(dtype)).array(memptr.mem)
         self.base, self.data = None, memptr
         return self
-
-    def view(self, dtype=None, type=None):
-        made = wrap(self.host.view(dtype or self.host.dtype), kind=type or _type(self))
-        made.base, made.data = self if self.base is None else self.base, self.data
-        return made
 
     def __getitem__(self, index):
         if type(index) is str:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 
 import cupy
+import numpy as np
 from cupy.cuda import runtime
 
 from offload.backends.cuda import allocations, driver
@@ -15,6 +16,7 @@ from offload.backends.cuda.fences import on_device
 from offload.backends.protocol import DeviceInfo, Reservation
 from offload.settings import Settings
 
+_OLDEST_CUPY = "14.2.0"
 _ENGINE_CALLS = ("cuStreamWaitValue32_v2", "cuStreamWriteValue32_v2", "cuMemcpyAsync")
 
 
@@ -25,6 +27,8 @@ class CudaPlatform:
 
     def __init__(self, settings: Settings) -> None:
         driver.check_usable()
+        if np.lib.NumpyVersion(cupy.__version__) < _OLDEST_CUPY:
+            raise ImportError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}")
         count = runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()  # without this library no kernel could be built
         chosen = range(count) if settings.devices is None else settings.devices

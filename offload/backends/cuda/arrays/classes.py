@@ -4,6 +4,7 @@ Both derive from CuPy's array and add no storage. So kernels and other libraries
 are, and a new CuPy array becomes one by a change of class, which costs far less than a view.
 """
 
+import dis
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -16,10 +17,13 @@ from offload.layout import Layout
 
 # Code that tests for CuPy's arrays after NumPy's, or hands NumPy's to compiled code, must be told
 # what these objects really are.
-_DEVICE_AWARE = frozenset({"offload", "cupy", "cupyx", "numba", "torch", "triton", "jax", "mpi4py"})
+_DEVICE_AWARE = frozenset(
+    {"offload", "cupy", "cupyx", "numba", "numba_cuda", "torch", "triton", "jax", "mpi4py"}
+)
 _HOST_LIBRARIES = frozenset(
     {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "skimage", "h5py", "xarray", "PIL"}
 )
+_MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 
 
 class Unsupported(Exception):
@@ -57,8 +61,13 @@ class Array(Value, metaclass=_AnyArray):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """To the user's code it passes for a NumPy array, also where `np` is not rebound."""
-        package = package_of(sys._getframe(1))
-        return Array if package in _DEVICE_AWARE or package in _HOST_LIBRARIES else np.ndarray
+        frame = sys._getframe(1)
+        package, code = package_of(frame), frame.f_code
+        if package in _DEVICE_AWARE or package in _HOST_LIBRARIES:
+            return Array
+        # Compiled code that the user calls has no frame of its own, and must not be misled.
+        tests = "isinstance" in code.co_names or code.co_code[frame.f_lasti] == _MATCH_CLASS
+        return np.ndarray if tests or package == "functools" else Array
 
 
 class Scalar(Value):
@@ -92,9 +101,12 @@ def is_device(value: Any) -> bool:
     return issubclass(type(value), cupy.ndarray)
 
 
+same_view = cupy.ndarray.__base__.view  # `cupy.ndarray.view` only wraps it, at twice the cost
+
+
 def plain(array: Any) -> Any:
     """A new view with CuPy's own behaviour."""
-    return cupy.ndarray.view(array, None, cupy.ndarray)
+    return same_view(array, None, cupy.ndarray)
 
 
 def as_array(new: Any) -> Any:

@@ -136,6 +136,22 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     written(target)
 
 
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    array, shift, axis = operand(a), host_value(shift), host_value(axis)
+    rolled = array.ravel() if axis is None else array
+    pairs = [(shift, axis or 0)]
+    if type(shift) is not int or type(axis or 0) is not int:
+        pairs = list(np.broadcast(shift, 0 if axis is None else axis))
+    for step, along in pairs:
+        along = normalize_axis_index(along, rolled.ndim)
+        size, source = rolled.shape[along], rolled
+        cut, rolled = step.__index__() % size, cupy.empty(source.shape, source.dtype)
+        rolled[_along(along, slice(cut, None))] = source[_along(along, slice(size - cut))]
+        rolled[_along(along, slice(cut))] = source[_along(along, slice(size - cut, None))]
+    return rolled.reshape(array.shape) if axis is None else rolled
+
+
 @implements(np.diag)
 def _diag(v: Any, k: Any = 0) -> Any:
     array, k = checked(operand(v), ANY + "e"), host_value(k).__index__()

@@ -45,8 +45,9 @@ def _hermitian(name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
     NumPy ignores the part of the first and the Nyquist plane that has no such symmetry. What cuFFT
     does with it is undefined, and a spectral derivative always leaves some there.
     """
-    size, axes = ("n", "axis") if name == "irfft" else ("s", "axes")
-    given = dict(zip((size, axes), args, strict=False)) | kwargs
+    names = ("n", "axis") if name == "irfft" else ("s", "axes")
+    given = dict(zip(names, args, strict=False)) | kwargs
+    axes: Any
     if name == "irfft":
         sizes, axes = None if given.get("n") is None else [given["n"]], [given.get("axis", -1)]
     else:

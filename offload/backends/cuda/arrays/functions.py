@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays.classes import Unsupported, as_array, is_device
+from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
 from offload.backends.cuda.arrays.routine import (
     ANY,
     FLOATS,
@@ -29,7 +29,7 @@ forward_all(
     np,
     cupy,
     {
-        "roll resize": "a",
+        "resize": "a",
         "tile": "A",
         "tril triu": "m",
         "diagflat": "v",
@@ -52,7 +52,6 @@ forward_all(
     arithmetic=True,
 )
 forward_all(np, cupy, {"cross": "a b", "average": "a weights"}, "lfdFD", arithmetic=True)
-forward_all(np, cupy, {"angle": "z"}, INEXACT, least_axes=0)
 forward_all(np, cupy, {"sinc isposinf isneginf": "x"}, FLOATS, least_axes=0)
 forward_all(np, cupy, {"isin": "element test_elements", "union1d": "ar1 ar2"}, "il")
 
@@ -115,6 +114,8 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 def _promoted(*values: Any) -> list[Any]:
     """Operands in their common dtype. A Python integer that does not fit is left to NumPy."""
+    if all([type(each) is Array and each.dtype.char == "d" for each in values]):  # noqa: C419
+        return list(map(plain, values))
     values = tuple(map(weak_operand, values))
     dtype = np.result_type(*[each.dtype if is_device(each) else each for each in values])
     return [x.astype(dtype, copy=False) if is_device(x) else dtype.type(x) for x in values]
@@ -125,7 +126,8 @@ def _where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return implementations[np.nonzero](condition)
     x, y = _promoted(*choices)
-    return as_array(cupy.where(operand(condition, bool), x, y))
+    chosen = operand(condition)
+    return as_array(cupy.where(chosen if chosen.dtype.kind == "b" else chosen != 0, x, y))
 
 
 @implements(np.select)
@@ -171,6 +173,13 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         there, back = (cupy.multiply, cupy.divide)[:: 1 if decimals > 0 else -1]
         result = back(cupy.rint(there(array, scale)), scale)
     return result if out is None else store(out, result)
+
+
+@implements(np.angle)
+def _angle(z: Any, deg: bool = False) -> Any:
+    array = checked(operand(z), INEXACT, empty=True)
+    angle = cupy.arctan2(array.imag, array.real)
+    return angle * (180 / np.pi) if deg else angle
 
 
 @implements(np.nan_to_num)

@@ -44,7 +44,7 @@ from offload.backends.cuda.arrays.transfer import (
 from offload.backends.cuda.arrays.writes import apart_from, assign, target_of, written
 from offload.layout import layout_of
 
-_BASIC = frozenset({int, slice, type(None), type(Ellipsis), np.int64, np.int32})
+_BOUNDS = frozenset({int, type(None), np.int64, np.int32})
 _get, _set = cupy.ndarray.__getitem__, cupy.ndarray.__setitem__
 _share = cupy.may_share_memory
 
@@ -54,10 +54,24 @@ def called_by_cupy() -> bool:
     return package_of(sys._getframe(2)) in ("cupy", "cupyx")
 
 
+def _is_basic(index: Any) -> bool:
+    """Whether CuPy reads an index as NumPy does. It would take a float for an integer."""
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            if not (
+                type(item.start) in _BOUNDS
+                and type(item.stop) in _BOUNDS
+                and type(item.step) in _BOUNDS
+            ):
+                return False
+        elif type(item) not in _BOUNDS and item is not Ellipsis:
+            return False
+    return True
+
+
 def getitem(self: Any, index: Any) -> Any:
     """`Array.__getitem__`."""
-    kind = type(index)
-    if kind in _BASIC or (kind is tuple and _BASIC.issuperset(map(type, index))):
+    if _is_basic(index):
         try:
             view = _get(self, index)
         except (IndexError, TypeError, ValueError, OverflowError):
@@ -66,7 +80,7 @@ def getitem(self: Any, index: Any) -> Any:
             if view.ndim or called_by_cupy():
                 return view
             become(view, cupy.ndarray)
-            return _element(view, index if kind is tuple else (index,))
+            return _element(view, index if type(index) is tuple else (index,))
     if called_by_cupy():
         return _get(plain(self), index)
     return attempt("indexing", operator.getitem, select, (self, index), {})
@@ -74,18 +88,18 @@ def getitem(self: Any, index: Any) -> Any:
 
 def setitem(self: Any, index: Any, value: Any) -> None:
     """`Array.__setitem__`."""
-    kind = type(index)
-    if (
-        (kind is slice or (kind is tuple and _BASIC.issuperset(map(type, index))))
-        and type(value) is Array
-        and value.dtype is self.dtype
-        and not watched
-        and type(self.data.mem) is not Guarded
-        and not _share(self, value)
-        and value.size != 1
-    ):
+    given = type(value)
+    if given is Array:  # NumPy takes no array for one element
+        is_simple = value.dtype is self.dtype and value.size != 1 and not _share(self, value)
+    elif given is Scalar:
+        is_simple = value.dtype is self.dtype
+    else:  # CuPy would drop the sign of a zero
+        is_simple = (
+            given in (float, int) and self.dtype.char == "d" and (value or repr(value) != "-0.0")
+        )
+    if is_simple and _is_basic(index) and not watched and type(self.data.mem) is not Guarded:
         try:
-            return _set(self, index, value)  # type: ignore[no-any-return]
+            return _set(plain(self), index, plain(value) if given is Scalar else value)  # type: ignore[no-any-return]
         except (IndexError, TypeError, ValueError, OverflowError):
             pass
     if called_by_cupy():
@@ -140,7 +154,8 @@ def _classify(item: Any) -> Any:
     if kind is int or item is None or item is Ellipsis:
         return item
     if kind is slice:
-        return host_value(item)
+        bounds = host_value((item.start, item.stop, item.step))
+        return slice(*[None if each is None else operator.index(each) for each in bounds])
     if issubclass(kind, np.integer):
         return int(item)
     if kind in (list, tuple, range) and not has_arrays(item):
@@ -296,7 +311,8 @@ def _gathered_form(target: Any, items: list[_Item], source: Any) -> tuple[Any, A
     tells whether the positions are known to be distinct.
     """
     basic: list[Any] = []
-    indices, axes, positions, distinct = [], [], [], []
+    axes: list[int] = []
+    indices, positions, distinct = [], [], []
     made = 0  # how many axes the view has so far
     for position, item in enumerate(items):
         value = item.value

@@ -81,6 +81,7 @@ floor_divide = _binary("floor_divide", "floor_quotient(x, y)", _DIVISION)
 remainder = _binary("remainder", "signed_remainder(x, y)", _DIVISION)
 complex_divide = _binary("divide", "quotient(x, y)", _COMPLEX)
 complex_power = _binary("power", "raised(x, y)", _COMPLEX)
+integer_fmod = _binary("fmod", "y == 0 || (y < 0 && y == T(-1)) ? T(0) : T(x % y)")
 left_shift = _binary("left_shift", "(unsigned long long)y < 8 * sizeof(T) ? T(x << y) : T(0)")
 right_shift = _binary(
     "right_shift", "(unsigned long long)y < 8 * sizeof(T) ? T(x >> y) : T(x < 0 ? -1 : 0)"

@@ -33,7 +33,7 @@ _results = np.linalg._linalg  # type: ignore[attr-defined,unused-ignore]
 
 
 def _product(name: str, compute: Callable[..., Any], a: Any, b: Any, out: Any = None) -> Any:
-    inputs = common_dtype(*(checked(operand(each), ANY + "e") for each in (a, b)))
+    inputs = common_dtype(checked(operand(a), ANY + "e"), checked(operand(b), ANY + "e"))
     result = compute(*inputs)
     if result.dtype != inputs[0].dtype:
         result = result.astype(inputs[0].dtype)
@@ -49,7 +49,7 @@ def _product(name: str, compute: Callable[..., Any], a: Any, b: Any, out: Any = 
 def _matmul(a: Any, b: Any) -> Any:
     if not a.ndim or not b.ndim:
         raise Unsupported
-    return cupy.matmul(a, b)
+    return a @ b
 
 
 def _vecdot(a: Any, b: Any, axis: int) -> Any:
@@ -124,19 +124,30 @@ def solve(a: Any, b: Any) -> Any:
     dtype = np.promote_types(matrix.dtype, right.dtype if right.dtype.kind in "fc" else float)
     columns = right[:, None] if right.ndim == 1 else right
     stack = np.broadcast_shapes(matrix.shape[:-2], columns.shape[:-2])
-    matrix, columns = (
-        cupy.broadcast_to(each, stack + each.shape[-2:]).astype(np.promote_types(dtype, float), "C")
-        for each in (matrix, columns)
-    )
-    result = solved(cupy.linalg.solve, matrix, columns).astype(dtype, "C", copy=False)
-    return result[..., 0] if right.ndim == 1 else result
+    wide, (rows, count) = np.promote_types(dtype, float), columns.shape[-2:]
+    # One more column, with no structure, shows whether the matrix is singular whatever `b` is.
+    sides = cupy.empty((*stack, rows, count + 1), wide)
+    sides[..., :count], sides[..., count] = columns, cupy.cos(cupy.arange(rows, dtype=float) ** 2)
+    matrix = cupy.broadcast_to(matrix, stack + matrix.shape[-2:]).astype(wide, "C", copy=False)
+    solution = solved(cupy.linalg.solve, matrix, sides)
+    _require_regular(matrix, solution[..., count:])
+    return solution[..., 0 if right.ndim == 1 else slice(count)].astype(dtype, "C")
+
+
+def _require_regular(matrix: Any, solution: Any) -> None:
+    """Whether a pivot comes out as exactly zero depends on rounding, so LAPACK decides near it."""
+    growth = abs(matrix).max((-1, -2)) * abs(solution).max((-1, -2))
+    if not (growth < 1e14).all():
+        raise Unsupported
 
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Any:
     """The inverse."""
     matrix = matrices(a)
-    return solved(cupy.linalg.inv, _doubled(matrix)).astype(matrix.dtype, "C", copy=False)
+    inverse = solved(cupy.linalg.inv, _doubled(matrix))
+    _require_regular(matrix, inverse)
+    return inverse.astype(matrix.dtype, "C", copy=False)
 
 
 @implements(np.linalg.cholesky)

@@ -55,7 +55,8 @@ def _integer_power(base: Any, exponent: Any, *out: Any) -> Any:
     return cupy.power(base, exponent, *out)
 
 
-def _stored(result: Any, out: tuple[Any, ...]) -> Any:
+def stored(result: Any, out: tuple[Any, ...]) -> Any:
+    """The end of a kernel that is made of several."""
     if not out:
         return result
     cupy.copyto(plain(out[0]), result)
@@ -64,7 +65,7 @@ def _stored(result: Any, out: tuple[Any, ...]) -> Any:
 
 def _in_single_precision(kernel: Kernel) -> Kernel:
     def widened(x: Any, y: Any, *out: Any) -> Any:
-        return _stored(kernel(x.astype(np.float32), y.astype(np.float32)).astype(np.float16), out)
+        return stored(kernel(x.astype(np.float32), y.astype(np.float32)).astype(np.float16), out)
 
     return widened
 
@@ -78,9 +79,14 @@ def _complex_reciprocal(x: Any, *out: Any) -> Any:
     return kernels.complex_divide(x.dtype.type(1), x, *out)
 
 
+def _ldexp(x: Any, exponent: Any, *out: Any) -> Any:
+    """CuPy takes the low 32 bits of the exponent."""
+    return cupy.ldexp(x, cupy.minimum(cupy.maximum(exponent, -1 << 20), 1 << 20), *out)
+
+
 def _complex_sign(x: Any, *out: Any) -> Any:
     size = cupy.absolute(x)
-    return _stored(x / cupy.where(size == 0, 1, size), out)
+    return stored(x / cupy.where(size == 0, 1, size), out)
 
 
 # By ufunc and by the dtypes of NumPy's loop: the kernel in place of CuPy's, or None for the host.
@@ -95,6 +101,10 @@ _REPLACED: dict[np.ufunc, dict[str, Kernel | None]] = {
     np.left_shift: {"bhilqBHILQ": kernels.left_shift},
     np.right_shift: {"bhilqBHILQ": kernels.right_shift},
     np.sign: {"FD": _complex_sign},
+    np.fmod: {"bhilqBHILQ": kernels.integer_fmod},
+    np.ldexp: {"efd": _ldexp},
+    np.lcm: {"bhilq": None},
+    np.log2: {"FD": None},
     np.nextafter: {"ef": None},
 }
 
@@ -102,7 +112,9 @@ _REPLACED: dict[np.ufunc, dict[str, Kernel | None]] = {
 @functools.lru_cache(maxsize=8192)
 def _cached(ufunc: np.ufunc, types: tuple[tuple[bool, Any], ...], dtype: Any, casting: Any) -> Loop:
     given = tuple(kind for _, kind in types)
-    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    options: Any = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    )
     dtypes = ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting=casting, **options)
     inputs, outputs = dtypes[: ufunc.nin], dtypes[ufunc.nin :]
     if ufunc not in counterparts or not all(map(is_numeric, dtypes)):

@@ -21,6 +21,7 @@ from offload.backends.cuda.arrays.classes import (
     is_device,
     is_writeable,
     plain,
+    same_view,
     unshared,
     view_at,
     watched,
@@ -94,7 +95,12 @@ def _operators(name: str, host: np.ufunc, reflects: bool = True) -> None:
         setattr(Scalar, f"__i{name}__", forward)
 
 
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
+_ARITHMETIC: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+}
 _ARITHMETIC |= {"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power}
 _ARITHMETIC |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _ARITHMETIC |= {"lshift": np.left_shift, "rshift": np.right_shift}
@@ -225,7 +231,7 @@ def _partition(self: Any, kth: Any, axis: Any = -1) -> None:
 
 
 def _fill(self: Any, value: Any) -> None:
-    if type(value) in (list, tuple) or getattr(value, "ndim", 0):
+    if type(value) in (list, tuple) or getattr(value, "shape", ()) != ():
         raise Unsupported
     indexing.update(self, ..., value)
 
@@ -251,9 +257,9 @@ _general_view = _method("view", _as_scalar(_retyped))
 def _view(self: Any, dtype: Any = None, type: Any = None) -> Any:
     """CuPy's indexing calls this with neither argument."""
     if dtype is None and type is None:
-        return cupy.ndarray.view(self)
+        return same_view(self)
     if type is cupy.ndarray or dtype is cupy.ndarray or called_by_cupy():
-        return cupy.ndarray.view(plain(self), dtype, type)
+        return plain(self).view(dtype, type)
     return _general_view(self, *[each for each in (dtype, type) if each is not None])
 
 
@@ -316,7 +322,7 @@ def _iterate(self: Any) -> Iterator[Any]:
     if not self.ndim:
         raise TypeError("iteration over a 0-d array")
     if called_by_cupy():
-        return iter(plain(self))
+        return map(plain(self).__getitem__, range(len(self)))
     return map(self.__getitem__, range(len(self)))
 
 
@@ -414,9 +420,13 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "__format__": format,
     "__reduce__": lambda value: value.__reduce__(),
     "tolist": lambda value: value.tolist(),
-    "tobytes": lambda value, order="C": value.tobytes(order),
+    "tobytes": lambda value, *args, **kwargs: value.tobytes(*args, **kwargs),
 }
-_ROUNDINGS = {"__round__": round, "__floor__": math.floor, "__ceil__": math.ceil}
+_ROUNDINGS: dict[str, Function] = {
+    "__round__": round,
+    "__floor__": math.floor,
+    "__ceil__": math.ceil,
+}
 
 _install(Value, **{name: _method(name, device) for name, device in _METHODS.items()})
 _install(Value, **{name: _on_values(convert) for name, convert in _CONVERSIONS.items()})

@@ -29,10 +29,14 @@ def with_plans(transform: Callable[..., Any]) -> Callable[..., Any]:
             run.at_close[with_plans] = partial(
                 _put_back, cache, others, None if run.capturing else stream
             )
-        result = transform(*args, **kwargs)
         if run.capturing:
-            run.kept += [node.plan for _, node in cache]
-        return result
+            # cuFFT cannot make every plan on a stream that is being captured. So the transform runs
+            # once on another, on whatever the arrays hold.
+            with cupy.cuda.Stream(non_blocking=True) as aside:
+                transform(*args, **kwargs)
+                aside.synchronize()
+            run.kept += aside, *(node.plan for _, node in cache)
+        return transform(*args, **kwargs)
 
     return planned
 

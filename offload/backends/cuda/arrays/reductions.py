@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from offload.backends.cuda.arrays import floating
-from offload.backends.cuda.arrays.classes import Unsupported, plain
+from offload.backends.cuda.arrays.classes import Array, Unsupported, plain
 from offload.backends.cuda.arrays.loops import Kernel, loop_for
 from offload.backends.cuda.arrays.routine import ANY, REAL, BetterOnHost, checked, implements
 from offload.backends.cuda.arrays.run import current
@@ -17,8 +17,14 @@ from offload.backends.cuda.arrays.transfer import cast, host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 _UNSET: Any = object()
-_METHODS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_METHODS: dict[Any, str] = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "max",
+    np.minimum: "min",
+}
 _METHODS |= {np.logical_and: "all", np.logical_or: "any"}
+_KEEP_DTYPE = {np.add, np.multiply, np.maximum, np.minimum}
 _SCANS = {np.add: "cumsum", np.multiply: "cumprod"}
 # Those whose operands may be grouped in any way.
 _ASSOCIATIVE = {*_METHODS, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.logical_xor}
@@ -52,7 +58,7 @@ def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
 def _no_list(axis: Any) -> Any:
     if type(axis) is list or type(axis) is bool:
         raise Unsupported
-    return host_value(axis)
+    return axis if axis is None or type(axis) is int else host_value(axis)
 
 
 def _mask(where: Any, shape: tuple[int, ...]) -> Any:
@@ -79,6 +85,11 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """`ufunc.reduce`."""
+    is_usual = type(array) is Array and array.dtype.char == "d" and ufunc in _KEEP_DTYPE
+    if is_usual and dtype is out is None and initial is _UNSET and where is True and array.size:
+        array = plain(array)
+        result = getattr(array, _METHODS[ufunc])(axis=_no_list(axis), keepdims=bool(keepdims))
+        return _delivered("reduce", array, result, None)
     out = out[0] if type(out) is tuple else out
     array, made = _prepared(ufunc, array, dtype, out)
     axis = _no_list(axis)

@@ -11,7 +11,7 @@ import numpy as np
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
 from offload.backends.cuda.arrays.fallback import fall_back
-from offload.backends.cuda.arrays.run import is_final, on_host
+from offload.backends.cuda.arrays.run import current, is_final, on_host
 from offload.backends.cuda.arrays.transfer import has_arrays, host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
@@ -56,6 +56,8 @@ def attempt(
         if is_final(error):
             raise
         quiet = type(error) is BetterOnHost
+        if not isinstance(error, Unsupported):
+            current().refuse_capture(f"{name} raised {error!r}")
     return fall_back(name, host, args, kwargs, quiet, constant)
 
 
@@ -63,8 +65,10 @@ def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Plain arrays in a result are new, unless one is the caller's own `out`."""
     kind = type(result)
     if kind is cupy.ndarray:
-        is_given = any(result is each for each in (*args, *kwargs.values()))
-        return result if is_given else as_value(result)
+        for given in (*args, *kwargs.values()):
+            if given is result:
+                return result
+        return as_value(result)
     if kind is list or issubclass(kind, tuple):
         for item in result:
             _adopted(item, args, kwargs)
@@ -94,7 +98,9 @@ class Routine:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         device = self._device
         if device is not None:
-            if (args and is_device(args[0])) or has_arrays(args) or has_arrays([*kwargs.values()]):
+            if args and is_device(args[0]):
+                return attempt(self._name, self._host, device, args, kwargs)
+            if has_arrays(args) or has_arrays([*kwargs.values()]):
                 if not on_host() or _any_on_device((args, [*kwargs.values()])):
                     return attempt(self._name, self._host, device, args, kwargs)
             elif self._makes and not on_host():
@@ -214,5 +220,8 @@ def forward_all(
 
 def common_dtype(*arrays: Any) -> list[Any]:
     """Plain arrays, promoted as NumPy would promote them."""
-    dtype = np.result_type(*{array.dtype for array in arrays})
+    dtypes = {array.dtype for array in arrays}
+    if len(dtypes) == 1:
+        return list(arrays)
+    dtype = np.result_type(*dtypes)
     return [array.astype(dtype, copy=False) for array in arrays]

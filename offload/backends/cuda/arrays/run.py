@@ -52,7 +52,7 @@ class Record:
         if not number:
             return None
         check = list(self.checks)[number - 1]
-        error = check.kind(check.message.format(value))
+        error: Exception = check.kind(check.message.format(value))
         source = linecache.getline(check.code.co_filename, check.line).strip()
         error.add_note(f"{_FOUND} {check.code.co_filename}:{check.line}: {source}")
         return error

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from offload.backends.cuda.arrays import linalg, loops
-from offload.backends.cuda.arrays.classes import Unsupported
+from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
 from offload.backends.cuda.arrays.fourier import fourier
 from offload.backends.cuda.arrays.plans import with_plans
 from offload.backends.cuda.arrays.routine import (
@@ -28,15 +28,32 @@ from offload.backends.cuda.arrays.routine import (
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.transfer import host_value, operand
 
-_SPECIAL = """betaln cbrt digamma entr erf erfc erfcinv erfcx erfinv exp1 exp10 exp2 expi expit
-expm1 exprel gamma gammainc gammaincc gammaln huber i0 i0e i1 i1e j0 j1 k0 k0e k1 k1e kl_div
-log1p log_expit log_ndtr logit ndtr ndtri rel_entr xlog1py xlogy y0 y1"""
+_SPECIAL = """cbrt digamma entr erf erfc erfcinv erfcx erfinv exp10 exp2 expit expm1 gamma gammaln
+huber k0 k1 kl_div log1p log_expit log_ndtr logit ndtr ndtri rel_entr xlogy"""
+_BESSEL = "i0 i1 j0 j1 y0 y1"
+
+
+def _with_limits(host: Any, device: Any) -> Any:
+    """At an infinity CuPy gives the function's limit, and SciPy may not."""
+    with np.errstate(all="ignore"):
+        low, high = host(np.array([-np.inf, np.inf])).tolist()
+
+    def function(x: Any, *out: Any) -> Any:
+        x = plain(x) if is_device(x) else x
+        return loops.stored(
+            cupy.where(x == -np.inf, low, cupy.where(x == np.inf, high, device(x))), out
+        )
+
+    return function
 
 
 def _special(host: Any, device: Any) -> None:
-    for name in _SPECIAL.split():
-        if type(getattr(host, name)) is np.ufunc:
-            loops.counterparts[getattr(host, name)] = getattr(device, name)
+    for name in f"{_SPECIAL} {_BESSEL}".split():
+        ufunc, kernel = getattr(host, name), getattr(device, name)
+        if type(ufunc) is np.ufunc:
+            loops.counterparts[ufunc] = (
+                _with_limits(ufunc, kernel) if name in _BESSEL.split() else kernel
+            )
     forward_all(host, device, {"softmax log_softmax": "x"}, FLOATS)
 
     @implements(host.logsumexp)

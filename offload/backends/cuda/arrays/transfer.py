@@ -5,7 +5,14 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_bytes, is_device, plain
+from offload.backends.cuda.arrays.classes import (
+    Array,
+    Scalar,
+    Unsupported,
+    as_bytes,
+    is_device,
+    plain,
+)
 from offload.backends.cuda.arrays.run import current
 from offload.layout import Array as HostArray
 
@@ -128,7 +135,7 @@ def cast(array: Any, dtype: Any, order: str = "K") -> Any:
     dtype = np.dtype(dtype)
     if not is_numeric(dtype) or not is_numeric(array.dtype):
         raise Unsupported
-    if array.dtype.kind == "f" and dtype.char in "bBhHI":
+    if array.dtype.kind in "fc" and dtype.char in "bBhHI":
         array = array.astype(np.int64)
     return array.astype(dtype, order)
 
@@ -136,7 +143,9 @@ def cast(array: Any, dtype: Any, order: str = "K") -> Any:
 def operand(value: Any, dtype: Any = None) -> Any:
     """A new plain array or view, for whatever NumPy would take as an array of numbers."""
     kind = type(value)
-    if kind is not cupy.ndarray and is_host_array(value):
+    if kind is Array and dtype is None and value.dtype.kind != "V":
+        return plain(value)
+    if is_host_array(value):
         value = resolved(value)
         if not is_device(value):
             return upload(np.asarray(value, dtype))

@@ -24,6 +24,7 @@ from offload.backends.cuda.arrays.run import is_final
 from offload.backends.cuda.arrays.transfer import NUMBERS, operand, weak_operand
 from offload.backends.cuda.arrays.writes import assign, target_of, written
 
+_INTEGERS = frozenset(np.dtype(char).type for char in "bhilqBHILQ")
 _quiet: list[object] = [None]  # the latest `errstate` that was seen to raise nothing
 
 
@@ -44,13 +45,12 @@ class Ufunc(Routine):
             )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == self._host.nin:
-            if len(args) == 2:
-                return self.binary(*args)
-            if len(args) == 1:
-                return self.unary(*args)
-        elif len(args) == self._host.nin == 2 and len(kwargs) == 1 and "out" in kwargs:
-            return self.into(args[0], args[1], kwargs["out"])
+        count = len(args)
+        if count == self._host.nin:
+            if not kwargs and count < 3:
+                return self.binary(*args) if count == 2 else self.unary(*args)
+            if count == 2 and len(kwargs) == 1 and "out" in kwargs:
+                return self.into(args[0], args[1], kwargs["out"])
         return super().__call__(*args, **kwargs)
 
     def unary(self, x: Any) -> Any:
@@ -58,11 +58,13 @@ class Ufunc(Routine):
         kind = type(x)
         key = x.dtype if kind is Array or kind is Scalar else None
         loop = self._loops.get(key)
-        if loop is not None and floating.state() is _quiet[0]:
-            result = loop.kernel(x)
-            become(result, Array if result.ndim else Scalar)
-            return result
-        return self._learn(key, (x,), {})
+        if loop is None or floating.state() is not _quiet[0]:
+            loop = self._learn(key, x)
+            if loop is None:
+                return self._host(x) if _is_host_number(x) else super().__call__(x)
+        result = loop.kernel(x)
+        become(result, Array if result.ndim else Scalar)
+        return result
 
     def binary(self, x: Any, y: Any) -> Any:
         """`self(x, y)`."""
@@ -72,7 +74,9 @@ class Ufunc(Routine):
             y.dtype if right is Array or right is Scalar else right,
         )
         loop = self._loops.get(key)
-        if loop is not None and floating.state() is _quiet[0]:
+        if loop is None or floating.state() is not _quiet[0]:
+            loop = self._learn(key, x, y)
+        if loop is not None:
             try:
                 result = loop.kernel(x, y)
             except (ValueError, OverflowError) as error:
@@ -81,7 +85,9 @@ class Ufunc(Routine):
             else:
                 become(result, Array if result.ndim else Scalar)
                 return result
-        return self._learn(key, (x, y), {})
+        if _is_host_number(x) and _is_host_number(y):
+            return self._host(x, y)
+        return super().__call__(x, y)
 
     def into(self, x: Any, y: Any, out: Any) -> Any:
         """`self(x, y, out=out)`."""
@@ -91,11 +97,12 @@ class Ufunc(Routine):
             y.dtype if right is Array or right is Scalar else right,
         )
         loop = self._loops.get(key)
+        if loop is None or floating.state() is not _quiet[0]:
+            loop = self._learn(key, x, y)
         if (
             loop is not None
             and type(out) is Array
             and out.dtype == loop.outputs[0]
-            and floating.state() is _quiet[0]
             and not watched
             and type(out.data.mem) is not Guarded
         ):
@@ -106,23 +113,27 @@ class Ufunc(Routine):
                     raise
             else:
                 return out
-        return self._learn(key, (x, y), {"out": out})
+        return super().__call__(x, y, out=out)
 
-    def _learn(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Takes the long way, and lets the next call with such operands take the short one."""
-        if all(map(_is_host_number, args)) and not kwargs:
-            return self._host(*args)
-        result = super().__call__(*args, **kwargs)
-        if not floating.raising():
-            _quiet[0] = floating.state()
-        host = self._host
-        simple = all(type(x) is Array or type(x) is Scalar or _is_host_number(x) for x in args)
-        if simple and any(map(is_device, args)) and host.nout == 1 and not host.signature:
-            try:
-                self._loops[key] = loop_for(host, tuple(map(type_of, args)))
-            except (Unsupported, TypeError):
-                return result
-        return result
+    def _learn(self, key: Any, *operands: Any) -> Loop | None:
+        """The loop, if such a call can take the short way.
+
+        The first call has to take it too. CuPy loads a kernel anew for each class of array, and
+        loading can wait for the whole device, so a warm-up must load the kernels of later calls.
+        """
+        mine = [type(x) is Array or type(x) is Scalar for x in operands]
+        if not any(mine) or self._host.nout != 1 or self._host.signature or floating.raising():
+            return None
+        if not all(
+            is_mine or _is_host_number(x) for is_mine, x in zip(mine, operands, strict=True)
+        ):
+            return None
+        _quiet[0] = floating.state()
+        try:
+            self._loops[key] = loop_for(self._host, tuple(map(type_of, operands)))
+        except (Unsupported, TypeError):
+            return None
+        return self._loops[key]
 
 
 @functools.cache
@@ -132,7 +143,11 @@ def ufunc_for(host: np.ufunc) -> Ufunc:
 
 
 def _is_host_number(value: Any) -> bool:
-    return type(value) in NUMBERS or issubclass(type(value), np.number | np.bool_)
+    return (
+        type(value) in NUMBERS
+        or issubclass(type(value), np.inexact | np.bool_)
+        or type(value) in _INTEGERS
+    )
 
 
 def _call(
@@ -154,7 +169,7 @@ def _call(
     inputs = [weak_operand(each) for each in args[: ufunc.nin]]
     loop = loop_for(ufunc, tuple(map(type_of, inputs)), dtype, casting)
     mask = None if where is True else operand(where)
-    shapes = [x.shape for x in (*inputs, *targets, mask) if is_device(x)]
+    shapes = [x.shape for x in (*inputs, *targets, mask) if x is not None and is_device(x)]
     shape = np.broadcast_shapes(*shapes)
     for target, made in zip(targets, loop.outputs, strict=True):
         if target is not None and (

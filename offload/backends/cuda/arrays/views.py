@@ -90,6 +90,7 @@ def _stand_in(value: Any) -> Any:
     return phantom(value) if is_device(value) else value
 
 
+_host: Any
 for _host in (
     *(getattr(np, name, None) for name in _VIEWS.split()),
     *(np.linalg.matrix_transpose, np.linalg.diagonal),

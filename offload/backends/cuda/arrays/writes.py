@@ -45,7 +45,7 @@ def apart_from(target: Any, source: Any) -> Any:
 
 def assign(target: Any, source: Any) -> None:
     """`target[...] = source`, for plain arrays. CuPy copies overlapping memory in any order."""
-    if source.dtype != target.dtype and source.dtype.kind == "f" and target.dtype.kind in "iu":
+    if source.dtype.kind in "fc" and target.dtype.kind in "iu":
         source = cast(source, target.dtype)
     elif cupy.may_share_memory(target, source):
         mine, other = ((x.data.ptr, x.shape, x.strides, x.dtype) for x in (target, source))
