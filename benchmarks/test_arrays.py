@@ -1,5 +1,7 @@
 """What NumPy's meaning costs, beside the same body on CuPy's own arrays."""
 
+import statistics
+
 import numpy as np
 import pytest
 
@@ -33,9 +35,15 @@ def mixed(xp, u, v):
 @pytest.mark.parametrize("loop", [stencil, elementwise, mixed])
 def test_small_operations(loop, timed, baseline, report):
     u, v = np.random.default_rng(0).random((2, 32, 32))
-    theirs = cupy.asarray(u), cupy.asarray(v)
+    theirs, times = (cupy.asarray(u), cupy.asarray(v)), []
     body = offload(lambda u, v: loop(np, u, v))
+
+    def on_cupy():
+        loop(cupy, *theirs)
+        cupy.cuda.Device().synchronize()
+
+    # The two take turns, since the host's speed drifts.
     with resident(in_=[u, v]):
-        ours = timed(lambda: body(u, v), rounds=15)
-        raw = baseline(lambda: (loop(cupy, *theirs), cupy.cuda.Device().synchronize()), rounds=15)
+        ours = timed(lambda: body(u, v), 15, lambda: times.append(baseline(on_cupy, 1, 0)))
+    raw = statistics.median(times)
     report(f"{ours * 1e3:.1f} ms, CuPy {raw * 1e3:.1f} ms: {ours / raw:.2f}x (bar 1.25x)")

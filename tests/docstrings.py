@@ -13,7 +13,7 @@ from agreement import difference
 
 import offload
 
-# Examples that draw, touch files or settings, or show an address or memory that nothing has written.
+# Examples that draw, touch files or settings, or show an address or unwritten memory.
 LEFT_OUT = re.compile(
     r"plt\b|matplotlib|np\.(info|test|show_|set_?printoptions|seterr|setbufsize)|tempfile|open\("
     r"|\bid\(|np\.empty|np\.ndarray\(|ctypes|__array_interface__|timeit|default_rng\(\)"
@@ -75,12 +75,26 @@ def run_examples(sources, results):
         results(result if isinstance(result, Exception) else [result, printed.getvalue()])
 
 
-def verdicts(text):
-    """One for each example that runs on the host."""
-    sources, wanted, got = sources_of(text), [], []
+@contextlib.contextmanager
+def plain_output():
+    """A printed number shows no last digits."""
     with warnings.catch_warnings(), np.printoptions(precision=6, suppress=True):
         warnings.simplefilter("ignore")
-        run_examples(sources, wanted.append)
+        yield
+
+
+def on_host(sources):
+    results = []
+    with plain_output():
+        run_examples(sources, results.append)
+    return results
+
+
+def verdicts(text):
+    """One for each example that runs on the host."""
+    sources, got = sources_of(text), []
+    wanted = on_host(sources)
+    with plain_output():
         try:
             offload.offload(run_examples)(tuple(sources), got.append)
             has_raised = False

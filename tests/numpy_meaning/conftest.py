@@ -1,7 +1,7 @@
 """These tests are of the library that gives a GPU's arrays NumPy's meaning.
 
-With no GPU they run on a stand-in for CuPy. Those that use `either` run on the plain emulated device
-as well.
+With no GPU they run on a stand-in for CuPy. Those that use `either` run on the plain emulated
+device as well.
 """
 
 import contextlib

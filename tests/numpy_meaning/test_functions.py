@@ -297,8 +297,9 @@ def test_promotion(name, other):
     assert not (found := differences(body, ["?", "u1", "i8", "u8", "f4"], edge_values)), found
 
 
-SPECIAL = """cbrt digamma entr erf erfc erfcinv erfcx erfinv exp1 exp10 exp2 expit expm1 gamma gammaln
-huber i0 i1 j0 j1 k0 k1 kl_div log1p log_expit log_ndtr logit ndtr ndtri rel_entr xlogy y0 y1"""
+SPECIAL = """cbrt digamma entr erf erfc erfcinv erfcx erfinv exp1 exp10 exp2 expit expm1 gamma
+gammaln huber i0 i1 j0 j1 k0 k1 kl_div log1p log_expit log_ndtr logit ndtr ndtri rel_entr xlogy
+y0 y1"""
 
 
 @pytest.mark.parametrize("name", SPECIAL.split())

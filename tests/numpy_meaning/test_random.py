@@ -78,9 +78,12 @@ def test_offload_random_numpy_gives_numpys_own_numbers(source, monkeypatch):
 @pytest.mark.usefixtures("library")
 @pytest.mark.parametrize(
     "call",
-    ["r.normal(0, -1, n)", "r.normal(0, -x)", "r.poisson(-x)", "r.integers(3, 3, n)", "r.random(-1)",
-     "r.choice(2, n, p=[0.5, 0.6])", "r.normal(x, 1, 3)", "r.gamma(size=n)", "r.binomial(3, 2 * x)"],
-)  # fmt: skip
+    [
+        *("r.normal(0, -1, n)", "r.normal(0, -x)", "r.poisson(-x)", "r.integers(3, 3, n)"),
+        *("r.random(-1)", "r.choice(2, n, p=[0.5, 0.6])", "r.normal(x, 1, 3)", "r.gamma(size=n)"),
+        "r.binomial(3, 2 * x)",
+    ],
+)
 def test_bad_parameters_raise(call):
     body = body_of("np.random.default_rng(1)", call)
     assert isinstance(outcome(body, np.ones(MANY))[0], Exception)

@@ -55,7 +55,7 @@ def wrap(host, sources=(), kind=None):
 
 
 def call(function, *args, **kwargs):
-    """One of NumPy's functions as CuPy would have it. It takes no host arrays, and warns of nothing."""
+    """One of NumPy's functions as CuPy would have it. It takes no host arrays, and never warns."""
     sources = []
 
     def lower(value):

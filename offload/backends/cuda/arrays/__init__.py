@@ -8,12 +8,14 @@ Importing this package registers the lists, and gives the array classes their me
 """
 
 from offload.backends.cuda.arrays import (  # noqa: F401
+    attributes,
     compositions,
     creation,
     fourier,
     functions,
     linalg,
     methods,
+    operators,
     sorting,
     views,
 )

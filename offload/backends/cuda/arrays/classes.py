@@ -1,4 +1,4 @@
-"""The classes of a body's arrays and elements. `methods` gives them their behaviour.
+"""The classes of a body's arrays and elements. Other modules give them their behaviour.
 
 Both derive from CuPy's array and add no storage. So kernels and other libraries take them as they
 are, and a new CuPy array becomes one by a change of class, which costs far less than a view.
@@ -178,3 +178,9 @@ def is_writeable(array: Any) -> bool:
     if type(memory) is Guarded and memory.mirror is None:
         return False
     return type(array) is not Scalar and id(array) not in watched and id(array.base) not in watched
+
+
+def install(cls: type, **members: Any) -> None:
+    """Gives one of these classes its members."""
+    for name, member in members.items():
+        setattr(cls, name, member)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from offload.backends.cuda.arrays import indexing
-from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
+from offload.backends.cuda.arrays.classes import Unsupported, as_array, is_device
 from offload.backends.cuda.arrays.functions import concatenate
 from offload.backends.cuda.arrays.routine import ANY, BetterOnHost, checked, implements
 from offload.backends.cuda.arrays.run import current
@@ -296,61 +296,3 @@ def _polyval(p: Any, x: Any) -> Any:
     for coefficient in coefficients:
         value = value * points + coefficient
     return value
-
-
-class Flat:
-    """`x.flat`."""
-
-    def __init__(self, array: Array) -> None:
-        self.base = array
-        self.index = 0
-
-    def __len__(self) -> int:
-        return int(self.base.size)
-
-    def __iter__(self) -> "Flat":
-        return self
-
-    def __next__(self) -> Any:
-        if self.index >= len(self):
-            raise StopIteration
-        self.index += 1
-        return self[self.index - 1]
-
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) is int and 0 <= index < len(self):
-            return self.base[tuple(map(int, np.unravel_index(index, self.base.shape)))]
-        selected = self.base.ravel()[index]
-        return selected.copy() if type(selected) is Array else selected
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        is_whole = self.base.flags.c_contiguous
-        flat = self.base.ravel()
-        if type(value) in NUMBERS or not (values := as_array(operand(value, flat.dtype))).ndim:
-            flat[index] = value
-        elif values.size:  # they repeat if there are too few
-            chosen = as_array(cupy.arange(flat.size))[index]
-            flat[chosen] = cupy.resize(plain(values), chosen.shape)
-        if not is_whole:
-            self.base[...] = flat.reshape(self.base.shape)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.base.ravel().__array__(dtype, copy=copy)
-
-    def __eq__(self, other: object) -> Any:
-        return self.copy() == other
-
-    def _offload_model(self) -> Any:
-        return np.empty(0).flat
-
-    def _offload_down(self, visit: Any) -> Any:
-        return visit.down(self.base).flat
-
-    @property
-    def coords(self) -> tuple[int, ...]:
-        """Where the next element is."""
-        return tuple(map(int, np.unravel_index(self.index, self.base.shape)))
-
-    def copy(self) -> Any:
-        """The elements, in an array of one axis."""
-        return self.base.flatten()

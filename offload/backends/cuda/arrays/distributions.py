@@ -1,7 +1,7 @@
 """The kernels that draw random numbers.
 
 CuPy's generators keep their state in device memory, which streams would share and a graph would
-freeze. These have none: element `i` is a function of a key and `i`, by the Philox-4x32-10 generator.
+freeze. These have none: element `i` is a function of a key and `i`, by Philox-4x32-10.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,9 @@ struct Draws {
     }
 
     // In [0, 1), with only as many bits as the result's type can hold.
-    __device__ double uniform(int bits = 53) { return ldexp((double)(word() >> (64 - bits)), -bits); }
+    __device__ double uniform(int bits = 53) {
+        return ldexp((double)(word() >> (64 - bits)), -bits);
+    }
 
     __device__ double exponential() { return -log1p(-uniform()); }
 

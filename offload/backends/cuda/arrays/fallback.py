@@ -90,6 +90,7 @@ class Visit:
             return [self.up(item, False) for item in value]
         for make in result_makers if not on_host() else ():
             if (made := make(value)) is not None:
+                self.bytes_up += made._offload_bytes() if hasattr(made, "_offload_bytes") else 0
                 return made
         return value
 

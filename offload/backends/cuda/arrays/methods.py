@@ -1,6 +1,5 @@
-"""The operators, methods and attributes of `Array` and `Scalar`."""
+"""The methods of `Array` and `Scalar`."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -17,14 +16,11 @@ from offload.backends.cuda.arrays.classes import (
     Value,
     as_array,
     as_value,
-    guarded_view,
-    is_device,
-    is_writeable,
+    install,
     plain,
     same_view,
     unshared,
     view_at,
-    watched,
 )
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.indexing import called_by_cupy
@@ -32,120 +28,10 @@ from offload.backends.cuda.arrays.namespace import translate
 from offload.backends.cuda.arrays.routine import Function, attempt, implementations
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.shadows import implicit_copy
-from offload.backends.cuda.arrays.transfer import NUMBERS, download, host_value, is_numeric, number
+from offload.backends.cuda.arrays.transfer import download, host_value, is_numeric, number
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 from offload.layout import layout_of
-
-_OPERANDS = NUMBERS | {Array, Scalar, np.ndarray, np.float64, np.float32, np.int64, cupy.ndarray}
-_SEQUENCES = list, tuple, str, bytes
-
-
-def _install(cls: type, **members: Any) -> None:
-    for name, member in members.items():
-        setattr(cls, name, member)
-
-
-# Operators
-
-
-def _with_foreign(symbol: Function, ufunc: Any, left: Any, right: Any, other: Any) -> Any:
-    """An operator with an operand that is no array or number of the usual kinds."""
-    kind, mine = type(other), right if other is left else left
-    if type(mine) is Scalar and issubclass(kind, _SEQUENCES) and symbol is operator.mul:
-        return NotImplemented  # so that Python repeats the sequence
-    if kind in (list, tuple, range, np.memmap) or issubclass(kind, np.number | np.bool_):
-        return ufunc(left, right)
-    if is_device(other):
-        return ufunc(left, right)
-    handler = getattr(kind, "__array_ufunc__", _OPERANDS)
-    if handler is None or (handler is _OPERANDS and getattr(other, "__array_priority__", -1) > 0):
-        return NotImplemented
-    if hasattr(kind, "__cuda_array_interface__"):
-        return ufunc(left, right)
-    return fall_back(
-        f"operator {symbol.__name__} with a {kind.__name__}", symbol, (left, right), {}
-    )
-
-
-def _operators(name: str, host: np.ufunc, reflects: bool = True) -> None:
-    ufunc, symbol = ufunc_for(host), getattr(operator, f"__{name}__", divmod)
-    binary = ufunc.binary
-
-    def forward(self: Any, other: Any) -> Any:
-        if type(other) in _OPERANDS:
-            return binary(self, other)
-        return _with_foreign(symbol, ufunc, self, other, other)
-
-    def reflected(self: Any, other: Any) -> Any:
-        if type(other) in _OPERANDS:
-            return binary(other, self)
-        return _with_foreign(symbol, ufunc, other, self, other)
-
-    def in_place(self: Any, other: Any) -> Any:
-        if getattr(type(other), "__array_ufunc__", True) is None:
-            return NotImplemented
-        return ufunc.into(self, other, self)
-
-    setattr(Value, f"__{name}__", forward)
-    if reflects:
-        setattr(Value, f"__r{name}__", reflected)
-    if reflects and name != "divmod":
-        setattr(Array, f"__i{name}__", in_place)
-        setattr(Scalar, f"__i{name}__", forward)
-
-
-_ARITHMETIC: dict[str, Any] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-}
-_ARITHMETIC |= {"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power}
-_ARITHMETIC |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-_ARITHMETIC |= {"lshift": np.left_shift, "rshift": np.right_shift}
-_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
-_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-
-for _name, _host in (*_ARITHMETIC.items(), ("matmul", np.matmul), ("divmod", np.divmod)):
-    _operators(_name, _host)
-for _name, _host in _COMPARISONS.items():
-    _operators(_name, _host, reflects=False)
-for _name, _host in _UNARY.items():
-    setattr(
-        Value,
-        f"__{_name}__",
-        functools.partialmethod(lambda self, f: f(self), ufunc_for(_host).unary),
-    )
-
-
-def _equality(name: str, compare: Function, differs: bool) -> Function:
-    """`==` gives an answer even where `np.equal` has no loop."""
-
-    def equality(self: Any, other: Any) -> Any:
-        if other is None or type(other) is str:
-            return as_value(cupy.full(self.shape, differs)) if self.ndim else np.bool_(differs)
-        if self.dtype.names or (type(other) is np.ndarray and not is_numeric(other.dtype)):
-            return fall_back(f"operator {name}", getattr(operator, name), (self, other), {})
-        return compare(self, other)
-
-    return equality
-
-
-_general_power = Value.__pow__
-_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
-
-
-def _power(self: Any, exponent: Any) -> Any:
-    """NumPy has the same shortcuts, which are exact as well as quick."""
-    is_square = type(exponent) is int and exponent == 2 and type(self) is Array
-    if is_square or (
-        type(exponent) in (int, float) and exponent in _POWERS and self.dtype.kind in "fc"
-    ):
-        return ufunc_for(_POWERS[exponent]).unary(self)
-    return _general_power(self, exponent)
-
 
 # NumPy's protocols, through which code that is not rebound reaches this library
 
@@ -326,75 +212,6 @@ def _iterate(self: Any) -> Iterator[Any]:
     return map(self.__getitem__, range(len(self)))
 
 
-# Attributes
-
-
-class Flags:
-    """CuPy's flags, with those that only NumPy has."""
-
-    aligned = True
-    writebackifcopy = False
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("owndata", "c_contiguous", "f_contiguous"):
-            return getattr(cupy.ndarray.flags.__get__(self._array), name)
-        return getattr(views.phantom(self._array).flags, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.owndata if name in ("O", "OWNDATA") else views.phantom(self._array).flags[name]
-
-    def __setitem__(self, name: str, value: bool) -> None:
-        if name not in ("W", "WRITEABLE"):
-            raise KeyError("Unknown flag")
-        self.writeable = value
-
-    def __repr__(self) -> str:
-        return repr(views.phantom(self._array).flags)
-
-    @property
-    def writeable(self) -> bool:
-        """Clearing it lasts until the body ends."""
-        return is_writeable(self._array)
-
-    @writeable.setter
-    def writeable(self, value: bool) -> None:
-        if not value:
-            current().watch(self._array)
-            return
-        watched.pop(id(self._array), None)
-        if not is_writeable(self._array):
-            raise ValueError("cannot set WRITEABLE flag to True of this array")
-
-
-def _setflags(self: Any, write: Any = None, align: Any = None, uic: Any = None) -> None:
-    if write is not None:
-        self.flags.writeable = write
-
-
-def _part(name: str) -> property:
-    def read(self: Any) -> Any:
-        if self.dtype.kind != "c" and name == "real":
-            return self
-        part = getattr(plain(self), name)
-        if type(self) is Scalar:
-            return as_value(part.copy())
-        return as_array(part if self.dtype.kind == "c" or not part.size else guarded_view(part))
-
-    def write(self: Any, value: Any) -> None:
-        if self.dtype.kind != "c" and name == "imag":
-            raise TypeError("array does not have imaginary part to set")
-        read(self)[...] = value
-
-    return property(read, write)
-
-
-def _flat_setter(self: Any, value: Any) -> None:
-    compositions.Flat(self)[:] = value
-
-
 # Scalars
 
 
@@ -428,13 +245,10 @@ _ROUNDINGS: dict[str, Function] = {
     "__ceil__": math.ceil,
 }
 
-_install(Value, **{name: _method(name, device) for name, device in _METHODS.items()})
-_install(Value, **{name: _on_values(convert) for name, convert in _CONVERSIONS.items()})
-_install(
+install(Value, **{name: _method(name, device) for name, device in _METHODS.items()})
+install(Value, **{name: _on_values(convert) for name, convert in _CONVERSIONS.items()})
+install(
     Value,
-    __eq__=_equality("eq", Value.__eq__, False),
-    __ne__=_equality("ne", Value.__ne__, True),
-    __pow__=_power,
     __array_ufunc__=_array_ufunc,
     __array_function__=_array_function,
     __array__=_array,
@@ -442,25 +256,18 @@ _install(
     __copy__=lambda self: self.copy("K"),
     __deepcopy__=lambda self, memo: self.copy("K"),
     __reduce_ex__=lambda self, protocol: self.__reduce__(),
-    flags=property(Flags),
-    flat=property(compositions.Flat, _flat_setter),
     get=_get,
-    imag=_part("imag"),
     item=_item,
-    real=_part("real"),
-    setflags=_setflags,
     view=_view,
 )
-_install(
+install(
     Array,
     __getitem__=indexing.getitem,
     __setitem__=indexing.setitem,
     __iter__=_iterate,
-    __contains__=lambda self, value: bool((self == value).any()),
-    __hash__=None,
     resize=_resize,
 )
-_install(
+install(
     Scalar,
     **{name: _on_values(convert) for name, convert in _ROUNDINGS.items()},
     __trunc__=_on_values(lambda value: math.trunc(value.item())),
@@ -468,7 +275,6 @@ _install(
     __getitem__=_scalar_item,
     __setitem__=_immutable,
     **{name: property(_on_values(operator.attrgetter(name))) for name in _OF_NUMBERS},
-    __ipow__=_power,
     __iter__=None,
     __len__=None,
 )

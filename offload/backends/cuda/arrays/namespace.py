@@ -142,22 +142,16 @@ def _is_shared(value: Any) -> bool:
         return False
     if isinstance(value, type):
         return value is np.ndarray or not issubclass(value, _AS_THEY_ARE)
-    is_distribution = kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_gen")
-    return (
-        is_distribution
-        or (hasattr(value, "__name__") and not hasattr(value, "__self__"))
-        or (isinstance(getattr(value, "__self__", None), ModuleType))
-    )
+    if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_gen"):
+        return True  # a distribution
+    return hasattr(value, "__name__") and isinstance(getattr(value, "__self__", np), ModuleType)
 
 
 @functools.lru_cache(maxsize=8192)
 def _shared(value: Any) -> Any:
     if isinstance(value, ModuleType):
-        return (
-            value
-            if value.__name__.startswith(("numpy.typing", "numpy.dtypes"))
-            else Namespace(value)
-        )
+        has_no_functions = value.__name__.startswith(("numpy.typing", "numpy.dtypes"))
+        return value if has_no_functions else Namespace(value)
     if value is np.ndarray:
         return Array
     module = _module_of(value)

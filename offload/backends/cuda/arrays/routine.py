@@ -161,7 +161,7 @@ def forwarding(
     """An implementation by CuPy's function of the same parameters.
 
     `arrays` names the parameters that take arrays. Optional arguments go by keyword, since CuPy has
-    some in another order. The first array needs `least_axes`. With `arithmetic`, `errstate` applies.
+    some in another order. The first array needs `least_axes`. `errstate` applies to `arithmetic`.
     """
     parameters = inspect.signature(host).parameters
     names, wanted = list(parameters), arrays.split()

@@ -59,6 +59,9 @@ class Matrix:
     def _parts(self) -> list[Any]:
         return [getattr(self, name) for name in _PARTS[self.format]]
 
+    def _offload_bytes(self) -> int:
+        return sum(part.nbytes for part in self._parts())
+
     def _offload_model(self) -> Any:
         return self._host_class((1, 1))
 

@@ -30,8 +30,9 @@ from offload.layout import layout_of
 
 _VIEWS = """array_split broadcast_to diagonal dsplit expand_dims flip fliplr flipud hsplit
 matrix_transpose moveaxis rollaxis rot90 split squeeze swapaxes transpose unstack vsplit"""
-_QUESTIONS = """can_cast common_type iscomplexobj isfortran isrealobj isscalar iterable may_share_memory ndim
-result_type shape shares_memory size diag_indices_from tril_indices_from triu_indices_from"""
+_QUESTIONS = """can_cast common_type iscomplexobj isfortran isrealobj isscalar iterable
+may_share_memory ndim result_type shape shares_memory size
+diag_indices_from tril_indices_from triu_indices_from"""
 
 
 def phantom(array: Any) -> Any:
