@@ -118,8 +118,11 @@ def _place_on_node() -> tuple[int, int]:
     for rank_name, size_name in _LAUNCHERS:
         rank = os.environ.get(rank_name, "")
         if rank.isdecimal():
-            # Slurm lists every node, as in "4(x2),3". The first is the fullest.
-            size = os.environ.get(size_name) or os.environ.get("SLURM_TASKS_PER_NODE", "")
+            # Slurm lists every node, as in "4(x2),3". The first is the fullest. It gives a batch
+            # script a rank too, but that is one process, however many tasks the job has.
+            size = os.environ.get(size_name, "")
+            if not size and rank_name != "SLURM_LOCALID":
+                size = os.environ.get("SLURM_TASKS_PER_NODE", "")
             digits = re.match(r"\d+", size)
             return int(rank), max(int(rank) + 1, int(digits[0]) if digits else 1)
     return 0, 1
