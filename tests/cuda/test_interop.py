@@ -1,5 +1,8 @@
+import importlib.util
+
 import numpy as np
 import pytest
+from support import run_python
 
 import offload as off
 from offload import Var, offload, offload_transfer
@@ -157,3 +160,72 @@ def test_jax_arrays_pass_uncopied(monkeypatch):
     assert twice(a, b) == a.unsafe_buffer_pointer()
     np.testing.assert_array_equal(b, 2 * np.arange(1, 1001))
     assert jax.numpy.from_dlpack(filled_buffer()).tolist() == list(range(8))
+
+
+def test_an_operand_with_only_the_array_interface_does_not_hold_the_caller(latch):
+    cupy = pytest.importorskip("cupy")
+    a, b, stream = cupy.zeros(1000), np.empty(1000), cupy.cuda.Stream(non_blocking=True)
+
+    class Plain:
+        __cuda_array_interface__ = a.__cuda_array_interface__ | {"stream": stream.ptr}
+
+    with stream:
+        a += 1
+    twice.options(signal=True)(Plain(), b).wait()
+    held = latch()
+    with stream:
+        held.hold()
+        a += 1
+    job = twice.options(signal=True)(Plain(), b)
+    assert not job.done()
+    held.open()
+    job.wait()
+    assert (b == 4).all()
+
+
+def test_a_poll_during_another_librarys_capture_is_no_lasting_fault():
+    program = """
+        import contextlib, cupy, numpy as np, offload
+        total = offload.offload(lambda a: a.sum())
+        job = total.options(signal=True)(np.ones(1000))
+        stream = cupy.cuda.Stream(non_blocking=True)
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        with contextlib.suppress(offload.OffloadError):
+            job.done()
+        with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
+            stream.end_capture()
+        print(job.result(), total(np.ones(10)))
+    """
+    done = run_python(program)
+    assert done.stdout == "1000.0 10.0\n", done.stderr
+
+
+def test_torch_first_imported_in_a_body_is_ordered_with_the_download():
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+    program = """
+        import numpy as np, offload
+        @offload.offload
+        def bump(x):
+            import cupy, torch
+            torch.from_dlpack(x).add_(1)
+            return torch.cuda.current_stream().cuda_stream == cupy.cuda.get_current_stream().ptr
+        x = np.zeros(1000, "f4")
+        print(bump(x), x.sum())
+    """
+    done = run_python(program)
+    assert done.stdout == "True 1000.0\n", done.stderr
+
+
+def test_a_fork_after_plain_cupy_is_warned_of():
+    program = """
+        import os, cupy
+        del os.environ["OFFLOAD_BACKEND"]
+        cupy.zeros(1)
+        if os.fork() == 0:
+            import offload
+            offload.devices()
+            os._exit(0)
+        os.wait()
+    """
+    assert "offload is using its emulated device" in run_python(program).stderr

@@ -208,3 +208,16 @@ def test_a_driver_with_no_gpu_gives_no_warning(gpu_without_cupy, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert where() == 0
+
+
+def test_a_driver_that_does_not_start_gives_a_warning(gpu_without_cupy, monkeypatch):
+    monkeypatch.setattr(backends, "_driver_version", lambda: 0)
+    monkeypatch.setattr(backends, "_failure_to_start", lambda: "CUDA_ERROR_NOT_INITIALIZED")
+    with pytest.warns(RuntimeWarning, match="emulated device.*NOT_INITIALIZED.*fork"):
+        assert where() == 0
+
+
+def test_a_slurm_batch_script_is_one_rank(monkeypatch):
+    monkeypatch.setenv("SLURM_LOCALID", "0")
+    monkeypatch.setenv("SLURM_TASKS_PER_NODE", "32")
+    assert state.current().settings.local_size == 1

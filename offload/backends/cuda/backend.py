@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import cupy
@@ -28,6 +28,15 @@ def _follows_default_stream() -> bool:
     """Numba and PyTorch launch on CUDA's default stream unless told otherwise. Only a blocking
     stream is ordered with that one, so once they are loaded, bodies run on blocking streams."""
     return "numba.cuda" in sys.modules or "torch" in sys.modules
+
+
+def _from_interface(value: Any) -> Any:
+    """CuPy would hold the thread until the producer's stream is empty. An event orders as well."""
+    interface = value.__cuda_array_interface__
+    if (stream := interface.get("stream")) is not None:
+        Event(stream).hold(cupy.cuda.get_current_stream().ptr)
+    unordered = interface | {"stream": None}
+    return cupy.asarray(SimpleNamespace(__cuda_array_interface__=unordered, owner=value))
 
 
 class CudaBackend:
@@ -118,7 +127,7 @@ class CudaBackend:
                 # Both make the current CuPy stream follow the producer's work.
                 plain = value.detach() if getattr(value, "requires_grad", False) else value
                 has_dlpack = hasattr(value, "__dlpack__")
-                array = cupy.from_dlpack(plain) if has_dlpack else cupy.asarray(value)
+                array = cupy.from_dlpack(plain) if has_dlpack else _from_interface(value)
         if array.size and array.device.id != self.physical:
             raise ClauseError(
                 f"an operand is on GPU {array.device.id}, and this directive runs on GPU "
@@ -166,7 +175,7 @@ class CudaBackend:
         if isinstance(error, DeviceFaultError) or not driver.in_parent():
             return error
         status = driver.event_query(self._probe.handle)
-        if status in (0, driver.NOT_READY):
+        if status in (0, driver.NOT_READY) or status in driver.DURING_CAPTURE:
             status = getattr(error, "status", 0) if type(error).__module__.startswith("cupy") else 0
             if status not in driver.STICKY:
                 return error

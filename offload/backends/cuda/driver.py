@@ -10,11 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from offload.backends import DRIVER_LIBRARY
-from offload.errors import DeviceFaultError, DeviceUnavailableError
+from offload.errors import DeviceFaultError, DeviceUnavailableError, OffloadError
 
 NOT_READY = 600
 # Errors after which the context is lost. The runtime and the driver number them alike.
 STICKY = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
+# Refusals of a call because some stream is being captured. They say nothing about the device.
+DURING_CAPTURE = range(900, 909)
 HOST = -1  # CU_DEVICE_CPU
 ATTACH_GLOBAL, ATTACH_HOST = 1, 2
 
@@ -75,6 +77,11 @@ def fault(status: int) -> DeviceFaultError:
 
 
 def check(status: int) -> None:
-    """For calls that fail only if the device has."""
+    """For calls that fail only if the device has, or during another library's capture."""
+    if status in DURING_CAPTURE:
+        raise OffloadError(
+            f"CUDA refused a call with {error_name(status)}, because a graph is being captured. "
+            "Wait for offloaded work before the capture begins, or after it has ended."
+        )
     if status:
         raise fault(status)

@@ -37,8 +37,7 @@ class Event:
             status = driver.event_query(self.handle)
             if status == driver.NOT_READY:
                 return False
-            if status:
-                raise driver.fault(status)
+            driver.check(status)
             self._done = self._ring is None or self._ring.help(self._chunk, 0.0)
         return self._done
 
@@ -80,8 +79,7 @@ def drain(stream: int) -> None:
     while (status := driver.stream_query(stream)) == driver.NOT_READY:
         if (waited := time.monotonic() - start) > _SPIN_SECONDS:
             _nap(waited)
-    if status:
-        raise driver.fault(status)
+    driver.check(status)
 
 
 def _nap(waited: float) -> None:

@@ -1,6 +1,6 @@
 """The CUDA queues: a compute stream for the body, and lanes for the copies."""
 
-import sys
+import importlib
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,7 +29,7 @@ def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) ->
     current = get_current_stream()
     try:
         with stream:
-            torch = sys.modules.get("torch") if launches else None
+            torch = _torch() if launches else None
             if torch is None:
                 body()
             else:
@@ -40,6 +40,14 @@ def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) ->
         memory._set_thread_local_allocator(allocator)
         if device != stream.device_id:
             runtime.setDevice(device)
+
+
+def _torch() -> Any:
+    """If the body were the first to import it, its kernels would go to the default stream."""
+    try:
+        return importlib.import_module("torch")
+    except ImportError:  # Triton can do without it
+        return None
 
 
 class StreamQueue:
