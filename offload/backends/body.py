@@ -24,8 +24,8 @@ class Services(Protocol):
     may_wait: bool  # whether the body may hold its thread until the device has caught up
     numpy_random: bool  # whether every random number must be the one that NumPy would draw
 
-    def device_copy(self, array: Array) -> Any:
-        """The device's copy of a host array, or None if it has none."""
+    def device_copy(self, array: Array, write: bool) -> Any:
+        """The device's copy of a host array, or None. With `write`, the body may change it."""
 
     def fell_back(self, fallback: Fallback) -> None:
         """Warns of a fallback, and shows it to the observers."""

@@ -4,7 +4,7 @@ Such an array was unknown when the operation was admitted. So the body waits her
 work on it, and then enters the hazard maps so that later work follows the body.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from offload.backends.body import active
 from offload.errors import OffloadError, OverlapError
@@ -20,25 +20,33 @@ if TYPE_CHECKING:
     from offload.runtime.scheduler import Scheduler
 
 
+class Borrowed(NamedTuple):
+    """An entry that a body has claimed through a host array, which this keeps alive."""
+
+    array: Array
+    entry: Entry
+    access: Access
+
+
 def device_copy(array: Array) -> Any:
     """Inside a body: the device's copy of a host array. It is None if there is none."""
-    return None if active.caller is None else active.caller.services().device_copy(array)
+    return None if active.caller is None else active.caller.services().device_copy(array, True)
 
 
-def borrow(scheduler: "Scheduler", operation: "Operation", array: Array) -> Any:
-    """`device_copy`, for the body of `operation`."""
+def borrow(scheduler: "Scheduler", operation: "Operation", array: Array, write: bool) -> Any:
+    """`device_copy`, for the body of `operation`. Without `write`, the body only reads it."""
     layout = layout_of(array)
     if not layout.size or not array.dtype.isnative:
         return None
     place = _among_operands(operation, layout)
     if place is None:
         with scheduler.lock:
-            place, steps = _claim(scheduler, operation, layout)
+            found, steps = _claim(scheduler, operation, array, write and layout.writeable)
         for earlier, phase in steps:
             scheduler.wait(earlier, phase=phase)
-        if place is None:
+        if found is None:
             return None
-        operation.borrowed = {**(operation.borrowed or {}), layout: array}
+        place = Place(found, layout.moved(-found.lo))
     entry = place.entry
     if entry is not None and entry.failed:
         raise OffloadError(
@@ -68,31 +76,36 @@ def _among_operands(operation: "Operation", layout: Layout) -> Place | None:
 
 
 def _claim(
-    scheduler: "Scheduler", operation: "Operation", layout: Layout
-) -> tuple[Place | None, list["Step"]]:
-    """With the lock held: where the array is present, and the steps to wait for."""
-    ledger = scheduler.ledger
+    scheduler: "Scheduler", operation: "Operation", array: Array, write: bool
+) -> tuple[Entry | None, list["Step"]]:
+    """With the lock held: the entry that holds the array, and the steps to wait for."""
+    ledger, layout = scheduler.ledger, layout_of(array)
+    # A later directive may have freed an entry since. Its memory lasts until this body has ended.
+    known = [each for each in operation.borrowed if each.entry.holds(layout)]
+    for _, entry, claimed in known:
+        covers = claimed.lo <= layout.lo - entry.lo and layout.hi - entry.lo <= claimed.hi
+        if covers and (claimed.write or not write):
+            return entry, []
     ledger.drop_dead(operation.device)
-    entry = _entry_of(operation, layout)
-    place = None if entry is None else Place(entry, layout.moved(-entry.lo))
-    if entry is None or place is None:
-        access = Access(ledger.host, layout.lo, layout.hi, False, BODY)
-    else:
-        access = Access(entry.hazards, place.layout.lo, place.layout.hi, layout.writeable, BODY)
+    found = known[0].entry if known else _entry_of(operation, layout)
+    hazards, origin = (ledger.host, 0) if found is None else (found.hazards, found.lo)
+    access = Access(hazards, layout.lo - origin, layout.hi - origin, write and bool(found), BODY)
     steps = [step for step in ledger.conflicts([access]) if step[0] is not operation]
-    if steps:
-        issued = list(ledger.in_flight)
-        later = set(issued[issued.index(operation) :]).intersection(each for each, _ in steps)
-        if later:
+    issued = list(ledger.in_flight) if steps else [operation]
+    later = issued[issued.index(operation) :]
+    for other, _ in steps:
+        # Work that no worker has begun may be queued behind the worker that runs this body.
+        if other in later or (operation.deferred and other.deferred and not other.taken):
             raise OffloadError(
                 f"the body called at {format_site(operation.site)} met a host array, "
-                f"{describe(layout)}, that the later directive at {format_site(later.pop().site)} "
-                "is already using. Pass the array as an argument, so that the two are ordered."
+                f"{describe(layout)}, too late to be ordered with the directive at "
+                f"{format_site(other.site)}, which uses it too. Pass the array as an argument."
             )
-    if entry is not None and access not in operation.accesses:
+    if found is not None:
+        operation.borrowed = [*operation.borrowed, Borrowed(array, found, access)]
         operation.accesses = [*operation.accesses, access]
-        access.hazards.record(access.lo, access.hi, access.write, (operation, BODY))
-    return place, steps
+        hazards.record(access.lo, access.hi, access.write, (operation, BODY))
+    return found, steps
 
 
 def _entry_of(operation: "Operation", layout: Layout) -> Entry | None:

@@ -1,14 +1,13 @@
 """One directive's record, from issue to retirement, and the steps that it puts on a queue."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from offload.backends.body import Services, active
-from offload.backends.protocol import Copy, Fences, Queue
+from offload.backends.protocol import Copy, Fences, Queue, wait_for
 from offload.errors import DeviceFaultError, OffloadError
-from offload.layout import Array, Layout
 from offload.runtime.context import running
 from offload.runtime.operands import Operand
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
@@ -19,6 +18,7 @@ from offload.runtime.table import Entry
 from offload.runtime.temporaries import Temporaries, take_swallowed_refusal
 
 if TYPE_CHECKING:
+    from offload.runtime.borrowing import Borrowed
     from offload.runtime.devices import Device
 
 Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
@@ -101,7 +101,7 @@ class Operation:
     bound: Bound = _NOTHING_BOUND
     fetches: Sequence[Copy] = ()  # the body's results
     kept: Sequence[Entry] = ()  # and those of them that stay on the device
-    borrowed: Mapping[Layout, Array] | None = None  # present arrays that the body met by itself
+    borrowed: Sequence["Borrowed"] = ()  # present arrays that the body met by itself
     late_checks: Sequence[Callable[[], None]] = ()  # for errors that its kernels have found
     unchecked: Sequence["Operation"] = ()  # those it depends on, whose late checks may yet fail
     started: Fences = ()  # of work queued before a failure
@@ -149,16 +149,18 @@ class Operation:
         return self.device.services(self)
 
     def run_late_checks(self) -> None:
-        """Once its fences are done: takes on the errors that kernels have found.
+        """Takes on the errors that kernels have found, in the work that it depends on first.
 
-        Work that it depends on has ended too, but may not have been asked for its errors yet.
+        Its own kernels must have ended. The maker of an entry may still be running its body.
         """
-        for source in (*self.unchecked, *self.companions, self):
-            try:
-                for check in source.late_checks:
-                    check()
-            except Exception as error:
-                source.fail(error)
+        sources = [s for s in self.unchecked if all(fence.done() for fence in s.fences[BODY])]
+        for source in (*sources, self):
+            for part in (source, *source.companions):
+                try:
+                    for check in part.late_checks if source.failure is None else ():
+                        check()
+                except Exception as error:
+                    source.fail(error)
             self.failure = self.failure or source.failure
 
     def would_wait_for_a_worker(self) -> bool:
@@ -177,6 +179,9 @@ class Operation:
         if ordered:
             fences += self._fences_before(UPLOAD)
             self.unchecked = self._unchecked()
+            if self.unchecked and not self.signalled:  # it would wait for these fences anyway
+                wait_for(fences)
+                self.run_late_checks()
         if bound.uploads:
             fences = queue.upload(fences, self._uploads)
         uploaded, may_fetch = fences, False
@@ -207,8 +212,8 @@ class Operation:
         if self.signalled or self.failure is not None:  # otherwise nothing keeps the operation
             if self.body is not None:
                 self.plan = NO_PLAN
-            self.block = self.pool = self.wait_clause = self.context = self.borrowed = None
-            self.late_checks = self.unchecked = ()
+            self.block = self.pool = self.wait_clause = self.context = None
+            self.late_checks = self.unchecked = self.borrowed = ()
             self.operands = self.fetches = self.waits = self.makers = self.accesses = ()
             self.companions = self.room = self.made = self.freed = self.kept = ()
             self.predecessors, self.after = (), NONE_FOR_EACH_PHASE
@@ -242,9 +247,13 @@ class Operation:
                 self.fail(refusal)
 
     def _unchecked(self) -> list["Operation"]:
-        sources = [*self.waits, *(maker for _, maker in self.makers)]
-        sources += [earlier for source in sources for earlier in source.unchecked]
-        return [s for s in dict.fromkeys(sources) if s.late_checks or s.failure is not None]
+        direct = [*self.waits, *(maker for _, maker in self.makers)]
+        sources = [*(earlier for source in direct for earlier in source.unchecked), *direct]
+        return [
+            source
+            for source in dict.fromkeys(sources)
+            if source.submitted and (source.late_checks or source.companions or source.failure)
+        ]
 
     def _fences_before(self, phase: int) -> Fences:
         fences = dict.fromkeys(f for earlier, at in self.after[phase] for f in earlier.fences[at])

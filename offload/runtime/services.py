@@ -32,9 +32,9 @@ class BodyServices:
         self._warned = warned
         self._operation = operation
 
-    def device_copy(self, array: Array) -> Any:
-        """The device's copy of a host array, or None if it has none."""
-        return borrow(self._scheduler, self._operation, array)
+    def device_copy(self, array: Array, write: bool) -> Any:
+        """The device's copy of a host array, or None. With `write`, the body may change it."""
+        return borrow(self._scheduler, self._operation, array, write)
 
     def fell_back(self, fallback: Fallback) -> None:
         """Warns of a fallback, once for each line, and shows it to the observers."""

@@ -1,5 +1,7 @@
 """NumPy's errors, and when they surface."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from agreement import disagreement
@@ -147,3 +149,26 @@ def test_checks_and_values_add_no_wait_to_a_signalled_body(latch, graph):
         expected = np.ones(3)
         work(expected, GOOD)
         assert job.result() == pytest.approx(work(expected, GOOD))
+
+
+def test_a_try_does_not_swallow_an_earlier_error_of_the_same_line():
+    def take(a, index):
+        return a[index]
+
+    @offload
+    def f(a, bad, good):
+        picked = take(a, bad)
+        with contextlib.suppress(IndexError):
+            take(a, good)
+        return picked
+
+    with pytest.raises(IndexError):
+        f(np.ones(3), BAD, GOOD)
+
+
+@pytest.mark.gpu
+def test_a_call_that_waits_for_a_late_failure_does_not_run():
+    job, kept = pick.options(signal=True)(np.ones(3), BAD, np.zeros(2)), np.zeros(2)
+    with pytest.raises(IndexError):
+        offload(lambda x: x.fill(1), wait=job)(kept)
+    same(kept, 0)

@@ -2,23 +2,31 @@
 
 import collections.abc
 import copy
+import ctypes
 import fractions
 import functools
 import math
 import numbers
 import pickle
+import threading
 
 import numpy as np
 import pytest
 from agreement import disagreement, unbound
 from numpy.testing import assert_array_equal as same
+from support import PATIENCE
 
-from offload import OffloadError, offload, offload_transfer, resident, to_host
+from offload import FREE, OffloadError, Var, offload, offload_transfer, resident, to_host
 
 pytestmark = [
     pytest.mark.usefixtures("either"),
     pytest.mark.filterwarnings("error::offload.HostFallbackWarning"),
 ]
+
+
+def object_at(address):
+    """An object by a way that no analysis of the body could follow."""
+    return ctypes.cast(address, ctypes.py_object).value
 
 
 def test_a_swap_swaps_and_a_saved_pivot_stays():
@@ -140,11 +148,11 @@ def test_to_host_gives_a_copy_that_is_numpys():
 
 def test_a_present_array_from_anywhere_means_its_device_copy(either):
     weights = np.ones(4)
-    fetch = collections.deque([weights]).copy
+    address = id(weights)
 
     @offload
     def f(x):
-        found = fetch()[0]
+        found = object_at(address)
         if either == "numpy":  # NumPy's own arrays cannot notice what they are mixed with
             return (x * to_host(found)).sum()
         np.add(found[1:], x[1:], out=found[1:])
@@ -160,9 +168,9 @@ def test_a_present_array_from_anywhere_means_its_device_copy(either):
 
 def test_an_array_that_is_partly_present_is_refused():
     weights = np.ones(4)
-    fetch = collections.deque([weights]).copy
+    address = id(weights)
     with resident(in_=weights[:2]), pytest.raises(OffloadError, match="part"):
-        offload(lambda: to_host(fetch()[0]))()
+        offload(lambda: to_host(object_at(address)))()
 
 
 def test_a_read_only_argument_stays_so():
@@ -184,3 +192,24 @@ def test_records_are_read_and_written_by_field():
     for align in (True, False):
         dtype = np.dtype([("id", "u1"), ("x", "f8"), ("mass", "f4")], align=align)
         assert disagreement(f, np.array([(1, 2, 3), (4, 5, 1)], dtype)) is None
+
+
+def test_a_body_keeps_the_device_copy_that_it_has_met_until_it_ends():
+    weights, met, freed = np.ones(4), threading.Event(), threading.Event()
+
+    @offload(signal=True, detach=True)
+    def twice():
+        first = to_host(object_at(address)).sum()
+        met.set()
+        assert freed.wait(PATIENCE)
+        return first, to_host(object_at(address)[1:]).sum()
+
+    address = id(weights)
+    offload(inout="w : ALLOC")(lambda w: None)(weights)
+    offload(lambda w: w.fill(5))(weights)
+    job = twice()
+    assert met.wait(PATIENCE)
+    freeing = offload_transfer(nocopy=Var(weights, FREE), signal=True)
+    freed.set()
+    assert job.result() == (20, 15)
+    freeing.wait()

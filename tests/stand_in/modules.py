@@ -82,7 +82,7 @@ def build():
         UnownedMemory=UnownedMemory,
         MemoryPointer=MemoryPointer,
         runtime=SimpleNamespace(getDevice=lambda: 0),
-        get_current_stream=lambda: SimpleNamespace(ptr=0),
+        get_current_stream=lambda: SimpleNamespace(ptr=0, synchronize=lambda: None),
     )
     fft = module("cupy.fft", "numpy.fft", config=SimpleNamespace(get_plan_cache=list))
     linalg = module("cupy.linalg", "numpy.linalg")

@@ -163,7 +163,7 @@ def _classify(item: Any) -> Any:
         item = _Literal(item if item.size else item.astype(np.intp))
         array = item.array
     else:
-        item = resolved(item)
+        item = resolved(item, write=False)
         array = item = item if is_host_array(item) or kind is Scalar else operand(item)
     if array.dtype.kind not in "biu" or (array.dtype.kind == "b" and not array.ndim):
         raise Unsupported

@@ -37,6 +37,7 @@ class Check(NamedTuple):
     message: str
     code: CodeType
     line: int
+    at_once: bool  # whether the host reads the record right after the kernel
 
 
 class Record:
@@ -123,14 +124,17 @@ class Run:
         """Gives back what the body held."""
         for action in self.at_close.values():
             action()
+        # These refer back to the run, and a cycle would keep device memory until a collection.
+        self.at_close, self.at_finish, self.refusal, self.shadows = {}, {}, None, None
 
     def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
         frame = user_frame()
         record = self.record = self.record or Record()
-        check = Check(kind, message, frame.f_code, frame.f_lineno)
+        at_once = self.may_wait and (self.services is None or _may_be_caught(frame))
+        check = Check(kind, message, frame.f_code, frame.f_lineno, at_once)
         launch(record.checks.setdefault(check, len(record.checks) + 1), record.words)
         self._unread = True
-        if self.may_wait and (self.services is None or _may_be_caught(frame)):
+        if at_once:
             self._raise_found(by_this_line=check)
 
     def _raise_found(self, by_this_line: Check | None = None) -> None:

@@ -39,19 +39,16 @@ def has_arrays(value: Any) -> bool:
     return issubclass(kind, np.ndarray) or hasattr(kind, "__cuda_array_interface__")
 
 
-def present_copy(array: HostArray) -> Any:
-    """The device's copy of a host array, or None."""
+def resolved(value: Any, write: bool = True) -> Any:
+    """`value`, or the device's copy if it is a present host array. That may be for a `write`."""
+    if not is_host_array(value):
+        return value
     run = current()
-    found = None if run.services is None else run.services.device_copy(array)
-    if found is not None:
-        run.refuse_capture("it uses a present array that is neither an argument nor a global")
+    found = None if run.services is None else run.services.device_copy(value, write)
+    if found is None:
+        return value
+    run.refuse_capture("it uses a present array that was not found before the call")
     return found
-
-
-def resolved(value: Any) -> Any:
-    """`value`, or the device's copy if it is a host array that is present."""
-    found = present_copy(value) if is_host_array(value) else None
-    return value if found is None else found
 
 
 def download(array: Any) -> HostArray:
@@ -82,7 +79,7 @@ def host_value(value: Any) -> Any:
         return slice(*host_value((value.start, value.stop, value.step)))
     if kind is Scalar:
         return number(value)
-    value = resolved(value)
+    value = resolved(value, write=False)
     return download(value) if is_device(value) else value
 
 
@@ -113,11 +110,12 @@ def upload(array: HostArray, constant: bool = False) -> Any:
         return copy
     if run.capturing:
         return graph_constant(array).copy("K")
+    # CuPy reads a pinned array when the stream gets there, and the body may change it first.
     if run.may_wait and array.nbytes > _LARGEST_PINNED:
         copy = cupy.empty(array.shape, array.dtype, "F" if array.flags.fnc else "C")
         copy.set(array)
+        cupy.cuda.get_current_stream().synchronize()
         return copy
-    # CuPy reads a pinned array when the stream gets there, and the body may change it first.
     return cupy.array(array if array.flags.owndata else array.copy("K"))
 
 
@@ -146,7 +144,7 @@ def operand(value: Any, dtype: Any = None) -> Any:
     if kind is Array and dtype is None and value.dtype.kind != "V":
         return plain(value)
     if is_host_array(value):
-        value = resolved(value)
+        value = resolved(value, write=False)
         if not is_device(value):
             return upload(np.asarray(value, dtype))
     if is_device(value):

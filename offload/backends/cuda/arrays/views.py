@@ -87,7 +87,7 @@ def _stand_in(value: Any) -> Any:
         return value.dtype.type(0)
     if type(value) in (list, tuple):
         return phantom(operand(value))
-    value = resolved(value)
+    value = resolved(value, write=False)
     return phantom(value) if is_device(value) else value
 
 
