@@ -94,6 +94,7 @@ def test_a_later_try_does_not_swallow_an_earlier_error():
         lambda x: x[2:3] * 10,
         lambda x: x[[2, 2]].sum(),
         lambda x: x[3:] + 1,
+        lambda x: x[1:].astype("f4"),
         lambda x: x[3:4] - x[3:4],
         lambda x: x[:2].astype(int) // 0,
         lambda x: np.divide(1, x[:2], out=np.zeros(2), where=x[:2] != 0),

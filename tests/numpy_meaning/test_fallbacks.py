@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from agreement import disagreement, outcome, unbound
+from agreement import disagreement, outcome, run_text, unbound
 from numpy.testing import assert_array_equal as same
 
 from offload import HostFallbackWarning, OffloadError, offload, profile
@@ -174,6 +174,33 @@ def test_sparse_matrices_have_scipys_meaning(backend):
     given = sparse.csr_matrix(np.diag(np.arange(1.0, 6)) + np.eye(5, k=2))
     counts = sparse.csr_array(np.eye(5, dtype=int))
     assert disagreement(f, given, counts, np.arange(1.0, 6)) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t = s.T; s.data *= 2; t @ x",
+        "s.T.data[0] = 9; s",
+        "a = sp.csr_array((x, np.arange(3), [0, 1, 3])); x *= 2; a @ x",
+        "sp.csr_matrix(s).data[:] = 4; s",
+        "s[0, 0] = 7; s *= 2; s @ x",
+        "abs(twice), twice.max(), twice.power(2), twice @ x",
+        "a = twice.copy(); a.sum_duplicates(); a.nnz, twice.nnz",
+        "la.blas.dscal(2.0, x); x",
+        "la.get_blas_funcs('axpy')(x + 1, x); x",
+        "sp.linalg.splu(s.tocsc()).solve(x), sp.linalg.factorized(s.tocsc())(x)",
+    ],
+)
+def test_scipy_shares_and_writes_arrays_as_on_the_host(text):
+    sp = pytest.importorskip("scipy.sparse")
+    import scipy.linalg
+    import scipy.sparse.linalg
+
+    def f(s, twice, x):
+        return run_text(text, {"s": s, "twice": twice, "x": x, "sp": sp, "la": scipy.linalg})
+
+    twice = sp.coo_array(([1.0, 2, -5], ([0, 0, 2], [1, 1, 0])), shape=(3, 3))
+    assert disagreement(f, sp.csr_matrix(np.diag([1.0, 2, 4])), twice, np.ones(3)) is None
 
 
 @pytest.mark.gpu

@@ -37,6 +37,7 @@ def statements(text):
 
 # With doubles, none of these may fall back.
 ON_DEVICE = statements("""
+    np.diff(m, prepend=0, append=n[:, :1]) | np.histogram(v, w := np.sort(w.real))[1] is w
     v.sum() | m.sum(0) | t.sum((0, 2), keepdims=True) | np.sum(m, axis=-1, dtype=complex) | z.sum()
     np.sum(v, where=b) | np.sum(v, initial=2) | m.prod(1) | np.prod(v, where=b, initial=2) | v.max()
     z.max() | z.min() | m.min(0) | np.max(v, where=b, initial=0) | np.amin(m, 1, initial=1)
@@ -140,6 +141,7 @@ ON_DEVICE = statements("""
 
 # These fall back, raise, or both.
 ELSEWHERE = statements("""
+    np.diff(v, 0) is v | np.diff(v, 9) | np.diff(v, -1)
     e.sum(0) | e.max() | e.mean() | e.argmax() | np.sort(e) | e @ e.T | np.max(e, initial=1)
     e.std(0) | m.sum(2) | m.sum((0, 0)) | m.sum([0]) | v.sum(0.0) | np.max(v, where=b)
     m.sum(out=np.zeros(3)) | v + m | v @ m | np.dot(v, m) | v + "a" | v + None | v.reshape(3, 3)

@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import (
     Array,
     Scalar,
@@ -275,8 +276,12 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: Any = "K") -> Any
     if not is_device(x) or not is_numeric(np.dtype(dtype)):
         raise Unsupported
     if type(x) is Scalar:
-        return cast(plain(x), dtype)
-    return _array(x, np.dtype(dtype), copy=True if copy else None, order=order)
+        result = cast(plain(x), dtype)
+    else:
+        result = _array(x, np.dtype(dtype), copy=True if copy else None, order=order)
+    if x.dtype.kind in "fc" and floating.raising():
+        floating.check_cast(plain(x), plain(result))
+    return result
 
 
 @implements(np.meshgrid, maker=True)

@@ -20,6 +20,7 @@ from offload.backends.cuda.arrays.classes import (
     as_value,
     guarded_view,
     is_device,
+    is_writeable,
     plain,
     view_at,
 )
@@ -39,16 +40,17 @@ from offload.layout import Array as HostArray
 from offload.layout import layout_of
 
 # Each gives the device's counterpart of a result that is no array, or None if there is none.
-result_makers: list[Callable[[Any], Any]] = []
+result_makers: list[Callable[[Any, "Visit"], Any]] = []
 
 
 class Visit:
     """One call's trip to the host."""
 
-    def __init__(self, run: Run, constant: bool = False) -> None:
+    def __init__(self, run: Run, name: str, constant: bool = False) -> None:
+        self.name = name
         self.bytes_down = 0
         self.bytes_up = 0
-        self.afterwards: list[Callable[[], None]] = []  # they pass the call's writes on
+        self.afterwards: list[Callable[[], None]] = []  # they pass on writes to containers
         self._run = run
         self._constant = constant
         self._from_device = False
@@ -76,7 +78,7 @@ class Visit:
         if id(value) in self._originals and not issubclass(kind, np.generic):
             return self._originals[id(value)]
         if kind is np.ndarray:
-            return self._raise_array(value)
+            return self.array_up(value)
         if issubclass(kind, np.generic):
             stays = not (outermost and self._from_device and is_numeric(value.dtype))
             return value if stays or on_host() else as_value(upload(np.array(value)))
@@ -89,18 +91,34 @@ class Visit:
         if kind is list:
             return [self.up(item, False) for item in value]
         for make in result_makers if not on_host() else ():
-            if (made := make(value)) is not None:
-                self.bytes_up += made._offload_bytes() if hasattr(made, "_offload_bytes") else 0
+            if (made := make(value, self)) is not None:
                 return made
         return value
 
-    def release(self, name: str) -> None:
+    def disown(self, device: Any) -> None:
+        """The host's copy of this array no longer stands for it, and is not written back."""
+        self._copies = [pair for pair in self._copies if pair[0] is not device]
+
+    def write_back(self) -> None:
+        """After the call: passes its writes on."""
+        for action in self.afterwards:
+            action()
+        self.afterwards.clear()
+        for device, copy in self._copies:
+            if copy.has_changed():
+                if not is_writeable(device):
+                    raise ValueError(f"{self.name} wrote to an array that is read-only")
+                _overwrite(plain(device), copy.memory)
+                self.bytes_up += copy.memory.nbytes
+                written(device)
+
+    def release(self) -> None:
         """After the call. A result, such as a masked array, may still hold a copy."""
         self._lent.clear()
         self._originals.clear()
         for device, copy in self._copies:
             if copy.is_held() is not None:
-                keep_in_step(device, copy, name)
+                keep_in_step(device, copy, self.name)
 
     def _lower(self, value: Any) -> Any:
         kind = type(value)
@@ -151,14 +169,6 @@ class Visit:
         self._copies.append((device, copy))
         self._from_device = True
         self.bytes_down += copy.memory.nbytes
-
-        def write_back() -> None:
-            if copy.has_changed():
-                _overwrite(plain(device), copy.memory)
-                self.bytes_up += copy.memory.nbytes
-                written(device)
-
-        self.afterwards.append(write_back)
         return copy.lend()
 
     @staticmethod
@@ -176,7 +186,8 @@ class Visit:
 
         return called_back
 
-    def _raise_array(self, array: HostArray) -> Any:
+    def array_up(self, array: HostArray) -> Any:
+        """An array among the results. A view of an argument becomes a view on the device."""
         if not is_numeric(array.dtype) and not array.dtype.names:
             return array
         layout = layout_of(array)
@@ -214,15 +225,13 @@ def fall_back(
     run, start = current(), time.perf_counter()
     if not constant:
         run.refuse_capture(f"it calls {name}, which runs on the host")
-    visit = Visit(run, constant)
+    visit = Visit(run, name, constant)
     try:
         result = function(*visit.down(args), **visit.down(kwargs))
     finally:
-        for action in visit.afterwards:
-            action()
-        visit.afterwards.clear()
+        visit.write_back()
     result = visit.up(result)
-    visit.release(name)
+    visit.release()
     if not quiet and visit.bytes_down + visit.bytes_up >= least_reported:
         report(name, visit.bytes_down, visit.bytes_up, start)
     return result
@@ -237,7 +246,7 @@ def _detached(value: Any) -> Any:
     if kind is tuple or kind is list:
         return kind(map(_detached, value))
     if hasattr(kind, "_offload_down"):
-        return value._offload_down(Visit(current()))
+        return value._offload_down(Visit(current(), "a callback"))
     if not is_device(value):
         return value
     return number(value) if kind is Scalar else download(value)

@@ -58,6 +58,14 @@ def check_elements(name: str, inputs: Sequence[Any], result: Any, where: Any = T
     _require_none(name, {kind: bad & where for kind, bad in found.items() if kind in kinds})
 
 
+def check_cast(source: Any, result: Any) -> None:
+    """For floats in another dtype."""
+    if result.dtype.kind in "fc":
+        check_elements("cast", [source], result)
+    elif result.dtype.kind in "iu" and "invalid" in raising():
+        _require_none("cast", {"invalid": ~cupy.isfinite(source)})
+
+
 def check_result(name: str, inputs: Sequence[Any], result: Any) -> None:
     """For a sum, a product or the like, where any input may reach any element of the result."""
     if is_device(result) and result.dtype.kind in "fc":

@@ -5,6 +5,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
 from offload.backends.cuda.arrays.routine import (
@@ -22,6 +23,7 @@ from offload.backends.cuda.arrays.routine import (
 )
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.transfer import cast, host_value, operand, weak_operand
+from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 
 # These only move elements.
@@ -40,7 +42,7 @@ forward_all(
 forward_all(
     np,
     cupy,
-    {"diff": "a", "outer kron": "a b", "trace": "a"},
+    {"outer kron": "a b", "trace": "a"},
     ANY,
     arithmetic=True,
 )
@@ -248,6 +250,26 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     if "constant_values" in options:
         options["constant_values"] = np.array(options["constant_values"], array.dtype)
     return cupy.pad(array, widths, mode, **options)
+
+
+@implements(np.diff)
+def _diff(a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
+    array, n = checked(operand(a), ANY + "e"), host_value(n)
+    axis = normalize_axis_index(host_value(axis), array.ndim)
+    if n < 1 or ends.keys() - {"prepend", "append"}:
+        raise Unsupported
+    if ends:
+        edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+        parts = [
+            operand(x) for x in (ends.get("prepend"), array, ends.get("append")) if x is not None
+        ]
+        array = concatenate([x if x.ndim else cupy.broadcast_to(x, edge) for x in parts], axis)
+    before = (slice(None),) * axis
+    subtract = ufunc_for(np.not_equal if array.dtype == bool else np.subtract)
+    array = as_array(array)
+    for _ in range(n):
+        array = subtract(array[(*before, slice(1, None))], array[(*before, slice(-1))])
+    return array
 
 
 @implements(np.gradient)

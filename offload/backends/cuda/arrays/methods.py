@@ -219,6 +219,10 @@ def _scalar_item(self: Any, index: Any) -> Any:
     return as_array(unshared(self))[index]
 
 
+def _no_constructor(self: Any, *args: Any, **kwargs: Any) -> None:
+    raise TypeError("the class of an element on a GPU makes no numbers: use its dtype.type")
+
+
 def _immutable(self: Any, index: Any, value: Any) -> None:
     if not called_by_cupy():
         raise TypeError(f"'numpy.{self.dtype.name}' object does not support item assignment")
@@ -274,6 +278,7 @@ install(
     __hash__=_on_values(hash),
     __getitem__=_scalar_item,
     __setitem__=_immutable,
+    __init__=_no_constructor,
     **{name: property(_on_values(operator.attrgetter(name))) for name in _OF_NUMBERS},
     __iter__=None,
     __len__=None,

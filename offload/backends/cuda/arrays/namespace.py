@@ -13,7 +13,7 @@ import numpy as np
 from offload.backends.cuda.arrays import random
 from offload.backends.cuda.arrays.classes import Array
 from offload.backends.cuda.arrays.compositions import joined_by_index
-from offload.backends.cuda.arrays.fallback import result_makers
+from offload.backends.cuda.arrays.fallback import Visit, result_makers
 from offload.backends.cuda.arrays.routine import Routine, attempt, implementations
 from offload.backends.cuda.arrays.run import on_host
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
@@ -22,7 +22,8 @@ _PACKAGES = ("numpy", "scipy")
 # Classes that take no arrays, or that have to be themselves to be of any use.
 _AS_THEY_ARE = (BaseException, np.generic, np.dtype, enum.Enum, tuple, np.finfo, np.iinfo)
 _AS_THEY_ARE += (np.errstate, np.ndindex, np.ndarray)  # type: ignore[assignment]
-_FACTORS = "SuperLU"  # its methods are written in C, and take nothing but a NumPy array
+# SciPy's sparse factors, and its BLAS and LAPACK routines, take nothing but a NumPy array.
+_COMPILED = frozenset({"SuperLU", "fortran"})
 _INDEXED = (np.r_, np.c_, np.mgrid, np.ogrid)
 
 
@@ -112,10 +113,10 @@ def translate(value: Any) -> Any:
     if any(value is each for each in _INDEXED):
         return HostObject(value, f"numpy's {kind.__name__}")
     owner = getattr(value, "__self__", None)
-    if kind.__name__ == _FACTORS:
-        return HostObject(value, _FACTORS)
-    if type(owner).__name__ == _FACTORS:
-        return getattr(HostObject(owner, _FACTORS), value.__name__)
+    if kind.__name__ in _COMPILED:
+        return HostObject(value, getattr(value, "__name__", kind.__name__))
+    if type(owner).__name__ in _COMPILED:
+        return getattr(translate(owner), value.__name__)
     if type(owner) is np.random.Generator or type(owner) is np.random.RandomState:
         return getattr(random.on_device(owner), value.__name__)
     if type(owner) is np.ufunc and value.__name__ in vars(translate(owner)):
@@ -169,14 +170,15 @@ def _scipy(name: str) -> Any:
     return importlib.import_module(f"{__package__}.scipy_{name}")
 
 
-def _translated_result(value: Any) -> Any:
+def _translated_result(value: Any, visit: Visit) -> Any:
     kind = type(value)
-    if kind in (np.random.Generator, np.random.RandomState, np.vectorize):
-        return translate(value)
-    if _FACTORS in (kind.__name__, type(getattr(value, "__self__", None)).__name__):
-        return translate(value)
     if kind.__module__.startswith("scipy.sparse._"):
-        return _scipy("sparse").upload_matrix(value)
+        return _scipy("sparse").matrix_up(value, visit)
+    is_compiled = not _COMPILED.isdisjoint(
+        (kind.__name__, type(getattr(value, "__self__", 0)).__name__)
+    )
+    if is_compiled or kind in (np.random.Generator, np.random.RandomState, np.vectorize):
+        return translate(value)
     return None
 
 

@@ -15,6 +15,7 @@ from offload.backends.cuda.arrays.classes import (
     Unsupported,
     as_array,
     is_device,
+    is_writeable,
     plain,
 )
 from offload.backends.cuda.arrays.fallback import Visit, fall_back
@@ -28,14 +29,12 @@ from offload.backends.cuda.arrays.routine import (
 )
 from offload.backends.cuda.arrays.transfer import (
     NUMBERS,
-    download,
     host_value,
-    is_numeric,
     operand,
-    upload,
 )
 from offload.backends.cuda.arrays.writes import store
 from offload.errors import OffloadError
+from offload.layout import layout_of
 
 _PARTS = {
     "csr": ("data", "indices", "indptr"),
@@ -43,6 +42,9 @@ _PARTS = {
     "coo": ("data", "row", "col"),
     "dia": ("data", "offsets"),
 }
+# Other methods may also sum duplicates in place, which leaves the matrix's value as it was.
+_CHANGES = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "eliminate_zeros")
+_CHANGES += ("prune", "resize", "setdiag", "sort_indices", "sum_duplicates")  # type: ignore[assignment]
 _LAYOUT = {"format", "ndim", "shape", "dtype", "nnz", "size", "maxprint", "get_shape", "getformat"}
 
 
@@ -59,45 +61,53 @@ class Matrix:
     def _parts(self) -> list[Any]:
         return [getattr(self, name) for name in _PARTS[self.format]]
 
-    def _offload_bytes(self) -> int:
-        return sum(part.nbytes for part in self._parts())
-
     def _offload_model(self) -> Any:
         return self._host_class((1, 1))
 
     def _offload_down(self, visit: Visit) -> Any:
-        parts = [download(part) for part in self._parts()]
-        visit.bytes_down += sum(part.nbytes for part in parts)
+        mine = self._parts()
+        # SciPy sorts a matrix in place even to read it, so a read-only part comes as a copy.
+        lent = [visit.down(part) for part in mine]
+        lent = [part if part.flags.writeable else part.copy() for part in lent]
         host = self._host_class(self.shape, dtype=self.dtype)
-        _set_parts(host, [part.copy() for part in parts])
+        _set_parts(host, lent)
 
-        def write_back() -> None:
+        def follow() -> None:
             now = [getattr(host, name) for name in _PARTS[self.format]]
-            same = (
-                a.shape == b.shape and a.dtype == b.dtype for a, b in zip(parts, now, strict=True)
-            )
-            if host.shape == self.shape and all(same):
-                for target, before, after in zip(self._parts(), parts, now, strict=True):
-                    if before.tobytes() != after.tobytes():
-                        visit.bytes_up += after.nbytes
-                        store(target, upload(after))
-                        vars(self).update(_without_flags(self))
-            elif self._is_operand:
+            is_change = visit.name.endswith(_CHANGES)
+            if host.shape == self.shape and all(map(_is_same_memory, lent, now)):
+                if is_change and not all(map(is_writeable, mine)):
+                    raise ValueError("assignment destination is read-only")
+                if is_change:
+                    _set_parts(self, mine)
+                return
+            for part in mine:
+                visit.disown(part)
+            if is_change and self._is_operand and not _fits(self, host, now):
                 raise OffloadError(
                     "the body changed which elements a sparse argument stores, and the caller's "
                     "arrays cannot grow or shrink. Change a .copy() of it, and return that."
                 )
-            else:
-                visit.bytes_up += sum(part.nbytes for part in now)
-                self.__dict__ = vars(upload_matrix(host))
+            if is_change and self._is_operand:
+                _set_parts(
+                    self, [store(a, visit.array_up(b)) for a, b in zip(mine, now, strict=True)]
+                )
+            elif is_change:
+                self.__dict__ = vars(matrix_up(host, visit))
 
-        visit.afterwards.append(write_back)
+        visit.afterwards.append(follow)
         return host
 
 
-def _without_flags(matrix: Any) -> dict[str, bool]:
-    """CuPy remembers whether the indices are sorted."""
-    return {name: False for name in vars(matrix) if "has_" in name}
+def _is_same_memory(a: Any, b: Any) -> bool:
+    return layout_of(a).same_as(layout_of(b))
+
+
+def _fits(matrix: Matrix, host: Any, parts: list[Any]) -> bool:
+    pairs = zip(matrix._parts(), parts, strict=True)
+    return host.shape == matrix.shape and all(
+        (a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs
+    )
 
 
 def _set_parts(matrix: Any, parts: list[Any]) -> None:
@@ -128,19 +138,22 @@ def adopt(matrix: Any, is_operand: bool = True) -> Any:
     return made
 
 
-def upload_matrix(host: Any) -> Any:
-    """The device's copy of one of SciPy's matrices, or None if it has to stay on the host."""
+def matrix_up(host: Any, visit: Visit) -> Any:
+    """One of SciPy's matrices on the device, or None if it has to stay on the host."""
     if getattr(host, "format", None) not in _PARTS or len(host.shape) != 2:
         return None
-    if not is_numeric(host.dtype):
-        return None
-    device = getattr(cupyx.scipy.sparse, _class_name(host))
-    if host.format == "dia":
-        matrix = device((cupy.zeros((1, 1)), cupy.zeros(1, np.int32)), shape=host.shape)
+    parts = [visit.array_up(getattr(host, name)) for name in _PARTS[host.format]]
+    return _made_of(_class_name(host), host.shape, parts) if all(map(is_device, parts)) else None
+
+
+def _made_of(name: str, shape: tuple[int, ...], parts: list[Any], is_operand: bool = False) -> Any:
+    device = getattr(cupyx.scipy.sparse, name)
+    if name.startswith("dia"):
+        matrix = device((cupy.zeros((1, 1)), cupy.zeros(1, np.int32)), shape=shape)
     else:
-        matrix = device(host.shape)
-    _set_parts(matrix, [upload(getattr(host, name)) for name in _PARTS[host.format]])
-    return adopt(matrix, is_operand=False)
+        matrix = device(shape)
+    _set_parts(matrix, parts)
+    return adopt(matrix, is_operand)
 
 
 def computing_form(matrix: Any, dtype: Any = None) -> Any:
@@ -180,10 +193,7 @@ def _scaled(symbol: Callable[..., Any], matrix: Any, factor: Any) -> Any:
 
 
 def _copied(matrix: Any) -> Any:
-    made = adopt(computing_form(matrix), is_operand=False)
-    for name, part in zip(_PARTS[matrix.format], made._parts(), strict=True):
-        setattr(made, name, part.copy())
-    return made
+    return _made_of(_class_name(matrix), matrix.shape, [part.copy() for part in matrix._parts()])
 
 
 def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
@@ -195,9 +205,11 @@ def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
 
 
 def _transposed(matrix: Any) -> Any:
-    if matrix.format == "dia":
-        raise Unsupported
-    return adopt(computing_form(matrix).T, matrix._is_operand)
+    """It shares its arrays with the matrix, as in SciPy."""
+    form = {"csr": "csc", "csc": "csr", "coo": "coo"}[matrix.format]
+    data, *indices = matrix._parts()
+    parts = [data, *(indices[::-1] if form == "coo" else indices)]
+    return _made_of(form + _class_name(matrix)[3:], matrix.shape[::-1], parts, matrix._is_operand)
 
 
 def _same_format(form: str, matrix: Any) -> Any:

@@ -35,18 +35,17 @@ class HostCopy:
     def __init__(self, device: Any, writeable: bool = True) -> None:
         self.memory = download(device)
         self.layout = layout_of(self.memory)
-        self._before = self.memory.tobytes("A") if writeable and is_writeable(device) else None
+        self._writeable = writeable and is_writeable(device)
+        self._before = self.memory.tobytes("A")  # compiled code may write to a read-only array too
 
     def lend(self) -> HostArray:
         """An array over the copy. `is_held` gives None once no view of it is alive."""
-        array = self.layout.array(self.memory, self._before is not None)
+        array = self.layout.array(self.memory, self._writeable)
         self.is_held = weakref.ref(array if array.base is None else array.base)
         return array
 
     def has_changed(self) -> bool:
         """Whether it has been written to since this was last asked."""
-        if self._before is None:
-            return False
         before, self._before = self._before, self.memory.tobytes("A")
         return before != self._before
 

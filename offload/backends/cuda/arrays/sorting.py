@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from offload.backends.cuda.arrays.classes import Unsupported
+from offload.backends.cuda.arrays.classes import Unsupported, is_device
 from offload.backends.cuda.arrays.routine import (
     REAL,
     BetterOnHost,
@@ -137,7 +137,7 @@ def _histogram(
     counts = _counts(_bin_of(values.ravel(), edges), len(edges) + 1, weights)[1:-1].copy()
     if density:
         counts = counts / operand(np.diff(edges).astype(float)) / counts.sum()
-    return counts, operand(edges)
+    return counts, bins if is_device(bins) and bins.ndim else operand(edges)
 
 
 @implements(np.histogram2d)
