@@ -37,6 +37,8 @@ def statements(text):
 
 # With doubles, none of these may fall back.
 ON_DEVICE = statements("""
+    np.convolve(np.r_[z[:2], np.ones(4000)], np.ones(3000)) | np.convolve(v[:4], w, "same")
+    np.correlate(v, w[:4], "same") | np.correlate(v[:3], w, "same") | np.correlate(v[:2], w)
     np.diff(m, prepend=0, append=n[:, :1]) | np.histogram(v, w := np.sort(w.real))[1] is w
     v.sum() | m.sum(0) | t.sum((0, 2), keepdims=True) | np.sum(m, axis=-1, dtype=complex) | z.sum()
     np.sum(v, where=b) | np.sum(v, initial=2) | m.prod(1) | np.prod(v, where=b, initial=2) | v.max()
@@ -174,6 +176,7 @@ ELSEWHERE = statements("""
 """)
 
 IN_SCIPY = statements("""
+    scipy.signal.convolve(z, w[:2]) | scipy.signal.correlate(m, s[:2, :2], "same")
     scipy.linalg.solve(s, m) | scipy.linalg.solve(s @ s.conj().T, v[:4], assume_a="pos")
     scipy.linalg.solve(s, m, assume_a="sym") | scipy.linalg.inv(s) | scipy.linalg.norm(m)
     scipy.linalg.cholesky(s @ s.conj().T) | scipy.linalg.solve_triangular(s, m, lower=True)

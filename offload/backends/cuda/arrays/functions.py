@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from offload.backends.cuda.arrays import floating, kernels
 from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
 from offload.backends.cuda.arrays.routine import (
     ANY,
@@ -49,7 +50,7 @@ forward_all(
 forward_all(
     np,
     cupy,
-    {"trapezoid": "y x", "cov": "m y", "corrcoef": "x y", "convolve correlate": "a v"},
+    {"trapezoid": "y x", "cov": "m y", "corrcoef": "x y"},
     "dD",
     arithmetic=True,
 )
@@ -270,6 +271,30 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
     for _ in range(n):
         array = subtract(array[(*before, slice(1, None))], array[(*before, slice(-1))])
     return array
+
+
+def _convolution(name: str, a: Any, v: Any, mode: Any = "") -> Any:
+    a, v = common_dtype(*(checked(cupy.atleast_1d(operand(x)), "bhilqBHILQfdFD") for x in (a, v)))
+    if a.ndim != 1 or v.ndim != 1:
+        raise Unsupported
+    short, long = sorted((a.size, v.size))
+    # With an even length there are two middles, and NumPy's depends on which array is longer.
+    middle = short // 2 if name == "correlate" and a.size < v.size else (short - 1) // 2
+    spans = {
+        "full": (0, long + short - 1),
+        "same": (middle, long),
+        "valid": (short - 1, long - short + 1),
+    }
+    skipped, size = spans[mode or ("full" if name == "convolve" else "valid")]
+    weights = v if name == "convolve" else v[::-1].conj()
+    result = kernels.convolve(a, a.size, weights, v.size, skipped, cupy.empty(size, a.dtype))
+    if floating.raising():
+        floating.check_result(name, [a, v], result)
+    return result
+
+
+implements(np.convolve)(functools.partial(_convolution, "convolve"))
+implements(np.correlate)(functools.partial(_convolution, "correlate"))
 
 
 @implements(np.gradient)

@@ -115,3 +115,16 @@ extreme_at = cupy.ElementwiseKernel(
     "offload_extreme_at",
     preamble=_EXTREME,
 )
+
+# CuPy turns to FFTs for long arrays, which spread a NaN and drown small values.
+convolve = cupy.ElementwiseKernel(
+    "raw T a, int64 a_size, raw T v, int64 v_size, int64 skipped",
+    "T total",
+    """
+    long long at = i + skipped, first = at < v_size ? 0 : at - v_size + 1;
+    T sum = 0;
+    for (long long j = first; j <= at && j < a_size; j++) sum += a[j] * v[at - j];
+    total = sum
+    """,
+    "offload_convolve",
+)

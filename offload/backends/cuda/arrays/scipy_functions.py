@@ -187,6 +187,20 @@ def _signal(host: Any, device: Any) -> None:
     forward_all(host, device, {names: "in1 in2"}, INEXACT)
     _plan(host, names)
 
+    def by_scipys_method(
+        forward: Any, in1: Any, in2: Any, mode: Any = "full", method: Any = "auto"
+    ) -> Any:
+        """Direct sums and FFTs spread a NaN differently. For floats the choice goes by shapes."""
+        a, b = (checked(operand(each), INEXACT) for each in (in1, in2))
+        if method == "auto":
+            method = host.choose_conv_method(
+                *[np.broadcast_to(x.dtype.type(), x.shape) for x in (a, b)], mode
+            )
+        return forward(a, b, mode, method)
+
+    for function in (host.convolve, host.correlate):
+        implementations[function] = functools.partial(by_scipys_method, implementations[function])
+
 
 def _distance(host: Any, device: Any) -> None:
     @implements(host.cdist)
