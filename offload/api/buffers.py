@@ -1,7 +1,9 @@
 """Buffers: device memory that needs no host array."""
 
 import operator
-from typing import Any, NoReturn
+from collections.abc import Callable
+from numbers import Number
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,12 +30,30 @@ from offload.runtime.plan import BODY, Access, Plan
 from offload.runtime.sites import caller, format_site
 from offload.runtime.wants import describe
 
+_ADVICE = "It is on the device: pass it to an offloaded function, or get an array with .read()."
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: "Buffer", other: Any) -> Any:
+        if not isinstance(other, Buffer | np.ndarray | np.generic | Number | list | tuple):
+            return NotImplemented
+        return compare(self.read(), other.read() if isinstance(other, Buffer) else other)
+
+    return method
+
+
+def _arithmetic(self: "Buffer", *others: Any) -> Any:
+    if others and hasattr(others[0], "__array_ufunc__") and not isinstance(others[0], Buffer):
+        return NotImplemented  # an array's own operator reads the buffer
+    raise TypeError(f"the host cannot compute with a Buffer. {_ADVICE}")
+
 
 class Buffer(DeviceData):
     """Memory on a device, from `allocate`, `buffer`, `device_view` or `fetch=False`.
 
     Pass it, or a slice of it, wherever an array goes. On a GPU, CuPy, PyTorch, JAX and Numba take
-    it with no copy; their array is valid until the buffer is freed.
+    it with no copy; their array is valid until the buffer is freed. On the host, `float()`,
+    comparisons and `np.asarray` wait for the work on it and read it.
     """
 
     _signal: Signal[None] | None = None
@@ -107,6 +127,51 @@ class Buffer(DeviceData):
         if copy is False:
             raise ValueError("a Buffer is on the device, so NumPy can only have a copy of it")
         return np.asarray(self.read(), dtype)
+
+    def item(self) -> Any:
+        """Its one element as a Python number, after the work already issued on it."""
+        return self._number("item()").item()
+
+    def __float__(self) -> float:
+        return float(self._number("float()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex()"))
+
+    def __bool__(self) -> bool:
+        return bool(self._number("bool()") if self.size == 1 else self.shape[0])
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("format()"), spec) if spec else repr(self)
+
+    def _number(self, use: str) -> Any:
+        if self.size != 1:
+            raise TypeError(f"{use} needs one element, and {self!r} has {self.size}. {_ADVICE}")
+        return self.read().reshape(())[()]
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __hash__ = DeviceData.__hash__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _arithmetic
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __and__ = __or__ = __xor__ = _arithmetic
+    __neg__ = __pos__ = __abs__ = __invert__ = __round__ = _arithmetic
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "a Buffer is on the device, so the host cannot assign to it. Write to it in an "
+            "offloaded function, or copy with offload_transfer(in_=Var(array, into=buffer))."
+        )
+
+    if not TYPE_CHECKING:  # a type checker should still refuse what a Buffer lacks
+
+        def __getattr__(self, name):
+            advice = f". {_ADVICE}" if hasattr(np.ndarray, name) else ""
+            raise AttributeError(f"a Buffer has no attribute {name!r}{advice}")
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

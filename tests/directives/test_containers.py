@@ -345,6 +345,21 @@ def test_results_can_stay_on_the_device(moved):
         moved()
 
 
+def test_a_result_that_stays_can_be_read_as_a_number_and_says_what_else_to_do():
+    total, doubled = offload(lambda a: (a.sum(), 2 * a), fetch=False)(np.arange(3.0))
+    assert (float(total), int(total), complex(total), f"{total:.1f}") == (3, 3, 3, "3.0")
+    assert total and total == 3 and 2 < total <= 3 and total != 4 and not total > total
+    same(
+        [np.asarray(doubled), doubled > 1, np.ones(3) * doubled], [[0, 2, 4], [0, 1, 1], [0, 2, 4]]
+    )
+    for use in (lambda: total + 1, lambda: -doubled, lambda: float(doubled), lambda: doubled.sum()):
+        with pytest.raises((TypeError, AttributeError), match=r"\.read\(\)"):
+            use()
+    with pytest.raises(TypeError, match="offload_transfer"):
+        doubled[0] = 1
+    assert {total: 1}[total] == 1 and total != "text"
+
+
 def test_containers_that_hold_themselves_or_are_shared():
     a = np.zeros(2)
     loop = [a]
