@@ -35,11 +35,18 @@ from offload.runtime.ledger import Ledger
 from offload.runtime.observer import Observer
 from offload.runtime.operation import NONE_FOR_EACH_PHASE, Failure, Operation
 from offload.runtime.plan import DOWNLOAD, Plan
-from offload.runtime.sites import Site
+from offload.runtime.sites import Site, format_site
 from offload.workers import Bell
 
 _DEEP_QUEUE = 512  # with more operations than this in flight, a caller lets the device catch up
 _CATCH_UP_SECONDS = 0.05  # but gives up on an operation that takes longer
+
+
+class _Issuing(threading.local):
+    operation: Operation | None = None
+
+
+_issuing = _Issuing()
 
 
 class Scheduler:
@@ -62,7 +69,11 @@ class Scheduler:
         if self.lock._is_owned():  # type: ignore[attr-defined]
             self._postpone(op, changes)
             return
+        outer = _issuing.operation
+        if outer is not None and changes is None:
+            self._refuse_to_follow(outer, op)
         try:
+            _issuing.operation = op
             if changes is None:
                 self.admit(op)
             else:
@@ -75,6 +86,8 @@ class Scheduler:
         except BaseException as error:
             self._rescue(op, error)
             raise
+        finally:
+            _issuing.operation = outer
         if op.failure is None or (op.signalled and not op.interrupted):
             return
         if not op.interrupted:
@@ -217,6 +230,22 @@ class Scheduler:
 
         op.signalled = True
         self.deferrals.workers.put("finalizers", issue)
+
+    def _refuse_to_follow(self, outer: Operation, op: Operation) -> None:
+        """A signal handler has issued `op` while its thread was in the middle of `outer`."""
+        if op.signalled or outer.submitted or outer.deferred:
+            return
+        with self.lock:
+            earlier = [each for each, _ in self.ledger.conflicts(self.ledger.plan(op).accesses)]
+        earlier += op.waits
+        for each in earlier:  # it grows
+            if each is outer:
+                raise ClauseError(
+                    f"this directive has to follow the one at {format_site(outer.site)}, which "
+                    "the same thread has not finished. In a signal handler, set a flag and act on "
+                    "it after that call."
+                )
+            earlier += [before for before in each.predecessors if before not in earlier]
 
     def _greet(self, op: Operation) -> None:
         """What an admitted operation needs of the thread that issued it."""

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 from held import N, bump, closed, double, total
-from support import PATIENCE
+from support import PATIENCE, run_python
 
 import offload as ol
 from offload import ALLOC, Var, offload_transfer
@@ -110,3 +110,35 @@ def test_at_every_point_of_a_call(kind):
             break
     assert point > 30 and ol.stats().bytes_in_use == u.nbytes
     assert state.current().device(0).memory.charged == u.nbytes
+
+
+@pytest.mark.emulated
+def test_a_signal_handler_cannot_wait_for_the_call_that_it_interrupted():
+    done = run_python("""
+        import signal, threading
+        import numpy as np
+        from offload import ClauseError, offload, offload_transfer, resident
+
+        handled = threading.Event()
+
+        @offload(split="x")
+        def step(x):
+            if not handled.is_set():
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+                handled.wait()
+            x += 1
+
+        def checkpoint(*_):
+            try:
+                offload_transfer(out=x)
+            except ClauseError as error:
+                print(error)
+            handled.set()
+
+        x = np.zeros(2)
+        signal.signal(signal.SIGUSR1, checkpoint)
+        with resident(inout=x):
+            step(x)
+        print(x)
+    """)
+    assert "set a flag" in done.stdout and "[1. 1.]" in done.stdout, done.stderr
