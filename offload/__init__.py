@@ -31,9 +31,9 @@ from offload.errors import (
 )
 from offload.observers import from_settings as _observers
 from offload.runtime import state as _state
+from offload.runtime.call.containers import register_type
 from offload.runtime.context import array_module, device_number, to_host
 from offload.runtime.status import Status
-from offload.runtime.trees import register_type
 
 __version__ = "0.1.0"
 

@@ -8,8 +8,8 @@ from offload.api.protocols import Decorator, Function, Keywords, NoSignal, P, R,
 from offload.api.signals import Signal
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Direction, expression, parse_keyword
-from offload.runtime.program import Program
-from offload.runtime.signature import Parameters
+from offload.runtime.call.program import Program
+from offload.runtime.call.signature import Parameters
 
 
 @overload

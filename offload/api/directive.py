@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,12 +14,12 @@ from offload.api.signals import offload_wait
 from offload.clauses import Expr, Scope, expression, parse_ref
 from offload.errors import ClauseError
 from offload.runtime import state, status
-from offload.runtime.call import Call, HostCall
-from offload.runtime.context import running
+from offload.runtime.call import turns
+from offload.runtime.call.invocation import Call, HostCall, call_inline
+from offload.runtime.call.program import Arguments, Program
+from offload.runtime.context import Surroundings, running
 from offload.runtime.gather import truth
-from offload.runtime.operation import NO_PLAN, Operation
-from offload.runtime.program import Arguments, Program
-from offload.runtime.rebind import Rebound
+from offload.runtime.operation import Operation
 from offload.runtime.sites import caller
 
 _SHARED = ("target", "if_", "optional", "status", "signal", "wait", "stream")
@@ -81,51 +80,61 @@ class Directive:
         if instance is not None:
             args = (instance, *args)
         if running.inside is not None:
-            survey, _ = program.survey(None)
-            inline = Rebound(program.function, survey, running.inside.translate, None)
-            return inline.function(*args, **kwargs)
+            return self._call_inline(running.inside, args, kwargs)
         if kwargs or len(args) != parameters.arity:
             values = parameters.bind(args, kwargs)
         else:
             values = [*args]
         if instance is not None or parameters.is_method:
             instance = None if isinstance(values[0], type) else values[0]
-            _assigning.await_assignments(instance)
-        control, scope = self.control, None
+        control, scope, operation = self.control, None, None
         runtime = state.current()
         site = caller()
         try:
-            if self.computed or self.host_waits:
-                scope = program.scope(values)
-                control = self._control_for(scope)
-            kind = ReplayedCall if self.graph else Call
-            call = kind(program, self.arguments, values, scope, instance)
-            device = control.choose(runtime, call)
-        except ClauseError:
-            undecided = control is self.control and self.computed
-            if control.enabled or undecided:
-                status.fill(control.status, status.Result.ERROR, -1)
-                raise
-            call = HostCall(program, Arguments(program, (), self.split), values, scope, instance)
-            device = None
-        if device is None:
-            body = partial(parameters.call, program.function, values)
-            if self.split:
-                body = partial(self._splitting().run_whole, call, body)
-            return control.run_on_host(runtime, call, site, body)
+            try:
+                if turns.active:
+                    turns.begin(values)
+                if self.computed or self.host_waits:
+                    scope = program.scope(values)
+                    control = self._control_for(scope)
+                kind = ReplayedCall if self.graph else Call
+                call = kind(program, self.arguments, values, scope, instance)
+                device = control.choose(runtime, call)
+            except ClauseError:
+                undecided = control is self.control and self.computed
+                if control.enabled or undecided:
+                    status.fill(control.status, status.Result.ERROR, -1)
+                    raise
+                unclaused = Arguments(program, (), self.split)
+                call, device = HostCall(program, unclaused, values, scope, instance), None
+            if device is None:
+                body = partial(parameters.call, program.function, values)
+                if self.split:
+                    body = partial(self._splitting().run_whole, call, body)
+                return control.run_on_host(runtime, call, site, body)
 
-        operation = Operation(device, tuple(call.operands), call.arrays, site, call)
-        if self.detach:
-            operation.detached = control.signalled
-        if not self.fetch:
-            call.fetch = False
-        if self.pool is not None:
-            operation.pool = self.pool._on
-        if self.split:
-            return Pipeline(runtime, call, self._splitting()).issue(operation, control)
-        if instance is not None and control.signalled and call.survey.sets_attributes:
-            _assigning.add(instance, runtime, operation, call)
-        return control.issue(runtime, operation)
+            operation = Operation(device, tuple(call.operands), call.arrays, site, call)
+            if self.detach:
+                operation.detached = control.signalled
+            if not self.fetch:
+                call.fetch = False
+            if self.pool is not None:
+                operation.pool = self.pool._on
+            if self.split:
+                return Pipeline(runtime, call, self._splitting()).issue(operation, control)
+            return control.issue(runtime, operation)
+        finally:
+            if turns.active:
+                turns.issued(values, runtime.scheduler, operation)
+
+    def _call_inline(
+        self, inside: Surroundings, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        body = partial(call_inline, self.program, inside, args, kwargs)
+        if not self.split:
+            return body()
+        scope = self.program.scope(self.program.parameters.bind(args, kwargs))
+        return self._splitting().run_inline(scope, body)
 
     def _control_for(self, scope: Scope) -> Control:
         values = {name: value.evaluate(scope) for name, value in self.computed.items()}
@@ -215,29 +224,3 @@ def _unknown(name: str) -> ClauseError:
     return ClauseError(
         f"offload has no keyword {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
     )
-
-
-class _Assigning:
-    """Signalled methods that may assign attributes, as in a swap. The next call must see that."""
-
-    def __init__(self) -> None:
-        self._calls: dict[int, tuple[state.Runtime, Operation, weakref.ref[Call]]] = {}
-
-    def add(self, instance: Any, runtime: state.Runtime, operation: Operation, call: Call) -> None:
-        key = id(instance)  # the call keeps the instance alive, and its end removes the key
-
-        def forget(dead: "weakref.ref[Call]") -> None:
-            if self._calls.get(key, (None,))[-1] is dead:
-                self._calls.pop(key, None)
-
-        self._calls[key] = runtime, operation, weakref.ref(call, forget)
-
-    def await_assignments(self, instance: Any) -> None:
-        if known := self._calls.get(id(instance)):
-            runtime, operation, reference = known
-            call = reference()
-            if call is not None and operation.plan is not NO_PLAN and not call.assigned:
-                runtime.scheduler.wait(operation)
-
-
-_assigning = _Assigning()

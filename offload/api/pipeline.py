@@ -7,18 +7,20 @@ With `target="all"`, a companion operation on each other device holds the same t
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from offload.api.control import Control
 from offload.api.stages import Pieces, Stage, Step, choose_pieces
 from offload.backends.protocol import Fences, Queue, wait_for
+from offload.clauses import Scope
 from offload.errors import ClauseError
 from offload.layout import Layout, byte_span
-from offload.runtime.call import Call
+from offload.runtime.call.invocation import Call
+from offload.runtime.call.leaves import leaves
 from offload.runtime.context import Piece, running
 from offload.runtime.devices import Device
-from offload.runtime.operands import Operand, make_rule
+from offload.runtime.operands import Operand, is_data, make_rule
 from offload.runtime.operation import Failure, Operation
 from offload.runtime.plan import Plan
 from offload.runtime.state import Runtime
@@ -45,11 +47,24 @@ class Splitting(NamedTuple):
     def run_whole(self, call: Call, body: Callable[[], Any]) -> Any:
         """On the host, everything is one piece."""
         layouts = [s for rule, s, _ in call.operands if rule.split and isinstance(s, Layout)]
-        running.piece = Piece(0, _row_count(self.names, call, layouts))
-        try:
-            return body()
-        finally:
-            running.piece = None
+        return _as_one_piece(_row_count(self.names, call, layouts), body)
+
+    def run_inline(self, scope: Scope, body: Callable[[], Any]) -> Any:
+        """So it is for a function that a body calls, whatever piece that body has."""
+        root, *steps = min(self.names).split(".")
+        value = scope.get(root, root)
+        for step in steps:
+            value = value[step] if isinstance(value, Mapping) else getattr(value, step)
+        arrays = (array for array, _ in leaves([value], "", is_data))
+        return _as_one_piece(len(next(arrays, ())), body)
+
+
+def _as_one_piece(rows: int, body: Callable[[], Any]) -> Any:
+    outer, running.piece = running.piece, Piece(0, rows)
+    try:
+        return body()
+    finally:
+        running.piece = outer
 
 
 class Pipeline:
@@ -101,10 +116,12 @@ class Pipeline:
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Called for each device in turn, nested, so that every one ends behind the pieces."""
         after += queue.mark()
-        self._stages.append(Stage(operation, after, self._call, self._pieces))
+        checks = self._runtime.settings.check
+        self._stages.append(Stage(operation, after, self._call, self._pieces, checks))
         main = self._stages[0].operation
         if operation is not main:  # a failure of either dooms both
             operation.waits, main.waits = [*operation.waits, main], [*main.waits, operation]
+            operation.context = main.context
         if len(self._stages) <= len(main.companions):
             companion = main.companions[len(self._stages) - 1]
             self._runtime.scheduler.submit(companion)
@@ -127,7 +144,10 @@ class Pipeline:
         return [self._runtime.device(n) for n in range(count) if n != main.device.number]
 
     def _companion(self, main: Operation, device: Device) -> Operation:
-        operands = tuple(_ABSENT if operand[0].split else operand for operand in main.operands)
+        operands = tuple(
+            _ABSENT if rule.split and not _is_empty(subject) else (rule, subject, host)
+            for rule, subject, host in main.operands
+        )
         companion = Operation(device, operands, main.arrays, main.site)
         companion.body, companion.pool = _Companion(self), main.pool
         companion.signalled = companion.detached = True
@@ -172,8 +192,10 @@ class Pipeline:
         self._fences = tuple(fence for step in steps for fence in step.settle())
 
     def _fold(self, step: Step) -> None:
-        if step.results is not None and self._splitting.reduce is not None:
-            value = step.results.finish()
+        value = None if step.results is None else step.results.finish()
+        if step.halves is not None:
+            step.halves.compare(value, self._splitting.reduce if step.returned else None)
+        if step.returned and self._splitting.reduce is not None:
             self._folded = [
                 self._splitting.reduce(self._folded[0], value) if self._folded else value
             ]
@@ -187,6 +209,10 @@ class _Companion:
 
     def finish(self) -> None:
         """The result belongs to the main operation."""
+
+
+def _is_empty(subject: object) -> bool:
+    return isinstance(subject, Layout) and not subject.size
 
 
 def _row_count(names: frozenset[str], call: Call, layouts: list[Layout]) -> int:

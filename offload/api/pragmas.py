@@ -14,10 +14,10 @@ from offload.api.transfer import add_data, transfer
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
 from offload.errors import ClauseError
+from offload.runtime.call.program import Program
+from offload.runtime.call.signature import Parameters
 from offload.runtime.context import refuse_in_body
 from offload.runtime.gather import Defaults, Gatherer, evaluate, truth
-from offload.runtime.program import Program
-from offload.runtime.signature import Parameters
 from offload.runtime.sites import caller
 from offload.runtime.status import Result, fill
 

@@ -1,35 +1,75 @@
 """`graph=True`: capture a body's kernels once, and replay them.
 
-A capture is keyed by everything that its kernels have baked in: device addresses, layouts and
-scalars. It is replayed only when this call's operands are at those very addresses, so a freed or
-moved buffer can never be reached through an old capture.
+A capture is keyed by everything that its kernels have baked in: device addresses, layouts, and
+every other value that the body can read. It is replayed only when this call's operands are at those
+very addresses, so a freed or moved buffer can never be reached through an old capture.
 """
 
+import sys
+import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from offload.backends.protocol import Graph
-from offload.runtime import trees
-from offload.runtime.call import Call
+from offload.backends.protocol import Backend, Graph
+from offload.runtime.call.changes import Change
+from offload.runtime.call.constants import Constants, NotCapturable, frozen
+from offload.runtime.call.containers import ATOMS, CELL
+from offload.runtime.call.exports import Export, Later, ready
+from offload.runtime.call.graph import Copies
+from offload.runtime.call.invocation import Call
+from offload.runtime.call.namespaces import NAMESPACE
+from offload.runtime.call.records import is_recarray
+from offload.runtime.call.results import Outcome
 from offload.runtime.context import running
 from offload.runtime.operation import Operation
-from offload.runtime.results import AsIs, Outcome
 from offload.runtime.sites import file_and_line
 from offload.runtime.temporaries import Temporaries
 
 MOST_CAPTURES = 16  # for each function on each device
-_MOST_ITEMS = 256
-_DEEPEST = 4
+# NumPy 2 keeps its error state here, and reading that is ten times faster than `np.geterr`.
+_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+
+
+class _Value(Export):
+    """A captured body's return value, from which each replay makes its own."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.stand_ins, outcome.views.backend.array_type)
+        self._value = outcome.value
+        self._operands = {id(view): index for index, view in enumerate(outcome.views.views)}
+        self._arrays: list[Any] = []
+        self.scan(outcome.value)
+        self._stand_ins, self._originals, self._keep = None, {}, []  # they hold the caller's arrays
+
+    def leaf(self, value: Any) -> Later | None:
+        if self.is_device_array(value):
+            if is_recarray(value):
+                raise NotCapturable("it returns a recarray")
+            self._arrays.append(value)
+            return ready(value)
+        if id(value) in self._originals or (self.is_callers(value) and type(value) is not tuple):
+            raise NotCapturable("it returns one of its objects")
+        return None
+
+    def fresh(self, views: Sequence[Any]) -> Any:
+        """The next replay overwrites the arrays, perhaps before they have been downloaded."""
+        operands, copy = self._operands, self._array_type.copy  # type: ignore[attr-defined]
+        copies = Copies(
+            {id(x): views[operands[id(x)]] if id(x) in operands else copy(x) for x in self._arrays}
+        )
+        copies.add(node for node in self.nodes.values() if node.kind.is_data)
+        return copies.of(self._value)
 
 
 class _Capture(NamedTuple):
     graph: Graph
     temporaries: Temporaries  # private, and kept for as long as the graph
-    value: Any  # the return value, flattened
+    value: _Value | None
 
 
 class _Captures:
@@ -48,119 +88,134 @@ class _Captures:
         return False
 
 
-class ReplayedCall(Call):
-    """On the emulated device there is nothing to capture, and the body simply runs."""
+def _error_state() -> Hashable:
+    """What `np.errstate` has set, which decides whether kernels look for floating-point errors."""
+    return (*np.geterr().values(),) if _ERROR_STATE is None else _errors(_ERROR_STATE.get())
 
-    def invoke(self, operation: Operation, views: Sequence[Any]) -> Outcome | None:
+
+@lru_cache(maxsize=8)
+def _errors(state: object) -> Hashable:
+    return (*np.geterr().values(),)
+
+
+def can_capture(backend: Backend) -> bool:
+    """On the emulated device there is nothing to capture, and a body simply runs."""
+    return backend.bodies_on_caller
+
+
+class ReplayedCall(Call):
+    """A call with `graph=True`."""
+
+    def invoke(
+        self, operation: Operation, views: Sequence[Any], trial: bool = False
+    ) -> Outcome | None:
         """Replays the body, capturing it first if need be."""
         device = operation.device
-        if not device.memory.backend.bodies_on_caller:
-            return super().invoke(operation, views)
+        if trial or not can_capture(device.memory.backend):
+            return super().invoke(operation, views, trial)
         captures = device.captures.get(self.program) or device.captures.setdefault(
             self.program, _Captures()
         )
-        key = self._key(operation, views)
-        capture = captures.graphs.pop(key, None)
+        capture = None
+        try:
+            if not captures.refused:
+                key = self._key(operation, views)
+                capture = captures.graphs.pop(key, None)
+                if capture is None and captures.is_worth_capturing(key):
+                    capture = self._capture(operation, views)
+        except Exception as error:
+            outcome = super().invoke(operation, views)  # raises it, if it was the body's own
+            captures.refused = True
+            self._warn(operation, error)
+            return outcome
         if capture is None:
-            if captures.refused or not captures.is_worth_capturing(key):
-                return super().invoke(operation, views)
-            try:
-                capture = self._capture(operation, views)
-            except Exception as error:
-                outcome = super().invoke(operation, views)  # raises it, if it was the body's own
-                captures.refused = True
-                self._warn(operation, error)
-                return outcome
-            key = self._key(operation, views)  # the body may have appended to a log, say
+            return super().invoke(operation, views)
         captures.graphs[key] = capture
         if len(captures.graphs) > MOST_CAPTURES:
             captures.graphs.popitem(last=False)
         capture.graph.launch()
+        self.pins = False  # the capture refers to the views, and nothing else can
         if capture.value is None:
             return None
-        # The next replay overwrites these, perhaps before they have been downloaded.
-        return Outcome(trees.build(capture.value, lambda array: array.copy()), ())
+        mapped = self.views(operation, views)
+        if self.positions:
+            self.give_arrays(mapped, [*self.values])
+        return Outcome(capture.value.fresh(views), (), mapped)
 
     def _key(self, operation: Operation, views: Sequence[Any]) -> Hashable:
         bound = operation.bound
         if views is bound.views:
-            layouts = bound.replay_key = bound.replay_key or _layouts(views)
+            layouts = bound.replay_key = bound.replay_key or self._layouts(operation, views)
         else:
-            layouts = _layouts(views)
-        key: list[Any] = [self.survey, operation.label, running.piece, layouts]
-        if len(self.direct) < len(self.values):
-            nodes = dict(self.nodes)
-            for position, value in enumerate(self.values):
-                if position in nodes:
-                    key += map(_frozen, trees.constants(nodes[position]))
-                    key += [leaf.key.operands[0] for leaf in trees.leaves(nodes[position])]
-                else:
-                    key.append(None if position in self.direct else _frozen(value))
-        if self.survey.others:
-            key += [_frozen(read()) for read in self.survey.others]
-        return tuple(key)
+            layouts = self._layouts(operation, views)
+        # A capture has its own temporaries, so two streams cannot share one.
+        label = operation.label or threading.get_ident()
+        key: list[Any] = [self.prepared, label, running.piece, layouts, *self.direct]
+        key.append(_error_state())
+        if self.prepared.scalars:
+            key += [frozen(read()) for read in self.prepared.scalars]
+        roots = []
+        for position, value in enumerate(self.values) if self.values is not self.arrays else ():
+            if source := self.positions.get(position):
+                key.append((position, *source.operands, type(value)))
+            elif position not in self.direct:
+                roots.append(value)
+        if self.reach is None:
+            return (*key, *map(frozen, roots))
+        roots += [self.program.function] * self.reach.has_body
+        translate = operation.device.surroundings.translate
+        return (*key, *Constants(self.reach, self.sources, translate).under(roots))
+
+    def _layouts(self, operation: Operation, views: Sequence[Any]) -> str:
+        """As text, which remembers its hash."""
+        layouts = map(self.views(operation, views).layout, views)
+        return repr([(each.address, each.shape, each.strides, each.dtype) for each in layouts])
 
     def _capture(self, operation: Operation, views: Sequence[Any]) -> _Capture:
-        if not self.survey.capturable:
-            raise TypeError("it uses PyTorch, Triton, Numba or JAX, whose launches may escape")
-        if self.instance is not None and self.survey.sets_attributes:
-            raise TypeError("it assigns attributes, which a replay would not do")
-        backend = operation.device.start()
+        if self.prepared.reach is not None:
+            translate = operation.device.surroundings.translate
+            Constants(self.prepared.reach, {}, translate).under([self.program.function])
         temporaries = Temporaries(operation.device.memory)
         temporaries.captured = True
         outcomes: list[Outcome | None] = []
-        invoke = super().invoke
-        graph = backend.capture(
-            lambda: outcomes.append(invoke(operation, views)), temporaries.scratch
-        )
-        outcome = outcomes.pop()
+        try:
+            graph = operation.device.start().capture(
+                lambda: outcomes.append(self.invoke(operation, views, trial=True)),
+                temporaries.scratch,
+            )
+            return _Capture(graph, temporaries, self._value(outcomes[0]))
+        except BaseException:
+            for change in outcomes[0].changes if outcomes and outcomes[0] else ():
+                change.undo()  # the body is about to run again
+            raise
+        finally:
+            if outcomes and outcomes[0]:
+                outcomes[0].release()
+
+    def _value(self, outcome: Outcome | None) -> _Value | None:
         if outcome is None:
-            return _Capture(graph, temporaries, None)
-        if outcome.changes or isinstance(outcome.value, AsIs):
-            raise TypeError("it changes or returns one of its containers")
+            return None
+        if outcome.views.borrowed:
+            raise NotCapturable("it takes an array from a cache")
+        if not all(map(self._only_counts_runs, outcome.changes)):
+            raise NotCapturable("it assigns attributes or items, which a replay would not do")
+        value = None if outcome.value is None else _Value(outcome)
+        for change in outcome.changes:
+            change.apply(lambda scalar: scalar)
+        return value
 
-        def leaf(value: Any) -> trees.Leaf | None:
-            return trees.Leaf(value) if isinstance(value, backend.array_type) else None
-
-        return _Capture(graph, temporaries, trees.flatten(outcome.value, leaf))
+    def _only_counts_runs(self, change: Change) -> bool:
+        """Whether a change is to a global counter or log that the body never reads."""
+        reach, key = self.reach, id(change.target)
+        if reach is None or any(type(value) not in ATOMS for _, value in change.values()):
+            return False
+        if key in reach.logs:
+            return reach.logs[key].origin.owner is None
+        if change.kind is CELL:
+            return not reach.is_read(reach.edges[key].key)
+        return change.kind is NAMESPACE and not any(map(reach.is_read, change.assigned))
 
     def _warn(self, operation: Operation, error: Exception) -> None:
         name = getattr(self.program.function, "__name__", "the body")
         message = f"graph=True: {name} cannot be captured, so it runs normally: {error}"
         warnings.warn_explicit(message, RuntimeWarning, *file_and_line(operation.site))
-
-
-def _layouts(views: Sequence[Any]) -> str:
-    """As text, which remembers its hash."""
-    return repr([(view.data.ptr, view.shape, view.strides, view.dtype) for view in views])
-
-
-class _Same:
-    """Equal only for the same object, which it keeps alive."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
-def _frozen(value: Any, depth: int = 0) -> Any:
-    """The scalars in `value`. 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals NaN."""
-    kind = type(value)
-    if kind is float or kind is complex or isinstance(value, np.generic):
-        return kind, repr(value)
-    if kind in trees.SCALARS:
-        return kind, value
-    if kind is slice or kind is range:
-        return kind, value.start, value.stop, value.step
-    is_sized = isinstance(value, list | tuple | dict)
-    if depth == _DEEPEST or callable(value) or (is_sized and len(value) > _MOST_ITEMS):
-        return _Same(value)
-    items = trees.contents(value)
-    if not items and not is_sized:
-        return _Same(value)
-    return kind, *[(name, _frozen(item, depth + 1)) for name, item in items.items()]

@@ -3,17 +3,21 @@
 import threading
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from offload.backends.protocol import Copy, Fences
 from offload.errors import ClauseError
 from offload.layout import Layout, round_up
-from offload.runtime.call import Call
+from offload.runtime.call.invocation import Call
+from offload.runtime.call.namespaces import NAMESPACE
+from offload.runtime.call.results import Results, settle
 from offload.runtime.context import Piece, running
 from offload.runtime.operation import Operation
 from offload.runtime.plan import Plan, Stream, poisoning
 from offload.runtime.pool import UNIT
-from offload.runtime.results import Results
+
+if TYPE_CHECKING:
+    from offload.api.cuts import Halves
 
 _SLOTS = 4
 _LARGEST_PIECE = 96 << 20  # all split operands together: a few milliseconds on the link
@@ -78,7 +82,10 @@ def _row_bytes(layout: Layout) -> int:
 class Stage:
     """One device's share of a pipeline."""
 
-    def __init__(self, operation: Operation, after: Fences, call: Call, pieces: Pieces) -> None:
+    def __init__(
+        self, operation: Operation, after: Fences, call: Call, pieces: Pieces, checks: bool
+    ) -> None:
+        self.checks = checks
         self.operation = operation
         self.after = after
         self.call = call
@@ -100,7 +107,9 @@ class Step:
     results: Results | None = None
     uploaded: Fences = ()
     fences: Fences = ()
+    halves: "Halves | None" = None  # in checking mode
     queued = False
+    returned = False
 
     def __init__(self, stage: Stage, main: Operation, index: int, address: int) -> None:
         pieces = stage.pieces
@@ -130,7 +139,7 @@ class Step:
         """Queues the body."""
         operation = self._operation
         work = partial(self._guarded, may_return)
-        scratch, launches = operation.temporaries().scratch, self._stage.call.survey.launches
+        scratch, launches = operation.temporaries().scratch, self._stage.call.launches
         self.fences = self._queue.run(self.fences, work, scratch, launches)
 
     def download(self, after: Fences) -> None:
@@ -165,7 +174,7 @@ class Step:
         ]
         copies += self.results.fetches if self.results else ()
         self._operation.received += sum(copy.device.nbytes for copy in copies)
-        return copies
+        return copies + self.halves.fetches if self.halves else copies
 
     def _guarded(self, may_return: bool) -> None:
         """However many devices fail, the call has one failure."""
@@ -186,26 +195,40 @@ class Step:
                 views[index] = view
                 streamed.add(index)
         copied = self._cut_resident(views, streamed)
+        if self._stage.checks:
+            from offload.api.cuts import Halves  # only checking mode pays for the import
+
+            self.halves = Halves(call, operation, self._rows, self.own, self._stage.pieces.halo)
+            self.halves.run(views)
         running.piece = self._rows
         try:
             outcome = call.invoke(operation, views)
         finally:
             running.piece = None
+        if self.halves is not None:
+            self.halves.keep(views)
         for whole, part in copied:
             whole[self.own.start : self.own.stop] = part[slice(*self._inner)]
         if outcome is None:
             return
-        if outcome.changes:
+        if not all(change.shared or change.kind is NAMESPACE for change in outcome.changes):
+            outcome.release()
             raise ClauseError(
                 "a body with split= runs once for each piece, so it cannot assign attributes or "
                 "items of its arguments. Return partial results to reduce= instead."
             )
-        if not may_return:
+        if outcome.value is not None and not may_return:
+            outcome.release()
             raise ClauseError(
                 "a body with split= returned a value for one piece. Say how to combine them, as "
                 "in reduce=np.add, or write the result to an out operand."
             )
-        self.results = Results(operation, outcome, fetch=True)
+        if outcome.stand_ins is not None:  # the next piece has to see the globals that it assigned
+            copied_globals = [change for change in outcome.changes if not change.shared]
+            settle(copied_globals, outcome.stand_ins, self._backend.array_type)
+        shared = [change for change in outcome.changes if change.shared]
+        self.results = Results(outcome._replace(changes=shared), fetch=True)
+        self.returned = outcome.value is not None
 
     def _cut_resident(self, views: list[Any], streamed: set[int]) -> list[tuple[Any, Any]]:
         """Split operands that are whole on the device are sliced. With a halo, written ones are
@@ -222,7 +245,7 @@ class Step:
         copied: dict[Any, tuple[Any, Any]] = {}
         for index, rule in rules:
             written = rule.split and rule.direction != "in" and places[index].layout.writeable
-            if halo and written and keys[index] not in copied:
+            if halo and written and wholes[index].size and keys[index] not in copied:
                 part = wholes[index][slice(*self._rows)].copy()
                 if self._inner[0]:
                     part[: self._inner[0]] = stage.halos[keys[index]]

@@ -2,24 +2,29 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Unpack, overload
 
 from offload.api.control import Control
 from offload.api.protocols import NoSignal, TransferKeywords
 from offload.api.signals import Signal
-from offload.clauses import Direction, Var
-from offload.errors import ClauseError
+from offload.clauses import FREE, Direction, Var
+from offload.errors import ClauseError, OffloadError
 from offload.layout import Layout
-from offload.runtime import state, trees
+from offload.runtime import state
+from offload.runtime.call.binding import is_whole_array
+from offload.runtime.call.containers import INSTANCE, Mapping, kind_of
+from offload.runtime.call.leaves import leaves
 from offload.runtime.context import refuse_in_body
 from offload.runtime.devices import Device
 from offload.runtime.gather import Defaults, Evaluated, Gatherer, is_nothing, rule_for, truth
-from offload.runtime.operands import Operand
+from offload.runtime.operands import Operand, is_data
 from offload.runtime.operation import Operation
 from offload.runtime.plan import Plan
+from offload.runtime.regions import Exit, Heirs
 from offload.runtime.sites import Site, caller
 from offload.runtime.status import Result, Status, fill
+from offload.runtime.table import Entry
 
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
 
@@ -99,8 +104,7 @@ def _gather(gathered: Gatherer, direction: Direction, var: Var, defaults: Defaul
 
 def add_data(gathered: Gatherer, clause: Evaluated) -> None:
     """With no body to pass it to, a value that holds no array is a mistake."""
-    node = gathered.add_clause(clause)
-    if not isinstance(node, trees.Leaf | trees.Tree) and not is_nothing(clause.value):
+    if not gathered.add_clause(clause) and not is_nothing(clause.value):
         raise ClauseError(
             f"{clause.rule.direction}: cannot move a {type(clause.value).__name__}. Give an array, "
             "a Buffer, a buffer's name, a Var of one, or a list of them."
@@ -122,7 +126,8 @@ def resident(
 
     Args:
         in_: Copied in on entry.
-        out: Copied out on a clean exit or Ctrl-C, and not after any other exception.
+        out: Copied out on a clean exit, Ctrl-C or the close of a generator, and not after any
+            other exception.
         inout: Both.
         nocopy: Only allocated.
         target: The device.
@@ -135,18 +140,23 @@ def resident(
     arrays = gathered.arrays + gathered.others
     entering = Operation(device, tuple(map(_entering, gathered.operands)), arrays, site)
     runtime.scheduler.issue(entering)
-    _hold(runtime, entering.plan, device, True)
+    heirs = Heirs({})
+    exits = _exits(gathered, entering.plan, heirs, _in_objects([out, inout], heirs.owners))
+    _hold(runtime, entering.plan, exits, device, True)
     token = state.region_target.set(device.number)
     copy_out = True
     try:
         yield
     except BaseException as error:
-        copy_out = isinstance(error, KeyboardInterrupt)
+        copy_out = isinstance(error, KeyboardInterrupt | GeneratorExit)
         raise
     finally:
         state.region_target.reset(token)
-        _hold(runtime, entering.plan, device, False)
         try:
+            try:
+                _close(runtime, heirs, device, site, copy_out)
+            finally:
+                _hold(runtime, entering.plan, exits, device, False)
             if copy_out and runtime is state.current():
                 runtime.scheduler.issue(_leaving(device, gathered, site))
         finally:
@@ -181,8 +191,65 @@ def _leaving(device: Device, gathered: Gatherer, site: Site) -> Operation:
     return Operation(device, tuple(operands), arrays + gathered.others, site)
 
 
-def _hold(runtime: state.Runtime, plan: Plan, device: Device, holding: bool) -> None:
+def _in_objects(value: Any, owners: dict[int, Any]) -> set[int]:
+    """The ids of the arrays that a keyword names through an object or a dict, which a body could
+    give another array in their place. `owners` receives the objects."""
+    value = value.ref if isinstance(value, Var) else value
+    if isinstance(value, list | tuple):
+        return {key for item in value for key in _in_objects(item, owners)}
+    kind = kind_of(type(value))
+    if kind is not INSTANCE and not isinstance(kind, Mapping):
+        return set()
+    return {id(array) for array, _ in leaves(value, "", is_data, seen=owners)}
+
+
+def _exits(
+    gathered: Gatherer, plan: Plan, heirs: Heirs, in_objects: set[int]
+) -> list[tuple[Entry, Exit]]:
+    """The whole arrays that a region will copy out."""
+    return [
+        (place.entry, Exit(subject, heirs if id(array) in in_objects else None))
+        for (rule, subject, host), array, place in zip(
+            gathered.operands, gathered.arrays, plan.places, strict=True
+        )
+        if rule.direction in ("out", "inout") and is_whole_array(rule) and host is None
+        if isinstance(subject, Layout) and place.entry is not None
+    ]
+
+
+def _close(runtime: state.Runtime, heirs: Heirs, device: Device, site: Site, clean: bool) -> None:
+    """Copies out and frees the arrays that joined a region. Their host copies have never had any
+    values, so they get them even after an exception."""
+    heirs.open = False
+    if runtime is not state.current():
+        return
+    scheduler = runtime.scheduler
+    for operation in scheduler.in_flight():
+        exits = (each for entry in operation.plan.used for each in entry.exits)
+        if operation.body is not None and any(each.heirs is heirs for each in exits):
+            scheduler.wait(operation)
+    with scheduler.lock:
+        joined = [*heirs.arrays.items()]
+        arrays = [array for entry, array in joined if entry in device.table.entries]
+        for entry, _ in joined:
+            entry.held, entry.exits = entry.held[1:], entry.exits[1:]
+        device.table.plans.clear()
+    if arrays:
+        leaving = gather((None, Var(arrays, FREE), None, None), Defaults(transfer=True))
+        with suppress(*() if clean else [OffloadError]):
+            scheduler.issue(Operation(device, tuple(leaving.operands), leaving.arrays, site))
+
+
+def _hold(
+    runtime: state.Runtime,
+    plan: Plan,
+    exits: list[tuple[Entry, Exit]],
+    device: Device,
+    holding: bool,
+) -> None:
     with runtime.scheduler.lock:
+        for entry, mine in exits:
+            entry.exits = (*(each for each in entry.exits if each is not mine), *[mine] * holding)
         for entry, layout in plan.holds:
             others = tuple(held for held in entry.held if held is not layout)
             repeats = len(entry.held) - len(others) + (1 if holding else -1)

@@ -17,6 +17,7 @@ import wrapt
 
 from offload.api.directive import Directive
 from offload.errors import ClauseError
+from offload.runtime.call.containers import Frozen, register_kind
 
 Make = Callable[[Callable[..., Any]], Directive]
 Changes = dict[str, Any]
@@ -165,3 +166,13 @@ def _remake(function: Any, make: Make, changes: Changes) -> Any:
 
 def _bind(function: Any, instance: Any) -> Any:
     return function if instance is None else function.__get__(instance, type(instance))
+
+
+# A body that calls one runs it inline, and `call_inline` finds the copy of its function then.
+register_kind(Offloaded, Frozen(lambda wrapper: [wrapper.__wrapped__], lambda wrapper, _: wrapper))
+register_kind(
+    _BoundOffloaded,
+    Frozen(
+        lambda bound: [bound._self_parent, bound._self_instance], lambda _, items: _bind(*items)
+    ),
+)

@@ -28,6 +28,18 @@ def group(wants: list[Want]) -> list[list[Want]]:
     return groups
 
 
+def check_split(wants: list[Want]) -> None:
+    """A piece of one operand must not write to what a later piece reads through another, whether
+    they move piece by piece or are on the device already."""
+    for first in (want for want in wants if want.rule.split):
+        for second in wants:
+            a, b = first.footprint, second.footprint
+            if _memory(first) is not _memory(second) or (second.rule.split and a.same_as(b)):
+                continue
+            if (first.written or second.written) and share(a, b):
+                raise messages.overlaps_operand(second, first)
+
+
 def is_kept(members: list[Want]) -> bool:
     """Whether a group's count stays above zero after the call."""
     return sum(want.alloc - want.free for want in members) > 0
@@ -48,6 +60,11 @@ def check_byte_order(want: Want, others: Iterable[Layout]) -> None:
                 f"{want.where} reads as {mine.dtype} memory that is on the device as "
                 f"{other.dtype}, in another byte order. Pass a copy of one of them."
             )
+
+
+def _memory(want: Want) -> object:
+    """What its addresses are relative to. Each buffer has addresses of its own."""
+    return want.entry if want.entry is not None and want.entry.buffer is not None else None
 
 
 def _swap_unit(layout: Layout) -> int:

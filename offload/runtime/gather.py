@@ -1,7 +1,9 @@
 """Collects a directive's operands from its clauses and from the values that they name."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from offload.clauses import Clause, Direction, Expr, Ref, Scope, Var, check_align, check_length
 from offload.errors import ClauseError
 from offload.layout import Layout, layout_of
-from offload.runtime import sparse, trees
+from offload.runtime import sparse
+from offload.runtime.call import containers
+from offload.runtime.call.leaves import leaves
 from offload.runtime.devices import Device
 from offload.runtime.operands import (
     DeviceData,
@@ -186,40 +190,37 @@ class Gatherer:
 
     def add_clause(
         self, clause: Evaluated, found: Callable[[Any, int, bool], None] = lambda *_: None
-    ) -> Any:
-        """Adds a clause's arrays, and gives its value flattened, with operand indices for keys.
+    ) -> bool:
+        """Adds a clause's arrays, and gives whether it has any.
 
         `found` hears of each array: its operand, and whether it is only the host side of an `into`.
         """
-        rule, value, into, _ = clause
+        rule, value, into, path = clause
+        count = len(self.operands)
         if into is not None:
-            return self._add_into(rule, value, into, found)
+            self._add_into(rule, value, into, found)
+            return True
         if type(value) is np.ndarray:
-            found(value, len(self.operands), False)
-            return trees.Leaf(self.add(rule, value))
+            found(value, count, False)
+            self.add(rule, value)
+            return True
         _check_sparse(rule, value)
-        is_object = trees.is_plain_object(value)
-
-        def leaf(item: Any, name: str) -> trees.Leaf | None:
-            direct = item is value
-            if not direct and (not is_data(item) or (is_object and is_labels(item))):
-                return None
-            index = self.add(renamed(rule, name) if name else rule, item, named=direct)
-            if index is None:
-                return None
-            found(item, index, False)
-            return trees.Leaf(index)
-
-        if isinstance(value, str | bytes):
-            return leaf(value, "")
-        node = trees.flatten_named(value, rule.name or "", leaf, {id(value)})
-        if node is value and not is_nothing(value) and rule.direction in ("out", "inout"):
+        kind = containers.kind_of(type(value))
+        if not isinstance(kind, containers.Registered) and self.add(rule, value) is not None:
+            found(value, count, False)
+            return True
+        for item, name in _arrays_in(value, rule.name or "", path):
+            its = for_part(rule, name, item if kind is containers.INSTANCE else None)
+            if (index := self.add(its, item, named=False)) is not None:
+                found(item, index, False)
+        is_empty = len(self.operands) == count
+        if is_empty and not is_nothing(value) and rule.direction in ("out", "inout"):
             raise ClauseError(
                 f"{rule.direction}({rule.name or 'an operand'}) has type {type(value).__name__} "
                 "and holds no array, so no result could reach the caller. Return the value, or "
                 "pass an array such as np.zeros(1)."
             )
-        return node
+        return not is_empty
 
     def settle(self, device: Device) -> None:
         """Once the device is known: checks the operands that were on one already."""
@@ -258,7 +259,7 @@ class Gatherer:
 
     def _add_into(
         self, rule: Rule, value: Any, into: Any, found: Callable[[Any, int, bool], None]
-    ) -> Any:
+    ) -> None:
         label = f"{rule.direction}({rule.name or 'an operand'}) with into"
         if rule.direction not in ("in", "out"):
             raise ClauseError(f"{label}: into goes only with in_ or out")
@@ -278,7 +279,6 @@ class Gatherer:
         index = len(self.operands) - 1
         found(on_device, index, False)
         found(on_host, index, True)
-        return trees.Leaf(index)
 
 
 def is_nothing(value: Any) -> bool:
@@ -286,9 +286,38 @@ def is_nothing(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple | dict) and not value)
 
 
+def _arrays_in(value: Any, name: str, path: tuple[Any, ...]) -> Iterator[tuple[Any, str]]:
+    """Each array under a value, once. References back to the objects on `path` are not followed.
+
+    Of an object inside the value, only arrays that would be the same on the device are taken.
+    """
+    outer, is_object = set(map(id, path)), containers.is_plain_object(value)
+    own = {id(x) for x, _ in leaves(value, "", is_data, containers.is_plain_object)}
+    seen = {}
+    for item, shown in leaves(value, name, is_data, lambda each: id(each) in outer):
+        is_plain = type(item) in containers.PLAIN_ARRAYS or isinstance(item, DeviceData)
+        is_own = id(item) in own and not isinstance(item, bytes)
+        if id(item) not in seen and (is_own or is_plain):
+            seen[id(item)] = item
+            if not is_labels(item) or (is_own and not is_object):
+                yield item, shown
+
+
+def for_part(rule: Rule, name: str, array: Any) -> Rule:
+    """The rule for one array in an object. One that no body could change needs no copy out."""
+    rule = renamed(rule, name) if name else rule
+    is_constant = isinstance(array, np.ndarray) and not layout_of(array).writeable
+    return _inward(rule) if is_constant and rule.direction == "inout" else rule
+
+
+@lru_cache(maxsize=1024)
+def _inward(rule: Rule) -> Rule:
+    return replace(rule, direction="in")
+
+
 def _check_sparse(rule: Rule, value: Any) -> None:
     form = sparse.format_of(type(value))
-    if form is not None and not trees.opaque_kind(type(value)):
+    if form is not None and containers.kind_of(type(value)) is None:
         raise ClauseError(
             f"{rule.direction}({rule.name or 'an operand'}) is a sparse matrix in {form.upper()} "
             "format, and the device takes CSR, CSC and COO. Convert it with .tocsr()."

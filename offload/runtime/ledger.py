@@ -114,6 +114,8 @@ class Ledger:
         if op.block is not None:
             device.memory.arena.give(op.block)
         if op.freed or op.kept or op.made:
+            if op.kept:
+                self.drop_dead(device)  # a new host array may have the address of a dead one
             _settle_entries(op)
         if op.signalled and op.failure is not None:
             self._remember_failure(op)

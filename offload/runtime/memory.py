@@ -201,8 +201,8 @@ class Memory:
 
     def _release_slabs(self) -> None:
         with self.lock:
+            self._table.plans.clear()  # their views hold slabs, and may pin blocks
             slabs = self.arena.trim()
-            self._table.plans.clear()  # their views hold slabs
         slabs.clear()
 
     def _take_back(self, wait: bool) -> None:

@@ -246,6 +246,15 @@ class Operation:
             if running.refusal is not None and (refusal := take_swallowed_refusal()):
                 self.fail(refusal)
 
+    def pin_escaped_views(self) -> None:
+        """Once the results are out: keeps the memory under any view that the body has left where
+        no walk finds it, as in a generator or in another library's object."""
+        for index in self.bound.escaped():
+            entry = self.plan.places[index].entry
+            if (block := self.block if entry is None else entry.block) is not None:
+                with self.device.memory.lock:
+                    self.device.memory.arena.pin(block, self.bound.anchors[index])
+
     def _unchecked(self) -> list["Operation"]:
         direct = [*self.waits, *(maker for _, maker in self.makers)]
         sources = [*(earlier for source in direct for earlier in source.unchecked), *direct]

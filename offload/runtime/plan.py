@@ -1,5 +1,7 @@
 """A plan: everything a directive will do to one device, as offsets and ranges."""
 
+from collections.abc import Sequence
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from offload.backends.protocol import Backend, Copy, HostMemory
 from offload.layout import Layout, contiguous, layout_of, round_up
 from offload.runtime.hazards import Hazards
-from offload.runtime.pool import Block
+from offload.runtime.pool import Anchor, Block
 from offload.runtime.table import Entry
 
 if TYPE_CHECKING:
@@ -58,20 +60,49 @@ class Bound:
     """A plan with its addresses filled in. An operand that moves in pieces has no view."""
 
     def __init__(
-        self, base: int, views: list[Any], uploads: list[Copy], downloads: list[Copy]
+        self,
+        base: int,
+        views: list[Any],
+        uploads: list[Copy],
+        downloads: list[Copy],
+        anchors: Sequence[Anchor] = (),
     ) -> None:
         self.base: int | None = base  # None once it may not be used again
         self.views = views
+        self.anchors = anchors  # one for each view
         self.uploads = uploads
         self.downloads = downloads
         self.replay_key: str | None = None
         self._shapes = [(view, view.shape) for view in views if view is not None]
+        self._writeable = [v for v in views if isinstance(v, np.ndarray) and v.flags.writeable]
+        self._references = self._count_references()
 
     def check_views(self) -> None:
-        """Notices if a body has reshaped its argument in place."""
+        """Notices if a body has reshaped its argument in place, or made it read-only."""
         for view, shape in self._shapes:
             if view.shape != shape:
                 self.base = None
+        for view in self._writeable:
+            if not view.flags.writeable:
+                self.base = None
+
+    def escaped(self) -> list[int]:
+        """The operands whose views something other than this object still refers to."""
+        counts = self._count_references()
+        if counts == self._references:
+            return []
+        return [index for index, count in enumerate(counts) if count != self._references[index]]
+
+    def _count_references(self) -> list[int]:
+        """A view of one of NumPy's arrays refers to its `base`, and of CuPy's to its memory."""
+        return [
+            0
+            if view is None
+            else getrefcount(view) + (view.base is not None and getrefcount(view.base))
+            if isinstance(view, np.ndarray)
+            else getrefcount(view) + getrefcount(view.data) + getrefcount(view.data.mem)
+            for view in self.views
+        ]
 
 
 class Plan:
@@ -110,14 +141,17 @@ class Plan:
         if poison:
             uploads[:0] = [poisoning(locate(place, base)) for place in self.fresh]
         streamed = {index for stream in self.streams for index in stream.operands}
+        places = self.places if views else ()
+        anchors = [Anchor(block if place.entry is None else place.entry.block) for place in places]
         self._bound = bound = Bound(
             base,
             [
-                None if index in streamed else view_of(backend, place, block, base)
-                for index, place in enumerate(self.places if views else ())
+                None if index in streamed else backend.view(locate(place, base), anchors[index])
+                for index, place in enumerate(places)
             ],
             uploads,
             [Copy(m.host, locate(m.place, base), m.memory) for m in self.downloads],
+            anchors,
         )
         return bound
 
@@ -125,12 +159,6 @@ class Plan:
 def locate(place: Place, base: int) -> Layout:
     """A place at its device address."""
     return place.layout.moved(base if place.entry is None else place.entry.address)
-
-
-def view_of(backend: Backend, place: Place, block: Block | None, base: int) -> Any:
-    """A device array over a place."""
-    holder = block if place.entry is None else place.entry.block
-    return backend.view(locate(place, base), holder.slab.owner if holder else None)
 
 
 def poisoning(device: Layout) -> Copy:

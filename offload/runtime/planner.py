@@ -41,6 +41,7 @@ class Planner:
         absent = [want for want in wants if not self._find(want)]
         for members in aliasing.group(absent):
             self._allocate(members, wants)
+        aliasing.check_split(wants)
         for want in wants:
             self._schedule(want)
         self._count(wants)

@@ -7,7 +7,9 @@ touch it, which for device memory means behind its users' fences; so any stream 
 Each step leaves the structure whole, so Ctrl-C between two can lose a block but never share one.
 """
 
+import weakref
 from bisect import bisect_left, insort
+from collections import deque
 
 from offload.backends.protocol import Reservation
 from offload.layout import round_up
@@ -20,7 +22,7 @@ _LARGEST_SHARED_SLAB = 32 << 20
 class Block:
     """Part of a slab. `before` and `after` are its neighbours there."""
 
-    __slots__ = ("address", "after", "before", "free", "large", "size", "slab")
+    __slots__ = ("address", "after", "before", "free", "large", "pins", "size", "slab")
 
     def __init__(self, slab: Reservation, address: int, size: int, large: bool) -> None:
         self.slab = slab
@@ -30,6 +32,16 @@ class Block:
         self.free = False
         self.before: Block | None = None
         self.after: Block | None = None
+        self.pins: dict[int, weakref.ref[Anchor]] | None = None  # of the live arrays over it
+
+
+class Anchor:
+    """The owner of one array over a block. Every view of that array keeps it alive."""
+
+    __slots__ = ("__weakref__", "_slab")
+
+    def __init__(self, block: Block | None) -> None:
+        self._slab = block and block.slab.owner
 
 
 class Arena:
@@ -43,9 +55,13 @@ class Arena:
         self._next_shared_slab = _LARGE
         # Sorted by size and address: those in shared slabs, and those in large ones.
         self._free: tuple[list[tuple[int, int, Block]], ...] = ([], [])
+        self._withheld: set[Block] = set()  # given back, but still under an array
+        self._unpinned: deque[Block] = deque()  # filled by weak references, on any thread
 
     def take(self, nbytes: int) -> Block | None:
         """The smallest free block that fits, cut to size."""
+        if self._unpinned:
+            self._reclaim()
         size = round_up(nbytes, UNIT)
         free = self._free[size >= _LARGE]
         index = bisect_left(free, (size,))
@@ -56,8 +72,24 @@ class Arena:
         del free[index]
         return self._cut(block, size)
 
+    def pin(self, block: Block, anchor: Anchor) -> None:
+        """Keeps a block from being taken again for as long as `anchor` lives."""
+        pins, key, unpinned = block.pins or {}, id(anchor), self._unpinned
+
+        def unpin(_: object) -> None:
+            pins.pop(key, None)
+            if block in self._withheld:
+                unpinned.append(block)
+
+        pins[key], block.pins = weakref.ref(anchor, unpin), pins
+
     def give(self, block: Block) -> None:
-        """Takes back a block that nothing uses any longer."""
+        """Takes back a block that no work uses any longer."""
+        if block.pins:
+            self._withheld.add(block)
+            if block.pins:  # the last array may have gone meanwhile, on another thread
+                return
+            self._withheld.remove(block)
         self.in_use -= block.size
         if block.after and block.after.free:
             self._unlist(block.after)
@@ -86,6 +118,7 @@ class Arena:
 
     def trim(self) -> list[Reservation]:
         """Removes the slabs that are wholly free. Dropping them calls the driver."""
+        self._reclaim()
         whole = [b for free in self._free for _, _, b in free if not b.before and not b.after]
         for block in whole:
             self._unlist(block)
@@ -95,6 +128,13 @@ class Arena:
     def largest_free(self) -> int:
         """The size of the largest free block."""
         return max((free[-1][0] for free in self._free if free), default=0)
+
+    def _reclaim(self) -> None:
+        while self._unpinned:
+            block = self._unpinned.popleft()
+            if block in self._withheld:
+                self._withheld.remove(block)
+                self.give(block)
 
     def _cut(self, block: Block, size: int) -> Block:
         if block.size > size:

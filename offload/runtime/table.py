@@ -15,6 +15,7 @@ from offload.runtime.sites import Site
 if TYPE_CHECKING:
     from offload.runtime.operation import Operation, Step
     from offload.runtime.plan import Plan
+    from offload.runtime.regions import Exit
 
 _CACHED_PLANS = 1024
 
@@ -29,6 +30,7 @@ class Entry:
     address = 0  # where `lo` is on the device
     made_for: tuple[Layout, ...] = ()  # the operands that it was made to hold
     held: tuple[Layout, ...] = ()  # by open `resident` regions
+    exits: "tuple[Exit, ...]" = ()  # what those regions will copy out, outermost first
     exported = False  # another library has been given its address
 
     def __init__(self, lo: int, hi: int, name: str | None, site: Site, align: int = 1) -> None:

@@ -1,4 +1,5 @@
 import pytest
+from numpy_meaning.conftest import either  # noqa: F401
 
 import offload
 

@@ -237,7 +237,7 @@ def test_a_message_names_the_leaf_of_a_container():
     class Solver:
         @offload
         def step(self):
-            pass
+            return len(self.fields)
 
     grid, solver = np.zeros(10), Solver()
     offload_transfer(in_=Var(grid[:5], ALLOC))

@@ -17,6 +17,8 @@ MIB = 1 << 20
 class Cache:
     """Keeps what it has been lent until it is trimmed."""
 
+    __module__ = "cupy"  # a call would hold what is in an object of the user's until it has ended
+
     def __init__(self, source):
         self.source, self.loans, self.asking = source, {}, 0
 
@@ -127,9 +129,9 @@ def test_a_body_may_catch_a_refusal_itself(take):
 def test_calls_that_have_not_begun_do_not_crowd_out_a_temporary(take, monkeypatch):
     monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", "16M")
     a = np.zeros(4 * MIB, np.uint8)
+    later = threading.Thread(target=lambda: [bump.options(signal=True)(a) for _ in range(5)])
 
     def work(on_device):
-        later = threading.Thread(target=lambda: [bump.options(signal=True)(a) for _ in range(5)])
         later.start()
         later.join()
         take(6 * MIB)

@@ -1,10 +1,153 @@
+import functools
 import gc
+import random
+import time
+import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import offload as off
 from offload import ALLOC, FREE, Var, offload, offload_transfer, resident
+from offload.backends.emulated.backend import EmulatedBackend
+
+
+class Recording:
+    """Stands in for a graph where there is no GPU. A replay writes what the captured run wrote to
+    `out`, so a value that has been baked in shows just as it would there."""
+
+    def __init__(self, body, out):
+        body()
+        self.out, self.values = out, out.copy()
+
+    def launch(self):
+        self.out[...] = self.values
+
+
+@pytest.fixture
+def replayed(backend, monkeypatch):
+    """Calls a body with `graph=True` on one output. Gives its value, and whether Python ran."""
+    out, runs, views = np.zeros(4), [], []
+    if backend != "cuda":
+        monkeypatch.setattr("offload.api.replay.can_capture", lambda backend: True)
+        monkeypatch.setattr(EmulatedBackend, "capture", lambda _, body, s: Recording(body, *views))
+
+    @offload(graph=True)
+    def fill(out, read):
+        runs.append(None)
+        out[:] = read()
+
+    def call(read):
+        count = len(runs)
+        fill(out, read)
+        return off.device_view(out).read()[0], len(runs) > count
+
+    with resident(inout=out):
+        if backend != "cuda":
+            views.append(off.device_view(out)._export())
+        yield call
+
+
+RATE = 1.0
+
+
+def test_a_replay_is_never_stale_wherever_the_value_came_from(replayed, monkeypatch):
+    class Physics:
+        rate = 1.0
+        doubled = property(lambda self: self.rate)
+
+    class Slotted:
+        __slots__ = ("rate",)
+
+    def by_default(rate=1.0, *, other=1.0):
+        return rate * other
+
+    def set_cell(value):
+        nonlocal cell
+        cell = value
+
+    module, physics, slotted, cell = types.ModuleType("rates"), Physics(), Slotted(), 1.0
+    deep, long = {"a": [{"b": [{"c": [types.SimpleNamespace()]}]}]}, [1.0] * 1000
+    monkeypatch.setattr("offload.api.replay.MOST_CAPTURES", 32)
+    inner = deep["a"][0]["b"][0]["c"][0]
+    for read, write in [
+        (lambda: Physics.rate, functools.partial(setattr, Physics, "rate")),
+        (lambda: physics.doubled, functools.partial(setattr, Physics, "rate")),
+        (lambda: slotted.rate, functools.partial(setattr, slotted, "rate")),
+        (lambda: module.rate, functools.partial(setattr, module, "rate")),
+        (lambda: deep["a"][0]["b"][0]["c"][0].rate, functools.partial(setattr, inner, "rate")),
+        (lambda: long[900], functools.partial(long.__setitem__, 900)),
+        (lambda: RATE, functools.partial(monkeypatch.setitem, globals(), "RATE")),
+        (lambda: cell, set_cell),
+        (lambda: set_cell.rate, functools.partial(setattr, set_cell, "rate")),
+        (by_default, lambda value: setattr(by_default, "__defaults__", (value,))),
+    ]:
+        write(2.0)
+        assert [replayed(read), replayed(read)] == [(2, True), (2, False)]
+        write(3.0)
+        assert replayed(read) == (3, True)
+
+
+def test_an_attribute_that_the_body_never_reads_does_not_prevent_a_replay(replayed):
+    class Model:
+        def rate(self):
+            return self.own
+
+    model = Model()
+    model.own = 2.0
+    ran = []
+    for model.steps in range(3):
+        ran.append(replayed(model.rate))
+    assert ran == [(2, True), (2, False), (2, False)]
+
+
+@pytest.mark.parametrize("source", ["random", "its generator", "clock", "iterator", "counter"])
+def test_a_value_that_changes_by_itself_is_not_captured(replayed, source):
+    generator, ticks, state = random.Random(0), iter(range(9)), {"t": 0}
+
+    def count():
+        state["t"] += 1
+        return state["t"]
+
+    read = {
+        "random": lambda: random.random(),
+        "its generator": lambda: generator.random(),
+        "clock": lambda: time.perf_counter(),
+        "iterator": lambda: next(ticks),
+        "counter": count,
+    }[source]
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        values = [replayed(read)[0] for _ in range(3)]
+    assert len(set(values)) == 3 and (source != "counter" or values == [1, 2, 3])
+    assert ["cannot be captured" in str(each.message) for each in warned] == [True]
+
+
+@pytest.mark.emulated
+def test_a_draw_from_a_generator_on_the_host_is_not_captured(replayed):
+    rng = np.random.default_rng(0)
+    with pytest.warns(RuntimeWarning, match="random numbers on the host"):
+        assert len({replayed(lambda: rng.random())[0] for _ in range(3)}) == 3
+
+
+def test_threads_do_not_share_a_capture(replayed):
+    def read():
+        return 1.0
+
+    assert [replayed(read)[1] for _ in range(2)] == [True, False]
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(replayed, read).result()[1]
+
+
+def test_a_replay_follows_the_error_state(replayed):
+    def read():
+        return 1.0
+
+    assert [replayed(read)[1] for _ in range(2)] == [True, False]
+    with np.errstate(divide="raise"):
+        assert replayed(read)[1]
 
 
 def test_replays_follow_swaps_scalars_and_globals(backend):

@@ -192,6 +192,75 @@ def test_mistakes_are_refused():
             offload(lambda a: None, **keywords)
 
 
+def test_overlaps_are_refused_in_a_region_too():
+    @offload(in_="matrix, x", out="y", split="matrix, y")
+    def product(matrix, x, y):
+        y[:] = matrix @ x
+
+    matrix, x = np.ones((40, 40)), np.ones(40)
+    with resident(inout=x):
+        with pytest.raises(OverlapError):
+            product(matrix, x, x)
+        with pytest.raises(OverlapError):
+            hypot(x[:-1], x[:-1], x[1:])
+        hypot(x, x, x)
+    np.testing.assert_allclose(x, 2**0.5)
+
+
+def centre(u):
+    u -= u.mean()
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_checking_mode_reports_a_body_that_depends_on_the_cut(monkeypatch, held):
+    monkeypatch.setenv("OFFLOAD_CHECK", "1")
+    log = []
+
+    def logged(u):
+        log.append(len(u))
+        smooth(u)
+
+    def noisy(u):
+        u += np.random.random(u.shape)
+
+    def run(body, **keywords):
+        u = rng.random(1000)
+        with resident(inout=u if held else None):
+            return offload(body, inout="u", split="u", **keywords)(u)
+
+    mistakes = [(centre, {}), (smooth, {"halo": 1}), (lambda u: u.mean(), {"reduce": np.add})]
+    for body, keywords in mistakes:
+        with pytest.raises(off.CheckError, match="depends on the cut"):
+            run(body, **keywords)
+    run(logged, halo=2)
+    run(noisy)
+    assert (
+        run(lambda u: (u.sum(), len(u)), reduce=lambda a, b: (a[0] + b[0], a[1] + b[1]))[1] == 1000
+    )
+    assert len(log) == 4
+
+
+def test_a_split_function_that_runs_inline_has_a_piece_of_its_own():
+    @offload(in_="y", split="y", reduce=max)
+    def rows(y):
+        return piece()
+
+    @offload(in_="x, y", split="x", reduce=max)
+    def outer(x, y):
+        return rows(y), piece()
+
+    assert outer(np.zeros(40), np.zeros(4)) == ((0, 4), (30, 40))
+
+
+@pytest.mark.emulated
+def test_rows_with_no_columns_can_be_spread_with_a_halo(monkeypatch):
+    monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
+    shapes = []
+    spread = offload(inout="u", split="u", halo=1, target="all")
+    spread(lambda u: shapes.append(u.shape[1:]))(np.zeros((17, 0)))
+    assert set(shapes) == {(0,)}
+
+
 def test_a_progress_bar_counts_the_rows(monkeypatch, capsys):
     pytest.importorskip("tqdm")
     monkeypatch.setattr("offload.api.pipeline.PROGRESS_DELAY", 0)

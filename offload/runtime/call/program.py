@@ -11,13 +11,11 @@ import numpy as np
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
 from offload.layout import fingerprint, layout_of
-from offload.runtime.context import Translate
+from offload.runtime.call.containers import ATOMS
+from offload.runtime.call.prepared import Prepared
+from offload.runtime.call.signature import Parameters
 from offload.runtime.gather import Defaults, evaluate, flag
 from offload.runtime.operands import Operand, Rule, make_rule
-from offload.runtime.rebind import Rebound
-from offload.runtime.signature import Parameters
-from offload.runtime.survey import Survey
-from offload.runtime.trees import SCALARS
 
 _CACHED_SORTINGS = 256
 
@@ -34,8 +32,15 @@ class Sorting:
             if type(value) is np.ndarray and rule is not None:
                 self.operands.append((rule, layout_of(value), None))
                 self.direct.append(position)
-            elif rule is None or not rule.unnamed or type(value) not in SCALARS:
+            elif rule is None or not rule.unnamed or type(value) not in ATOMS:
                 self.rest.append(position)
+        # Pairs of parameters that may have been given one array, and would get equal views of it.
+        self.twins = [
+            (self.direct[later], self.direct[earlier])
+            for later, (rule, layout, _) in enumerate(self.operands)
+            for earlier, (other, same, _) in enumerate(self.operands[:later])
+            if layout is same and (rule.length, rule.split) == (other.length, other.split)
+        ]
         self.mixed = len(self.direct) < len(values)
 
 
@@ -107,7 +112,7 @@ class Program:
         self.pragma = scope is not None
         self._scope = scope
         self._arguments: dict[frozenset[str], Arguments] = {}
-        self._surveys: dict[type | None, tuple[Survey, dict[Translate, Rebound]]] = {}
+        self._prepared: Prepared | None = None
         _check_function(function)
         _check_outputs(function, parameters.names, clauses)
         _check_flags(clauses)
@@ -131,12 +136,12 @@ class Program:
         alloc_if, free_if = (flag(each, scope) for each in self.flags)
         return fixed._replace(alloc_if=alloc_if, free_if=free_if)
 
-    def survey(self, cls: type | None) -> tuple[Survey, dict[Translate, Rebound]]:
-        """What the body names now, and a cache of it rebound."""
-        known = self._surveys.get(cls)
-        if known is None or not known[0].is_current():
-            known = self._surveys[cls] = Survey(self.function, cls), {}
-        return known
+    def prepare(self) -> Prepared:
+        """What the body's code names now."""
+        prepared = self._prepared
+        if prepared is None or not prepared.is_current():
+            prepared = self._prepared = Prepared(self.function)
+        return prepared
 
 
 def roots(clause: Clause) -> list[str]:

@@ -1,0 +1,254 @@
+"""What a function's code does with each name, read from its bytecode.
+
+The reading follows the stack through straight-line code, and knows few instructions. Whatever any
+other instruction consumes counts as read, so an unknown instruction can only cost speed.
+
+A *key* is the last name on the way to a value, with "[]" for each subscript after it. So the list
+in `self.history["u"].append(x)` has the key `history[]`.
+"""
+
+import copy
+import dis
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+_APPENDERS = frozenset({"append", "appendleft", "extend"})
+_MUTATORS = _APPENDERS | {"add", "clear", "discard", "extendleft", "insert", "pop", "popitem"}
+_MUTATORS |= {"popleft", "remove", "reverse", "rotate", "setdefault", "sort", "update"}
+_MUTATING_FUNCTIONS = frozenset({"heappop", "heappush", "heapify", "insort", "shuffle", "setitem"})
+_READ_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "eval", "exec", "__dict__", "__getattribute__"})
+_READ_ANY_ATTRIBUTE |= {"attrgetter", "methodcaller", "asdict", "astuple", "deepcopy", "pickle"}
+_SET_ANY_ATTRIBUTE = frozenset({"setattr", "delattr", "__setattr__", "vars", "__dict__"})
+
+
+class Names:
+    """The names in some code. `update` adds those of more code."""
+
+    def __init__(self) -> None:
+        self.variables: set[str] = set()  # globals and closure variables, read or assigned
+        self.stored: set[str] = set()  # those of them that it assigns
+        self.attributes: set[str] = set()  # that it reads
+        self.assigned: set[str] = set()  # attributes that it assigns or deletes
+        self.updated: set[str] = set()  # those where that is a `+=` or the like
+        self.rebound: set[str] = set()  # and those where it is anything else
+        self.read: set[str] = set()  # names whose value it does more with than add to it
+        self.appended: set[str] = set()  # keys of lists
+        self.only_appended: set[str] = set()  # those that some function appends to and never reads
+        self.filled: set[str] = set()  # keys that it appends to, or assigns items of
+        self.overwritten: set[str] = set()  # keys that it assigns items of
+        self.mutated: set[str] = set()  # keys that it changes in any way
+        self.restructured: set[str] = set()  # those where that is more than a slice or a `+=`
+        self.imports: set[tuple[str, int]] = set()  # each module, with its number of leading dots
+        self.reads_any = False  # it looks up attributes by names that it computes
+        self.assigns_any = False  # it assigns them so
+        self.mutates_any = False  # it changes a container that has no key
+        self.mutates_parameter = False
+
+    def update(self, other: "Names", is_constructor: bool = False) -> None:
+        """Adds everything in `other`. What a constructor assigns to is not the caller's."""
+        mine = vars(self)
+        for name, value in vars(other).items():
+            if value and not (is_constructor and name in ("updated", "rebound")):
+                mine[name] |= value
+
+
+class _Value:
+    """What the reading knows about one slot of the stack."""
+
+    def __init__(
+        self, name: str = "", depth: int = 0, load: "_Value | None" = None, is_slice: bool = False
+    ) -> None:
+        self.name = name
+        self.depth = depth
+        self.load = load  # the value that this one is an item of, as its name was loaded
+        self.is_slice = is_slice
+        self.owner = ""  # for an attribute, the name of its object
+        self.read = True
+        self.updated = False  # it is the result of an operator such as `+=` on `load`
+
+    @property
+    def key(self) -> str:
+        return self.name + "[]" * self.depth
+
+
+_UNKNOWN, _FRESH, _SLICE = _Value(), _Value(), _Value(is_slice=True)
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    """The names in `code` and in the code nested in it. The result is shared: do not change it."""
+    names = _Reader(code).names
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        own = set(inner.co_freevars) - set(code.co_freevars) - names.variables
+        names.update(nested := names_in(inner))
+        names.mutates_any |= nested.mutates_parameter
+        names.variables -= own
+        names.stored -= own
+    return names
+
+
+class _Reader:
+    def __init__(self, code: CodeType) -> None:
+        self.names = names = Names()
+        self._code = code
+        count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 12).bit_count()
+        self._parameters = code.co_varnames[:count]
+        self._stack: list[_Value] = []
+        self._loads: list[_Value] = []
+        self._appends: list[tuple[str, _Value]] = []
+        self._locals: dict[str, _Value] = {}
+        instructions = [i for i in dis.get_instructions(code) if i.opname != "NOP"]
+        self._upcoming = [instruction.opname for instruction in reversed(instructions)]
+        for position, instruction in enumerate(instructions):
+            self._upcoming.pop()
+            if instruction.opname == "IMPORT_NAME":
+                before = [each for each in instructions[:position][-4:] if "LOAD" in each.opname]
+                names.imports.add((instruction.argval, before[-2].argval))
+            if instruction.is_jump_target:
+                self._stack.clear()
+            self._step(instruction)
+        names.read = {value.name for value in self._loads if value.read}
+        reads = {(value.owner, value.name) for value in self._loads if value.read}
+        names.only_appended = {key for key, x in self._appends if (x.owner, x.name) not in reads}
+        names.reads_any |= not _READ_ANY_ATTRIBUTE.isdisjoint(names.read)
+        names.assigns_any = not _SET_ANY_ATTRIBUTE.isdisjoint(names.read)
+        names.mutates_any |= not _MUTATING_FUNCTIONS.isdisjoint(names.read)
+
+    def _step(self, instruction: dis.Instruction) -> None:
+        operation, argument, stack = instruction.opname, instruction.argval, self._stack
+        words = operation.split("_")
+        if "FAST" in words or "DEREF" in words:
+            actions = [word for word in words if word in ("LOAD", "STORE", "DELETE")]
+            variables = argument if isinstance(argument, tuple) else [argument]
+            for action, name in zip(actions, variables, strict=False):
+                self._variable(action, name, name in self._code.co_freevars)
+        elif operation in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"):
+            self._variable(words[0], argument, True)
+            self._make_room(instruction, pushed=1)
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
+            self._attribute(argument, self._pop())
+            self._make_room(instruction, pushed=0)
+        elif operation in ("STORE_ATTR", "DELETE_ATTR"):
+            self.names.assigned.add(argument)
+            value = stack[-2] if len(stack) > 1 and operation == "STORE_ATTR" else _UNKNOWN
+            in_place = value.updated and value.load is not None and value.load.name == argument
+            (self.names.updated if in_place else self.names.rebound).add(argument)
+            stack.clear()
+        elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
+            self._pop()
+            whole = self._pop()
+            stack.append(_Value(whole.name, whole.depth + 1, whole.load or whole))
+        elif operation in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"):
+            self._store_item(operation)
+        elif operation == "BINARY_OP" and instruction.argrepr.endswith("="):
+            self._update()
+        elif operation == "LOAD_CONST":
+            self._constant(argument)
+        elif operation in ("COPY", "SWAP"):
+            stack[:0] = [_UNKNOWN] * (argument - len(stack))
+            if operation == "SWAP":
+                stack[-1], stack[-argument] = stack[-argument], stack[-1]
+            else:
+                self._loads.append(copy.copy(stack[-argument]))  # one of the two is read
+                stack.append(stack[-argument])
+        elif operation != "EXTENDED_ARG":
+            self._other(instruction)
+
+    def _pop(self) -> _Value:
+        return self._stack.pop() if self._stack else _UNKNOWN
+
+    def _make_room(self, instruction: dis.Instruction, pushed: int) -> None:
+        """A load for a call pushes a second value, and one through `super` pops two more."""
+        if not instruction.opname.startswith(("STORE", "DELETE")):
+            more = dis.stack_effect(instruction.opcode, instruction.arg) - pushed
+            self._stack[min(more, 0) - 1 : -1] = [_UNKNOWN] * more
+
+    def _load(self, name: str, depth: int = 0) -> None:
+        self._loads.append(value := _Value(name, depth))
+        self._stack.append(value)
+
+    def _variable(self, action: str, name: str, outer: bool) -> None:
+        if outer:
+            self.names.variables.add(name)
+        if action == "LOAD":
+            known = self._locals.get(name)
+            if outer or (known is None and name in self._parameters):
+                self._load(name)
+            elif known is not None and known.name:
+                self._load(known.name, known.depth)
+            else:
+                self._stack.append(known or _UNKNOWN)
+            return
+        value = self._pop() if action == "STORE" else _UNKNOWN
+        if outer:
+            self.names.stored.add(name)
+            if value.updated and value.load is not None and value.load.name == name:
+                value.load.read = False  # a counter
+        elif not value.updated:
+            self._locals[name] = _UNKNOWN if name in self._locals else value
+
+    def _attribute(self, name: str, owner: _Value) -> None:
+        self.names.attributes.add(name)
+        if name in _MUTATORS:
+            self._mutate(owner, surely_container=True)
+        if name in _APPENDERS and owner.name:
+            self.names.appended.add(owner.key)
+            self.names.filled.add(owner.key)
+            (owner.load or owner).read = False
+            self._appends.append((owner.key, owner.load or owner))
+        self._load(name)
+        self._stack[-1].owner = owner.name
+
+    def _store_item(self, operation: str) -> None:
+        index = self._pop()
+        if operation == "STORE_SLICE":
+            index = _SLICE
+            self._pop()
+        owner = self._pop()
+        self._mutate(owner, surely_container=not index.is_slice)
+        if owner.name and not owner.depth and operation == "STORE_SUBSCR" and not index.is_slice:
+            self.names.filled.add(owner.key)
+            self.names.overwritten.add(owner.key)
+            owner.read = False
+        self._stack.clear()
+
+    def _update(self) -> None:
+        self._pop()
+        target = self._pop()
+        self._mutate(target, surely_container=False)
+        result = _Value(load=target)
+        result.updated = True
+        self._stack.append(result)
+
+    def _mutate(self, owner: _Value, surely_container: bool) -> None:
+        """A slice assignment or a `+=` on a value with no name is taken for one on an array."""
+        if owner.name:
+            self.names.mutated.add(owner.key)
+            if surely_container:
+                self.names.restructured.add(owner.key)
+                self.names.mutates_parameter |= owner.name in self._parameters
+        elif surely_container and owner is not _FRESH:
+            self.names.mutates_any = True
+
+    def _constant(self, value: Any) -> None:
+        stack = self._stack
+        if isinstance(value, str) and len(stack) > 1 and stack[-2].name == "getattr":
+            first, second, *_ = [*self._upcoming[:-3:-1], "", ""]
+            has_default = first.startswith(("LOAD_CONST", "LOAD_FAST"))
+            if (second if has_default else first).endswith("CALL"):
+                stack[-2].read = False
+                self.names.attributes.add(value)
+                self._loads.append(_Value(value))
+        stack.append(_SLICE if isinstance(value, slice | tuple | type(...)) else _UNKNOWN)
+
+    def _other(self, instruction: dis.Instruction) -> None:
+        operation, stack = instruction.opname, self._stack
+        self.names.reads_any |= operation == "MATCH_CLASS"
+        size = max(1, len(stack) + dis.stack_effect(instruction.opcode, instruction.arg))
+        del stack[size - 1 :]
+        stack += [_UNKNOWN] * (size - 1 - len(stack))
+        if operation in ("BUILD_SLICE", "BUILD_TUPLE"):
+            stack.append(_SLICE)
+        else:
+            stack.append(_FRESH if operation in ("BUILD_LIST", "BUILD_MAP") else _UNKNOWN)

@@ -1,0 +1,195 @@
+"""Turns values that a body made into the caller's: no stand-in and no device array is left in them.
+
+An object that the body made is changed in place if it can be, because something that the walk
+cannot see may also refer to it. Tuples, functions and the like are built again.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
+from typing import Any
+
+import numpy as np
+
+from offload.runtime.call import containers, packages
+from offload.runtime.call.changes import convert_contents
+from offload.runtime.call.containers import ATOMS, INSTANCE, Frozen, Kind, kind_of
+from offload.runtime.call.graph import FUNCTION, Copies, Graph, Node, read
+from offload.runtime.call.namespaces import Globals
+from offload.runtime.call.records import as_recarray, is_recarray, unwrapped
+from offload.runtime.call.stand_ins import StandIns
+from offload.runtime.operands import can_hold, on_gpu, per_type
+
+Later = Callable[[], Any]
+_ITERATORS: set[type] = {GeneratorType, map, filter, zip, enumerate, reversed, np.flatiter}
+_ITERABLES: list[Any] = [[], (), np.empty(0), {}.values(), {}.items()]
+_ITERATORS |= {type(iter(each)) for each in _ITERABLES}
+
+
+class _Error(Kind):
+    def items(self, value: Any) -> list[Any]:
+        return [*value.args]
+
+    def fill(self, target: Any, items: list[Any]) -> None:
+        target.args = tuple(items)
+
+
+_ERROR = _Error()
+
+
+class Export(Graph):
+    """Scan some values, wait for their arrays, and then call `finish`."""
+
+    skipped: frozenset[object] = ATOMS
+
+    def __init__(self, stand_ins: StandIns | None, array_type: type) -> None:
+        super().__init__()
+        self.later: dict[int, Later] = {}  # what is to stand for each leaf
+        self._originals: Mapping[int, Any] = stand_ins.originals if stand_ins else {}
+        self._stand_ins = stand_ins
+        self._array_type = array_type
+        self._keep: list[Any] = [stand_ins and stand_ins.made]  # so that no id is used twice
+
+    def scan(self, root: Any) -> None:
+        """Finds the leaves under one value."""
+        pending = [root]
+        while pending:
+            value = pending.pop()
+            key = id(value)
+            if type(value) in self.skipped or key in self.nodes or key in self.later:
+                continue
+            self._keep.append(value)
+            if (later := self.leaf(value)) is not None:
+                self.later[key] = later
+            elif (node := self._read(value)) is not None:
+                self.nodes[key] = node
+                for child in (*node.items, *node.attributes.values()):
+                    if type(child) not in self.skipped:
+                        self.link(value, child)
+                        if node.kind is not FUNCTION or child is not value.__globals__:
+                            pending.append(child)
+                        elif type(child) is Globals:
+                            self.later[id(child)] = ready(child.real)
+
+    def leaf(self, value: Any) -> Later | None:
+        """What is to stand for a value that is not looked into."""
+        if id(value) in self._originals:
+            return ready(self._originals[id(value)])
+        cls = type(value)
+        if self.is_device_array(value):
+            return as_records(self.array(value)) if is_recarray(value) else self.array(value)
+        if getattr(cls, "_offload_host", None) is not None and kind_of(cls) is None:
+            host = value._offload_host
+            return self.leaf(host) or ready(host)
+        if self.is_callers(value):
+            return None
+        if issubclass(cls, np.void) or (issubclass(cls, np.ndarray) and _is_odd_view(value)):
+            return ready(value.copy())
+        if cls in _ITERATORS or (hasattr(cls, "_offload_down") and hasattr(cls, "__next__")):
+            return ready(_exported_lazily(value, self._array_type))
+        return None
+
+    def array(self, value: Any) -> Later:
+        """What is to stand for a device array. Here it is copied at once, with a wait."""
+        value = unwrapped(value)
+        host = np.array(value) if isinstance(value, np.ndarray) else value.get()
+        return ready(host if host.ndim else host[()])
+
+    def is_device_array(self, value: Any) -> bool:
+        """On the emulated device, that is any array which is not known to be the caller's."""
+        value = unwrapped(value)
+        if not issubclass(type(value), self._array_type):
+            return not self.is_callers(value) and _is_array_on_gpu(value)
+        if isinstance(value, np.ndarray):
+            is_host = self.is_callers(value.base) and id(value.base) not in self._originals
+            if is_host or not can_hold(value.dtype) or np.ma.isMaskedArray(value):
+                return False
+        return not self.is_callers(value)
+
+    def is_callers(self, value: Any) -> bool:
+        """Whether the object was the caller's before the body ran."""
+        return self._stand_ins is not None and self._stand_ins.is_callers(value)
+
+    def finish(self) -> Callable[[Any], Any]:
+        """Gives the function from the body's values to the caller's."""
+        copies = Copies({key: later() for key, later in self.later.items()})
+        changed = [node for key, node in self.above(self.later).items() if key not in self.later]
+        copies.add(node for node in changed if self.is_copied(node))
+        for node in changed:
+            if not self.is_copied(node):
+                convert_contents(node.value, node.kind, copies.of)
+        originals = self._originals
+        return lambda value: copies.made.get(id(value), originals.get(id(value), value))
+
+    def is_copied(self, node: Node) -> bool:
+        """Whether an object with a leaf in it is built again, and not changed in place."""
+        return not node.kind.mutable
+
+    def _read(self, value: Any) -> Node | None:
+        cls = type(value)
+        kind = kind_of(cls) or _kind_in_results(cls)
+        if cls is MethodType and self.is_device_array(value.__self__):
+            kind = containers.BOUND_BUILTIN  # the host's array has a method of its own
+        if kind is containers.OBJECT_ARRAY and value.dtype != object:
+            return None
+        if kind is containers.BOUND_BUILTIN and value.__self__ is None:
+            return None
+        return None if kind is None or self.is_callers(value) else read(value, kind)
+
+
+def ready(value: Any) -> Later:
+    """A value that has nothing to wait for."""
+    return partial(_identity, value)
+
+
+def export_now(value: Any, array_type: type) -> Any:
+    """One value for the host, outside any call."""
+    export = Export(None, array_type)
+    export.scan(value)
+    return export.finish()(value)
+
+
+def as_records(later: Later) -> Later:
+    """The same array as an `np.recarray`. A `Buffer` stays what it is."""
+    return lambda: as_recarray(array) if isinstance(array := later(), np.ndarray) else array
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _exported_lazily(iterator: Iterator[Any], array_type: type) -> Iterator[Any]:
+    """It runs after the call. The device memory that it refers to is kept for as long as it is."""
+    for item in iterator:
+        yield export_now(item, array_type)
+
+
+def _is_odd_view(array: Any) -> bool:
+    """For an array that no GPU could hold, but that may be a view of one that the device does."""
+    return (array.base is not None and not array.dtype.hasobject and not can_hold(array.dtype)) or (
+        np.ma.isMaskedArray(array)
+    )
+
+
+def _is_array_on_gpu(value: Any) -> bool:
+    return _may_be_on_gpu(type(value)) and on_gpu(value)
+
+
+@per_type
+def _may_be_on_gpu(cls: type) -> bool:
+    return hasattr(cls, "__dlpack_device__") or hasattr(cls, "__cuda_array_interface__")
+
+
+@per_type
+def _kind_in_results(cls: type) -> Kind | Frozen | None:
+    """The kinds that matter only in what a body made."""
+    if cls is FunctionType:
+        return FUNCTION
+    if cls is BuiltinFunctionType:
+        return containers.BOUND_BUILTIN
+    if cls is np.ndarray:
+        return containers.OBJECT_ARRAY
+    if issubclass(cls, BaseException):
+        return _ERROR
+    is_scipys = packages.package_of_class(cls) == "scipy" and cls.__dictoffset__
+    return INSTANCE if is_scipys and containers.is_plain_class(cls) else None
