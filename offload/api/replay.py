@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offload.backends.protocol import Backend, Graph
+from offload.backends.protocol import Backend, Graph, NotWarm
 from offload.runtime.call.changes import Change
 from offload.runtime.call.constants import Constants, NotCapturable, frozen
 from offload.runtime.call.containers import ATOMS, CELL
@@ -75,6 +75,7 @@ class _Capture(NamedTuple):
 class _Captures:
     def __init__(self) -> None:
         self.refused = False
+        self.was_cold = False  # whether the last capture failed with `NotWarm`
         self.graphs: OrderedDict[Hashable, _Capture] = OrderedDict()
         self.missed: set[int] = set()
 
@@ -123,10 +124,13 @@ class ReplayedCall(Call):
                 capture = captures.graphs.pop(key, None)
                 if capture is None and captures.is_worth_capturing(key):
                     capture = self._capture(operation, views)
+                    captures.was_cold = False
         except Exception as error:
             outcome = super().invoke(operation, views)  # raises it, if it was the body's own
-            captures.refused = True
-            self._warn(operation, error)
+            captures.refused = captures.was_cold or not isinstance(error, NotWarm)
+            captures.was_cold = True
+            if captures.refused:
+                self._warn(operation, error)
             return outcome
         if capture is None:
             return super().invoke(operation, views)

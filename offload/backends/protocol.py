@@ -80,6 +80,10 @@ class Queue(Protocol):
         """Fences for whatever it has started, even after an exception."""
 
 
+class NotWarm(Exception):
+    """A capture has failed for a reason that an ordinary run of the body may remove."""
+
+
 class Graph(Protocol):
     """Captured kernels."""
 

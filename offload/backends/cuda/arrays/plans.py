@@ -10,7 +10,7 @@ from typing import Any
 
 import cupy
 
-from offload.backends.cuda.arrays.run import current
+from offload.backends.cuda.arrays.run import NotYetCapturable, current
 
 Plans = list[tuple[Any, Any]]  # keys and plans, least recently used first
 
@@ -33,7 +33,12 @@ def with_plans(transform: Callable[..., Any]) -> Callable[..., Any]:
             # cuFFT cannot make every plan on a stream that is being captured. So the transform runs
             # once on another, on whatever the arrays hold.
             with cupy.cuda.Stream(non_blocking=True) as aside:
-                transform(*args, **kwargs)
+                try:
+                    transform(*args, **kwargs)
+                except cupy.cuda.cufft.CuFFTError as error:  # it had kernels to load
+                    run.refuse_capture(
+                        f"cuFFT makes no plan during a capture: {error}", NotYetCapturable
+                    )
                 aside.synchronize()
             run.kept += aside, *(node.plan for _, node in cache)
         return transform(*args, **kwargs)

@@ -19,6 +19,7 @@ import numpy as np
 from offload.backends.body import Services, active
 from offload.backends.cuda.arrays import kernels
 from offload.backends.cuda.arrays.classes import package_of, watched
+from offload.backends.protocol import NotWarm
 from offload.errors import OffloadError
 from offload.layout import Array as HostArray
 
@@ -28,6 +29,10 @@ _FOUND = "The GPU found this at"
 
 class NotCapturable(OffloadError):
     """A body that is being captured does something that a replay would not repeat."""
+
+
+class NotYetCapturable(NotCapturable, NotWarm):
+    """A library cannot set itself up during a capture."""
 
 
 class Check(NamedTuple):
@@ -81,10 +86,10 @@ class Run:
         self.at_close: dict[Any, Callable[[], None]] = {}
         self._unread = False  # whether checks have been queued since the record was last read
 
-    def refuse_capture(self, what: str) -> None:
+    def refuse_capture(self, what: str, kind: type[NotCapturable] = NotCapturable) -> None:
         """Raises if a graph is being captured."""
         if self.capturing:
-            self.refusal = NotCapturable(what)
+            self.refusal = kind(what)
             raise self.refusal
 
     def before_wait(self) -> None:
