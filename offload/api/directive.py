@@ -17,10 +17,11 @@ from offload.runtime import state, status
 from offload.runtime.call import turns
 from offload.runtime.call.invocation import Call, HostCall, call_inline
 from offload.runtime.call.program import Arguments, Program
+from offload.runtime.call.refresh import refresh
 from offload.runtime.context import Surroundings, running
 from offload.runtime.gather import truth
 from offload.runtime.operation import Operation
-from offload.runtime.sites import caller
+from offload.runtime.sites import calling_frame
 
 _SHARED = ("target", "if_", "optional", "status", "signal", "wait", "stream")
 _OWN = ("detach", "fetch", "pool", "graph", "split", "halo", "reduce", "progress")
@@ -89,7 +90,8 @@ class Directive:
             instance = None if isinstance(values[0], type) else values[0]
         control, scope, operation = self.control, None, None
         runtime = state.current()
-        site = caller()
+        frame = calling_frame()
+        site = frame.f_code, frame.f_lasti
         try:
             try:
                 if turns.active:
@@ -122,10 +124,13 @@ class Directive:
                 operation.pool = self.pool._on
             if self.split:
                 return Pipeline(runtime, call, self._splitting()).issue(operation, control)
-            return control.issue(runtime, operation)
+            result = control.issue(runtime, operation)
         finally:
             if turns.active:
                 turns.issued(values, runtime.scheduler, operation)
+        if operation.returned and not operation.signalled:
+            refresh(runtime.scheduler, operation, frame)
+        return result
 
     def _call_inline(
         self, inside: Surroundings, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -6,6 +6,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from offload.errors import DeviceUnavailableError, SignalError
 from offload.runtime import state
+from offload.runtime.call.refresh import refresh
 from offload.runtime.context import refuse_in_body
 from offload.runtime.operation import Operation
 from offload.runtime.scheduler import Scheduler
@@ -49,6 +50,8 @@ class Signal(Generic[T_co]):
     def result(self, timeout: float | None = None) -> T_co:
         """Waits, and gives what the body returned."""
         self.wait(timeout)
+        if self._operation.returned:
+            refresh(self._scheduler, self._operation)
         return self._operation.result  # type: ignore[no-any-return]
 
     def __await__(self) -> Generator[Any, None, T_co]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from offload.backends.body import Services, active
 from offload.backends.protocol import Copy, Fences, Queue, wait_for
 from offload.errors import DeviceFaultError, OffloadError
+from offload.layout import Array
 from offload.runtime.context import running
 from offload.runtime.operands import Operand
 from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
@@ -120,6 +121,7 @@ class Operation:
     reported: bool = False  # `offload_wait` has raised its failure
     failure: Failure | None = None
     result: Any = None
+    returned: Sequence[Array] = ()  # arrays in the result that a region has yet to copy out
 
     def temporaries(self) -> Temporaries:
         """Where the body's temporaries come from. The device must have started."""

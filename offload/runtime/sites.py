@@ -1,7 +1,7 @@
 """Where in the user's program a directive was issued."""
 
 import sys
-from types import CodeType
+from types import CodeType, FrameType
 
 Site = tuple[CodeType, int]  # the code and an instruction in it: finding the line can wait
 
@@ -12,13 +12,19 @@ _NOT_THE_USER = frozenset(
 
 
 def caller(depth: int = 2) -> Site:
+    """The site of `calling_frame`."""
+    frame = calling_frame(depth + 1)
+    return frame.f_code, frame.f_lasti
+
+
+def calling_frame(depth: int = 2) -> FrameType:
     """The innermost frame outside this package, looking from `depth` frames up."""
     frame = sys._getframe(depth)
     while (
         frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
     ) in _NOT_THE_USER and frame.f_back:
         frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    return frame
 
 
 def file_and_line(site: Site) -> tuple[str, int]:

@@ -635,18 +635,40 @@ def test_a_returned_operand_that_is_copied_out_is_the_callers_own(moved):
         u += 1
         return u
 
-    u = np.zeros(4)
+    first = u = np.zeros(4)
     assert offload(step)(u) is u and moved() == (32, 32)
     with resident(inout=u):
         moved()
         for _ in range(3):
-            assert offload(step)(u) is u
-        assert moved() == (0, 0)
+            u = offload(step)(u)
+        assert u is first and moved() == (0, 0)
     same(u, 4)
     with resident(in_=u):
         same(offload(step)(u), 5)
     same(offload(in_="u")(step)(u), 5)
     same(u, 4)
+
+
+def test_a_returned_operand_in_a_region_can_be_read_unless_it_is_only_handed_back(moved):
+    @offload
+    def step(u, v):
+        u += 1
+        return u, v
+
+    u, held = np.zeros(4), types.SimpleNamespace(v=np.zeros(2))
+    with resident(inout=[u, held.v]):
+        moved()
+        for _ in range(20):  # enough for Python to specialise the calls
+            u, held.v = step(u, held.v)
+            step(u, held.v)
+        assert moved() == (0, 0)
+        seen, held.v = step(u, held.v)
+        assert seen is u and u[0] == 41 and moved() == (0, 32)
+        assert step(u, held.v)[0][0] == 42
+        assert step.options(signal=True)(u, held.v).result()[0][0] == 43
+        late = step.options(signal=True)(u, held.v)
+        late.wait()
+    assert late.result()[0] is u and u[0] == 44
 
 
 @pytest.mark.parametrize("signal", [None, True])

@@ -217,7 +217,10 @@ class _Returned(_Downloading):
         if views.is_downloaded(own):
             return own
         is_argument = id(view) in views.arguments or self._is_in_argument(view)
-        return own if is_argument and views.exit_of(index) is not None else None
+        if not is_argument or views.exit_of(index) is None:
+            return None
+        views.operation.returned = [*views.operation.returned, own]
+        return own
 
     def _is_in_argument(self, view: Any) -> bool:
         return any(holder in self._originals for holder in self.holders.get(id(view), ()))
