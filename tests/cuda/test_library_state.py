@@ -38,7 +38,7 @@ def test_a_graph_keeps_its_plan():
     plain = offload(lambda x: np.fft.fft(x), in_="x")
     replayed, x = plain.options(graph=True), np.random.default_rng(0).random(100_003) + 0j
     with resident(in_=x):
-        for _ in range(2):  # cuFFT may have kernels to load before a capture can succeed
+        for _ in range(2):  # the first call makes a plan that no capture could
             assert_allclose(replayed(x), np.fft.fft(x), atol=1e-8)
         for n in range(20):
             plain(np.ones(1021 + 2 * n, complex))

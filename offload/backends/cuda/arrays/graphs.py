@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import cupy
+
 from offload.backends.body import active
 from offload.backends.cuda.arrays.run import Run, current
 from offload.backends.protocol import Graph, Work
@@ -26,6 +28,7 @@ def capture(body: Work, record: Callable[[Work], Graph]) -> Graph:
     """`record` calls the work that it is given, and gives a graph of its kernels."""
     outer = current()
     run = Run(outer.services, capturing=True)
+    run.replay_stream = cupy.cuda.get_current_stream().ptr
 
     def work() -> None:
         body()

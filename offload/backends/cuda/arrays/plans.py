@@ -1,20 +1,26 @@
-"""cuFFT's plans, kept apart for each stream.
+"""cuFFT's plans, kept apart for each stream and each graph.
 
 A plan has one work area, and CuPy caches plans for each thread. So two streams would overwrite each
 other's transforms. From a body's first FFT to its end, CuPy's cache holds that stream's plans only.
+
+A graph takes the plans that it uses away from its stream. cuFFT can make most others during the
+capture, but not one for a length with a large prime factor. The body has to run once for that.
 """
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
 
-from offload.backends.cuda.arrays.run import NotYetCapturable, current
+from offload.backends.cuda.arrays.run import NotYetCapturable, Run, current
 
 Plans = list[tuple[Any, Any]]  # keys and plans, least recently used first
 
 _idle: dict[tuple[int, int], Plans] = {}  # by device and stream
+_MARK = ("offload",), SimpleNamespace(gpus=None, work_area=None)  # passes for a plan in the cache
 
 
 def with_plans(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,25 +29,12 @@ def with_plans(transform: Callable[..., Any]) -> Callable[..., Any]:
     def planned(*args: Any, **kwargs: Any) -> Any:
         run, cache = current(), cupy.fft.config.get_plan_cache()
         if run.services is not None and with_plans not in run.at_close:
-            # A graph's plans are its own, and live as long as it does.
-            stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
-            others = _exchange(cache, [] if run.capturing else _idle.pop(stream, []))
-            run.at_close[with_plans] = partial(
-                _put_back, cache, others, None if run.capturing else stream
-            )
-        if run.capturing:
-            # cuFFT cannot make every plan on a stream that is being captured. So the transform runs
-            # once on another, on whatever the arrays hold.
-            with cupy.cuda.Stream(non_blocking=True) as aside:
-                try:
-                    transform(*args, **kwargs)
-                except cupy.cuda.cufft.CuFFTError as error:  # it had kernels to load
-                    run.refuse_capture(
-                        f"cuFFT makes no plan during a capture: {error}", NotYetCapturable
-                    )
-                aside.synchronize()
-            run.kept += aside, *(node.plan for _, node in cache)
-        return transform(*args, **kwargs)
+            address = run.replay_stream if run.capturing else cupy.cuda.get_current_stream().ptr
+            stream = cupy.cuda.runtime.getDevice(), address
+            others = _exchange(cache, _idle.pop(stream, []))
+            run.at_close[with_plans] = partial(_put_back, cache, others, stream, run.kept)
+        work = partial(transform, *args, **kwargs)
+        return _captured(run, cache, work) if run.capturing else work()
 
     return planned
 
@@ -53,10 +46,25 @@ def drop_plans(physical: int) -> None:
             _idle.pop(stream, None)
 
 
-def _put_back(cache: Any, others: Plans, stream: tuple[int, int] | None) -> None:
-    plans = _exchange(cache, others)
-    if stream is not None:
-        _idle[stream] = plans
+def _captured(run: Run, cache: Any, transform: Callable[[], Any]) -> Any:
+    """The cache lists its plans by their last use, so those ahead of the mark have been used."""
+    key, mark = _MARK
+    cache[key] = mark
+    try:
+        return transform()
+    except cupy.cuda.cufft.CuFFTError as error:
+        run.refuse_capture(
+            f"cuFFT cannot make its plan during a capture: {error}", NotYetCapturable
+        )
+    finally:
+        run.kept += takewhile(lambda plan: plan is not mark, [node.plan for _, node in cache])
+        if cache.get(key) is not None:
+            del cache[key]
+
+
+def _put_back(cache: Any, others: Plans, stream: tuple[int, int], kept: list[Any]) -> None:
+    taken = set(map(id, kept))
+    _idle[stream] = [pair for pair in _exchange(cache, others) if id(pair[1]) not in taken]
 
 
 def _exchange(cache: Any, plans: Plans) -> Plans:

@@ -79,6 +79,7 @@ class Run:
         self.in_callback = False  # a function on the host is calling the user's code
         self.record: Record | None = None
         self.refusal: NotCapturable | None = None  # kept, in case the body catches it
+        self.replay_stream = 0  # of a capture: where its graph will be launched
         self.kept: list[Any] = []  # what a graph's kernels use
         self.before_replay: list[Callable[[], None]] = []
         self.shadows: Any = None  # copies that have to follow the writes to their originals
