@@ -1,5 +1,6 @@
 """Memory from the driver. Each kind goes back when its owner is garbage."""
 
+import _thread
 import contextlib
 from typing import Any
 
@@ -26,9 +27,13 @@ class _Owner:
     def __del__(self) -> None:
         # After a fault every call fails, and at exit the modules may be gone.
         with contextlib.suppress(Exception):
-            if driver.in_parent():
-                with on_device(self._physical):
-                    self._release(self._address)
+            try:
+                if driver.in_parent():
+                    with on_device(self._physical):
+                        self._release(self._address)
+            except KeyboardInterrupt:
+                # Freeing is slow, so Ctrl-C often lands here, where Python would discard it.
+                _thread.start_new_thread(_thread.interrupt_main, ())
 
 
 def _reserve(allocate: Any, release: Any, physical: int) -> Reservation | None:
