@@ -176,7 +176,7 @@ ELSEWHERE = statements("""
 """)
 
 IN_SCIPY = statements("""
-    scipy.signal.convolve(z, w[:2]) | scipy.signal.correlate(m, s[:2, :2], "same")
+    scipy.signal.convolve(z.real, w[:2].real) | scipy.signal.correlate(m, s[:2, :2], "same")
     scipy.linalg.solve(s, m) | scipy.linalg.solve(s @ s.conj().T, v[:4], assume_a="pos")
     scipy.linalg.solve(s, m, assume_a="sym") | scipy.linalg.inv(s) | scipy.linalg.norm(m)
     scipy.linalg.cholesky(s @ s.conj().T) | scipy.linalg.solve_triangular(s, m, lower=True)
