@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from offload.api import nested
 from offload.api.control import Control
 from offload.api.memory import Pool
 from offload.api.pipeline import Pipeline, Splitting
@@ -115,6 +116,8 @@ class Directive:
                     body = partial(self._splitting().run_whole, call, body)
                 return control.run_on_host(runtime, call, site, body)
 
+            if nested.followed:
+                nested.pass_on_writes(runtime, call.arrays, site)
             operation = Operation(device, tuple(call.operands), call.arrays, site, call)
             if self.detach:
                 operation.detached = control.signalled

@@ -5,15 +5,18 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Unpack, overload
 
+import numpy as np
+
+from offload.api import nested
 from offload.api.control import Control
 from offload.api.protocols import NoSignal, TransferKeywords
 from offload.api.signals import Signal
 from offload.clauses import FREE, Direction, Var
 from offload.errors import ClauseError, OffloadError
-from offload.layout import Layout
+from offload.layout import Array, Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.binding import is_whole_array
-from offload.runtime.call.containers import INSTANCE, Mapping, kind_of
+from offload.runtime.call.containers import INSTANCE, Mapping, is_plain_object, kind_of
 from offload.runtime.call.leaves import leaves
 from offload.runtime.context import refuse_in_body
 from offload.runtime.devices import Device
@@ -143,6 +146,12 @@ def resident(
     heirs = Heirs({})
     exits = _exits(gathered, entering.plan, heirs, _in_objects([out, inout], heirs.owners))
     _hold(runtime, entering.plan, exits, device, True)
+    inner = _inner_arrays([in_, inout], gathered)
+    following = [
+        nested.followed.setdefault(key, nested.Followed(array, runtime, device))
+        for key, array in inner.items()
+        if array.nbytes <= nested.LARGEST and array.base is None and key not in nested.followed
+    ]
     token = state.region_target.set(device.number)
     copy_out = True
     try:
@@ -158,8 +167,13 @@ def resident(
             finally:
                 _hold(runtime, entering.plan, exits, device, False)
             if copy_out and runtime is state.current():
-                runtime.scheduler.issue(_leaving(device, gathered, site))
+                places = zip(gathered.arrays, entering.plan.places, strict=True)
+                used = {id(x) for x, place in places if not place.entry or place.entry.is_used}
+                nested.pass_on_writes(runtime, [inner[key] for key in inner.keys() & used], site)
+                runtime.scheduler.issue(_leaving(device, gathered, site, inner.keys() - used))
         finally:
+            for each in following:
+                del nested.followed[id(each.array)]
             _free(runtime, device, site, entering.plan, gathered.operands)
 
 
@@ -181,14 +195,32 @@ def _entering(operand: Operand) -> Operand:
     return changed, subject, host if uploads else None
 
 
-def _leaving(device: Device, gathered: Gatherer, site: Site) -> Operation:
+def _leaving(device: Device, gathered: Gatherer, site: Site, unused: set[int]) -> Operation:
+    """`unused` has the ids of arrays whose host copies are no older than the device's."""
     operands, arrays = [], []
     for (rule, subject, host), array in zip(gathered.operands, gathered.arrays, strict=True):
-        if rule.direction in ("out", "inout"):
+        if rule.direction in ("out", "inout") and id(array) not in unused:
             out = dataclasses.replace(rule, direction="out", alloc_if=False, free_if=False)
             operands.append((dataclasses.replace(out, yields=False), subject, host))
             arrays.append(array)
     return Operation(device, tuple(operands), arrays + gathered.others, site)
+
+
+def _inner_arrays(keywords: list[Any], gathered: Gatherer) -> dict[int, Array]:
+    """By id: the arrays that a region holds only because an object inside another has them."""
+    values, own = list(keywords), set()
+    for value in values:  # it grows
+        value = value.ref if isinstance(value, Var) else value
+        if isinstance(value, list | tuple):
+            values += value
+        else:
+            own |= {id(value), *(id(x) for x, _ in leaves(value, "", is_data, is_plain_object))}
+    return {
+        id(array): array
+        for (rule, _, _), array in zip(gathered.operands, gathered.arrays, strict=True)
+        if rule.direction in ("in", "inout") and id(array) not in own
+        if type(array) is np.ndarray and array.size and layout_of(array).writeable
+    }
 
 
 def _in_objects(value: Any, owners: dict[int, Any]) -> set[int]:

@@ -1,7 +1,7 @@
 """Collects a directive's operands from its clauses and from the values that they name."""
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -289,18 +289,32 @@ def is_nothing(value: Any) -> bool:
 def _arrays_in(value: Any, name: str, path: tuple[Any, ...]) -> Iterator[tuple[Any, str]]:
     """Each array under a value, once. References back to the objects on `path` are not followed.
 
-    Of an object inside the value, only arrays that would be the same on the device are taken.
+    Of an object inside the value, only arrays that would be the same on the device are taken,
+    and none that partly overlaps another.
     """
     outer, is_object = set(map(id, path)), containers.is_plain_object(value)
     own = {id(x) for x, _ in leaves(value, "", is_data, containers.is_plain_object)}
-    seen = {}
+    found: dict[int, tuple[Any, str]] = {}
     for item, shown in leaves(value, name, is_data, lambda each: id(each) in outer):
         is_plain = type(item) in containers.PLAIN_ARRAYS or isinstance(item, DeviceData)
         is_own = id(item) in own and not isinstance(item, bytes)
-        if id(item) not in seen and (is_own or is_plain):
-            seen[id(item)] = item
-            if not is_labels(item) or (is_own and not is_object):
-                yield item, shown
+        if (is_own or is_plain) and (not is_labels(item) or (is_own and not is_object)):
+            found.setdefault(id(item), (item, shown))
+    entangled = _entangled(item for item, _ in found.values()) if found.keys() - own else ()
+    return (pair for key, pair in found.items() if key in own or key not in entangled)
+
+
+def _entangled(values: Iterable[Any]) -> set[int]:
+    """The ids of the arrays whose span overlaps another's, where neither holds the other."""
+    spans = [(layout_of(x), id(x)) for x in values if isinstance(x, np.ndarray) and x.size]
+    spans.sort(key=lambda span: (span[0].lo, -span[0].hi))
+    found, end, outer = set(), 0, 0
+    for layout, key in spans:
+        if layout.lo < end < layout.hi:
+            found |= {outer, key}
+        if layout.hi > end:
+            end, outer = layout.hi, key
+    return found
 
 
 def for_part(rule: Rule, name: str, array: Any) -> Rule:

@@ -3,6 +3,7 @@
 Every method is called with the scheduler's lock held, and none blocks or calls the driver.
 """
 
+import weakref
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -54,6 +55,7 @@ class Ledger:
         op.plan, op.accesses = plan, plan.accesses
         self.in_flight[op] = None
         for entry in plan.used:
+            entry.is_used = True
             if entry.maker is not None:
                 op.makers = [*op.makers, (entry, entry.maker)]
         if plan.counts or plan.revived:
@@ -178,6 +180,10 @@ def _settle_entries(op: Operation) -> None:
     for entry in op.freed:
         device.release(entry)
     for entry in op.kept:
+        if isinstance(entry.owner, weakref.ref) and entry.owner() is None:
+            device.memory.charged -= entry.nbytes  # its host address may be another array's by now
+            device.release(entry)
+            continue
         entry.count = 1
         device.table.add(entry)
         if op.failure is not None:

@@ -163,7 +163,10 @@ def host_array(value: Any, name: str | None, written: bool) -> Array | None:
         return value
     if isinstance(value, np.generic | str | type):
         return None
-    if not hasattr(type(value), "__array__") and not hasattr(value, "__array_interface__"):
+    if (
+        not hasattr(type(value), "__array__")
+        and getattr(value, "__array_interface__", None) is None
+    ):
         try:
             return np.asarray(memoryview(value))
         except TypeError:

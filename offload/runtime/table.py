@@ -40,6 +40,7 @@ class Entry:
         self.name = name
         self.site = site
         self.align = align
+        self.is_used = False  # by any directive since the one that made it
         self.count = 0  # above 0 while the entry is in the table
         self.maker: Operation | None = None  # until it succeeds; if it failed, the entry is marked
         self.hazards: Hazards[Step] = Hazards()

@@ -33,6 +33,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     """Stores an attribute. The object's own `__setattr__` has had its say already."""
     if slot := _slots(type(target)).get(name):
         slot.__set__(target, value)
+    elif name == "__class__":
+        object.__setattr__(target, name, value)
     else:
         own_dict(target)[name] = value
 

@@ -7,13 +7,14 @@ names, is a view of an operand, or stays on the host.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from offload.clauses import Scope
+from offload.errors import ClauseError
 from offload.layout import Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.containers import INSTANCE, PLAIN_ARRAYS, SPARSE, kind_of
@@ -36,6 +37,7 @@ from offload.runtime.operands import (
 from offload.runtime.sharing import contains, share
 
 _EFFECT = attrgetter("direction", "unnamed", "yields", "read_only", "split")
+_OPERATIONS = {"__add__", "__mul__", "__getitem__", "__setitem__", "__array_ufunc__"}
 
 
 class Source(NamedTuple):
@@ -56,6 +58,7 @@ class _Found:
         self.wanted = wanted
         self.named = False  # some code names an attribute that leads to it
         self.rules: list[Rule] = []
+        self.is_hosts = False  # the body needs it as it is, which the device cannot give
 
 
 class Binder:
@@ -150,7 +153,12 @@ class Binder:
                     self._add_operand(rule, value)
             return
         is_plain = type(value) in PLAIN_ARRAYS
-        if not can_hold(value.dtype) or not (is_plain or wanted):
+        may_stay = not isinstance(value, np.matrix | np.ma.MaskedArray) or not origin.strict
+        if not can_hold(value.dtype) or (may_stay and _acts_differently(value, reach)):
+            if wanted and not value.dtype.hasobject:
+                found.setdefault(id(value), _Found(edge, False)).is_hosts = True
+            return
+        if not (is_plain or wanted):
             return
         # A pipeline would refuse what overlaps its split operands, and what it cannot spread.
         is_pipelines = self._defaults.split and origin.owner is None
@@ -194,11 +202,35 @@ class Binder:
             end = max(end, layout.hi)
         for each in found:  # in the order of the walk, which is the same in every run
             cluster = clusters[id(each)]
+            if any(isinstance(member, _Found) and member.is_hosts for member in cluster):
+                cluster[:] = self._without_hosts(cluster)
             if len(cluster) > 1:
                 self._bind_cluster(cluster)
-            elif cluster and (each.wanted or _presence(each.layout) == "whole"):
-                self._move(each)
+            elif cluster and isinstance(alone := cluster[0], _Found):  # noqa: SIM102
+                if alone.wanted or _presence(alone.layout) == "whole":
+                    self._move(alone)
             cluster.clear()
+
+    def _without_hosts(self, cluster: list[_Found | int]) -> list[_Found | int]:
+        """An array that has to stay on the host keeps its views there, or else is refused."""
+        hosts = [member for member in cluster if isinstance(member, _Found) and member.is_hosts]
+        operands = [self._gathered.operands[index] for index in cluster if isinstance(index, int)]
+        changing = [_layout(subject) for rule, subject, _ in operands if rule.direction != "in"]
+        for each in hosts:
+            if _presence(each.layout) != "none" or any(share(each.layout, x) for x in changing):
+                value = each.edge.value
+                kind = type(value).__name__ if can_hold(value.dtype) else f"{value.dtype} array"
+                raise ClauseError(
+                    f"{each.edge.name} is a {kind}, which only the host can hold, and its memory "
+                    "is on the device for this call. Give it a copy of its own, or make it inside "
+                    "the body."
+                )
+        return [
+            member
+            for member in cluster
+            if isinstance(member, int)
+            or not (member.is_hosts or any(share(member.layout, x.layout) for x in hosts))
+        ]
 
     def _bind_cluster(self, cluster: list[_Found | int]) -> None:
         operands = self._gathered.operands
@@ -260,6 +292,17 @@ class Binder:
 def is_whole_array(rule: Rule) -> bool:
     """Whether a rule is for all of its array."""
     return rule.section is None and rule.length is None and rule.alloc is None
+
+
+def _acts_differently(array: Any, reach: Reach) -> bool:
+    """Whether the code could tell an instance of a subclass from a plain array."""
+    if type(array) in PLAIN_ARRAYS:
+        return False
+    bases = takewhile(lambda base: base not in PLAIN_ARRAYS, type(array).__mro__)
+    own = {name for base in bases for name in vars(base)} | set(getattr(array, "__dict__", ()))
+    return not own.isdisjoint(_OPERATIONS) or any(
+        reach.is_named(name) for name in own if not name.startswith("__")
+    )
 
 
 def _is_packed(layout: Layout) -> bool:

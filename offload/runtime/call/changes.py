@@ -20,12 +20,15 @@ class Watch:
         self.kind = kind
         self._held = held
         self._reader = reader or kind
+        self._class = type(held)
         self._before = self._read()
 
     def change(self) -> "Change | None":
         """What has happened to it since."""
         before, after = self._before, self._read()
         old, new = before.attributes, after.attributes
+        if type(self._held) is not self._class and self._held is not self.target:
+            new["__class__"] = type(self._held)
         if are_same(before.items, after.items) and old.keys() == new.keys():  # noqa: SIM102
             if all(map(is_, old.values(), map(new.get, old))):
                 return None

@@ -42,6 +42,7 @@ class CodeWalk(Walk):
         self.follows_code = True
         self.has_body = False  # whether the decorated function is part of this graph
         self.importing: set[int] = set()  # namespaces whose functions have `import` statements
+        self.identifying: set[int] = set()  # and those whose functions use the built-in `id`
         self._root: Any = None
         self._own_classes: set[int] = set()  # the ids of the classes of `self`
         self._written: set[str] = set()  # the variables that callbacks write to
@@ -107,6 +108,8 @@ class CodeWalk(Walk):
             if name in namespace or name not in function.__builtins__ or name in names.stored:
                 self._add_variable(variables, name, name, is_named)
                 self.link(function, variables.attributes[name])
+        if "id" in names.variables and "id" not in namespace:
+            self.identifying.add(id(namespace))
         for module, level in names.imports:
             self._add_import(namespace, module, level)
 
@@ -253,7 +256,9 @@ def _is_method(member: Any) -> bool:
 
 @per_type
 def _users_bases(cls: type) -> Iterable[type]:
-    return [base for base in cls.__mro__ if packages.is_users_class(base)]
+    """The classes that an instance gets behaviour from, and those that `cls` itself does."""
+    bases = (*cls.__mro__, *type(cls).__mro__)
+    return [base for base in bases if packages.is_users_class(base)]
 
 
 @per_type

@@ -128,6 +128,18 @@ class _WeakMapping(Mapping):
         return {}
 
 
+class _WeakSet(Builtin):
+    def blank(self, value: Any) -> Any:
+        return self.base()
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        return {}
+
+    def fill(self, target: Any, items: list[Any]) -> None:
+        self.base.clear(target)
+        self.base.update(target, items)
+
+
 class _Cell(Kind):
     is_data = False
 
@@ -205,8 +217,9 @@ def _build_tuple(value: Any, items: list[Any]) -> Any:
         made = tuple.__new__(type(value), items)
     except TypeError:  # a named tuple written in C
         return type(value)(items)
+    replaced = dict(zip(map(id, tuple.__iter__(value)), items, strict=True))
     for name, attribute in getattr(value, "__dict__", {}).items():
-        set_attribute(made, name, attribute)
+        set_attribute(made, name, replaced.get(id(attribute), attribute))
     return made
 
 
@@ -255,6 +268,7 @@ _kinds: dict[type, Kind] = {
     collections.OrderedDict: Mapping(collections.OrderedDict),
     weakref.WeakKeyDictionary: _WeakMapping(weakref.WeakKeyDictionary),
     weakref.WeakValueDictionary: _WeakMapping(weakref.WeakValueDictionary),
+    weakref.WeakSet: _WeakSet(weakref.WeakSet),
     tuple: TUPLE,
     frozenset: Frozen(list, lambda value, items: type(value)(items)),
     slice: Frozen(lambda s: [s.start, s.stop, s.step], lambda _, items: slice(*items)),

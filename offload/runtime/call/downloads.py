@@ -13,6 +13,8 @@ from offload.runtime.operands import DeviceData, Region, check_dtype
 from offload.runtime.regions import Heirs
 from offload.runtime.table import Entry
 
+_LARGEST_MARKED = 256 << 10  # filling more at every step would cost more than a kernel
+
 
 class _Download:
     host: Any = None
@@ -39,7 +41,9 @@ class Downloads:
         self._unplanned: list[_Download] = []
         self._keep: list[Any] = []
 
-    def add(self, array: Any, heirs: Heirs | None = None) -> Callable[[], Any]:
+    def add(
+        self, array: Any, heirs: Heirs | None = None, needed: bool = False
+    ) -> Callable[[], Any]:
         """Gives a function for the host's array, to be called once the copies have arrived."""
         download = self._all.get(id(array))
         if download is None:
@@ -54,7 +58,7 @@ class Downloads:
             else:
                 self._unplanned.append(download)
         download.heirs = download.heirs or heirs
-        download.needed |= heirs is None
+        download.needed |= needed or heirs is None
         return download.arrived
 
     def plan(self) -> None:
@@ -114,7 +118,8 @@ class Downloads:
     def _keep_resident(self, download: _Download, heirs: Heirs, needed: bool) -> None:
         """The host's array is new and present, and the region fills it when it ends."""
         self._fetch(download, np.zeros, copy=needed)
-        if self._operation.device.poisons and download.host.dtype.kind in "fc":
+        is_marked = self._operation.device.poisons or download.host.nbytes <= _LARGEST_MARKED
+        if is_marked and download.host.dtype.kind in "fc":
             download.host.fill(np.nan)  # so that a read before the region's end shows
         layout = layout_of(download.host)
         entry = Entry(layout.lo, layout.hi, None, self._operation.site)

@@ -134,6 +134,8 @@ class Export(Graph):
             return None
         if kind is containers.BOUND_BUILTIN and value.__self__ is None:
             return None
+        if kind is containers.SPARSE and len(value.shape) != 2:  # it has never left the host
+            return None
         return None if kind is None or self.is_callers(value) else read(value, kind)
 
 

@@ -76,6 +76,7 @@ class Copies:
                 mutable.append(node)
             else:
                 self._unbuilt[id(node.value)] = node
+        self._share_dicts(mutable)
         # Attributes go in before items, because a set or a dict hashes its keys by theirs.
         for node in mutable:
             target = self.made[id(node.value)]
@@ -88,6 +89,18 @@ class Copies:
                 node.kind.fill(self.made[id(node.value)], [*map(self.of, node.items)])
         for node in [*self._unbuilt.values()]:
             self.of(node.value)
+
+    def _share_dicts(self, nodes: list[Node]) -> None:
+        """An instance's `__dict__` may be another's too, or be held as a dict in its own right."""
+        first: dict[int, Any] = {}
+        for node in nodes:
+            own = own_dict(node.value) if node.kind is INSTANCE else None
+            if type(own) is dict:
+                copy = self.made[id(node.value)]
+                if first.setdefault(id(own), own_dict(copy)) is not own_dict(copy):
+                    object.__setattr__(copy, "__dict__", first[id(own)])
+                elif id(own) in self.made:
+                    self.made[id(own)] = own_dict(copy)
 
 
 def _function_items(function: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from offload.runtime.call.binding import Binder, Source, is_whole_array
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.program import Arguments, Program, Sorting
 from offload.runtime.call.reach import Reach
-from offload.runtime.call.refusals import check_iterators, explain_read_only
+from offload.runtime.call.refusals import check_opaque, explain_read_only
 from offload.runtime.call.results import Outcome, Results, settle
 from offload.runtime.call.stand_ins import StandIns, current
 from offload.runtime.call.views import Views
@@ -149,7 +149,7 @@ class Call(Gatherer):
         self.launches |= not packages.LAUNCHERS.isdisjoint(reach.packages)
         self.turn = turns.Turn(reach, self.sources, values, bool(arguments.defaults.split))
         if reach.opaque:
-            check_iterators(reach, {*self.sources, *map(id, self.arrays)})
+            check_opaque(reach, {*self.sources, *map(id, self.arrays)})
         return self.turn.take(since)
 
     def _invoke_on_stand_ins(

@@ -70,6 +70,8 @@ def _is_fixed(reach: Reach) -> bool:
     names = reach.names
     if reach.wanted or reach.others or reach.logs or reach.caches or names.stored:
         return False
+    if reach.identifying:
+        return False
     if any(level or packages.is_users(name.partition(".")[0]) for name, level in names.imports):
         return False
     assigns = bool(names.assigned) or names.assigns_any

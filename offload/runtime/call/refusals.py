@@ -3,34 +3,56 @@
 import dis
 import gc
 import traceback
+import warnings
 from collections.abc import Collection
-from types import FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from offload.errors import ClauseError
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.views import Views
+from offload.runtime.sites import calling_frame
 
 _MOST_REFERENTS = 256
 
 
-def check_iterators(reach: Reach, arrays: Collection[int]) -> None:
-    """Refuses a live iterator over the caller's objects, which would not see the device's."""
+def check_opaque(reach: Reach, arrays: Collection[int]) -> None:
+    """Looks at the objects that the walk does not enter, for data that the call moves.
+
+    An iterator over such data is refused, since reading it is all that a body could do with it.
+    """
     copied: Collection[int] | None = None
     for edge in reach.opaque:
-        if not hasattr(type(edge.value), "__next__") or not reach.is_read(edge.key):
+        kind = type(edge.value)
+        if not reach.is_read(edge.key) or not _is_data(edge.value) or kind is BuiltinFunctionType:
             continue
         copied = copied or {*arrays, *reach.above(arrays)}
-        referents = [edge.value]
-        for each in referents:  # it grows, so this is a search by breadth
-            if id(each) in copied:
-                raise ClauseError(
-                    f"{edge.name} is a {type(edge.value).__name__} that refers to data which this "
-                    "call moves, and it would go on using the host's copy. Make the iterator "
-                    "inside the body, or take its values before the call and pass those."
-                )
-            if len(referents) < _MOST_REFERENTS:
-                referents += filter(_is_data, gc.get_referents(each)[:_MOST_REFERENTS])
+        if not _refers_to(edge.value, copied):
+            continue
+        problem = (
+            f"{edge.name} is a {kind.__name__} that refers to data which this call moves, and it "
+            "would go on using the host's copy."
+        )
+        if hasattr(kind, "__next__"):
+            raise ClauseError(
+                f"{problem} Make the iterator inside the body, or take its values before the call "
+                "and pass those."
+            )
+        frame = calling_frame()
+        message = f"{problem} In the body, reach that data by another way."
+        place = frame.f_code.co_filename, frame.f_lineno
+        registry = frame.f_globals.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(message, RuntimeWarning, *place, registry=registry)
+
+
+def _refers_to(holder: Any, targets: Collection[int]) -> bool:
+    referents = [holder]
+    for each in referents:  # it grows, so this is a search by breadth
+        if id(each) in targets:
+            return True
+        if len(referents) < _MOST_REFERENTS and (each is holder or type(each) is not MethodType):
+            referents += filter(_is_data, gc.get_referents(each)[:_MOST_REFERENTS])
+    return False
 
 
 def explain_read_only(error: BaseException, views: Views) -> ValueError | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +100,7 @@ class _Assigned(_Downloading):
 
     def __init__(self, outcome: Outcome, downloads: Downloads) -> None:
         super().__init__(outcome, downloads)
+        self._numpy = outcome.views.operation.device.surroundings.translate(np, ())
         self.waits = False  # whether anything has to arrive first
         for change in outcome.changes:
             self._owner = change.target
@@ -118,7 +120,22 @@ class _Assigned(_Downloading):
         if view is not None:
             return ready(view)
         self.waits = True
-        return self._downloads.add(array, self._heirs())
+        arrived = self._downloads.add(array, self._heirs(), self._is_only_written())
+        # CuPy's own arrays with no axes are what NumPy has scalars for.
+        is_array = type(array) is np.ndarray or type(array) is self._numpy.ndarray
+        return cache(lambda: np.array(arrived())) if is_array and not array.ndim else arrived
+
+    def _is_only_written(self) -> bool:
+        """Whether no code reads the array that is being replaced. Its reader is then the host."""
+        given = self._views.given.get(id(self._replaced))
+        return given is not None and id(given[1].original) in self._unread
+
+    @cached_property
+    def _unread(self) -> set[int]:
+        if self._stand_ins is None:
+            return set()
+        reach = self._stand_ins.reach
+        return {id(e.value) for e in reach.others} - {id(e.value) for e in reach.wanted}
 
     def _heirs(self) -> Heirs | None:
         """The region that is to hold the value that is being scanned.

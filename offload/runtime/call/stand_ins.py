@@ -35,6 +35,12 @@ class _Current(threading.local):
 current = _Current()
 
 
+def _original_id(value: Any, /) -> int:
+    """`id` in a body. State that is keyed by it has to find the same object in the next call."""
+    stand_ins = current.stand_ins
+    return id(value if stand_ins is None else stand_ins.originals.get(id(value), value))
+
+
 class _Only(Kind):
     """Reads some attributes of an object, through a function that gives `MISSING` for none."""
 
@@ -126,7 +132,7 @@ class StandIns(Copies):
                 made[key] = translated
                 self.originals.setdefault(id(translated), value)
                 replaced.append(key)
-        special = [*reach.lazy, *reach.caches]
+        special = [*reach.lazy, *reach.caches, *reach.identifying]
         if (
             reach.importing
             and self._translate(sys.modules["numpy"], ()) is not sys.modules["numpy"]
@@ -140,6 +146,8 @@ class StandIns(Copies):
                 made[key] = LazyList(node.items, self._late)
             elif node.kind is NAMESPACE:
                 made[key] = Globals(node.value)
+                if key in reach.identifying:
+                    made[key]["id"] = _original_id
                 if key in reach.importing:
                     made[key].translate_imports(self._imported)
             elif node.kind is CACHE:

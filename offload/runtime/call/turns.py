@@ -8,15 +8,16 @@ run by the time its call returns, so only assignments that need a download make 
 import os
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from offload.errors import ClauseError
 from offload.runtime.call.changes import Change
-from offload.runtime.call.containers import CELL, INSTANCE, Builtin, kind_of
+from offload.runtime.call.containers import CELL, INSTANCE, OBJECT_ARRAY, Builtin, kind_of
 from offload.runtime.call.namespaces import NAMESPACE
-from offload.runtime.call.reach import Reach
+from offload.runtime.call.reach import Reach, is_own
 from offload.runtime.call.walk import Edge
 from offload.runtime.operands import is_array_type
 from offload.runtime.operation import NO_PLAN, Operation
@@ -170,6 +171,8 @@ def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
     changes_any = names.mutates_any or any(
         key not in reach.keys or key.rstrip("[]") in rebound for key in names.restructured
     )
+    values = [node.value for node in reach.nodes.values()]
+    cached = {each.attrname or "" for each in values if type(each) is cached_property}
     for key in candidates:
         edge = reach.edges.get(key) or reach.logs.get(key)
         node = reach.nodes.get(key)
@@ -183,12 +186,26 @@ def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
         elif isinstance(kind, Builtin):
             has_attributes = assigned and type(edge.value).__dictoffset__
             changes = changes_any or edge.key in names.mutated or bool(has_attributes)
-            changes = changes or (bool(names.mutated) and reach.has_other_key(edge))
+            is_reached_otherwise = reach.has_other_key(edge) or _is_librarys(reach, edge)
+            changes = changes or (bool(names.mutated) and is_reached_otherwise)
+            changes = changes or isinstance(edge.value, defaultdict)  # reading it may add to it
+        elif kind is OBJECT_ARRAY:
+            changes = changes_any or bool(names.mutated)
+        elif kind is INSTANCE and node is not None:
+            uncached = cached.difference(node.attributes)
+            changes = bool(adds_attribute) or type(edge.value) in classes
+            changes = changes or any(hasattr(type(edge.value), name) for name in uncached)
         else:
-            changes = kind is INSTANCE and (bool(adds_attribute) or type(edge.value) in classes)
+            changes = False
         if changes:
             found.add(key)
     return found
+
+
+def _is_librarys(reach: Reach, edge: Edge) -> bool:
+    """For the container inside a `UserDict` or the like, which code that is not read changes."""
+    outer = reach.edges.get(id(edge.holder))
+    return not is_own(edge.holder) or (outer is not None and not is_own(outer.holder))
 
 
 def _in_child() -> None:

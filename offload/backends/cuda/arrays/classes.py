@@ -20,7 +20,7 @@ from offload.layout import Layout
 _DEVICE_AWARE = frozenset(
     {"offload", "cupy", "cupyx", "numba", "numba_cuda", "torch", "triton", "jax", "mpi4py"}
 )
-_HOST_LIBRARIES = frozenset(
+HOST_LIBRARIES = frozenset(
     {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "skimage", "h5py", "xarray", "PIL"}
 )
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
@@ -63,7 +63,7 @@ class Array(Value, metaclass=_AnyArray):
         """To the user's code it passes for a NumPy array, also where `np` is not rebound."""
         frame = sys._getframe(1)
         package, code = package_of(frame), frame.f_code
-        if package in _DEVICE_AWARE or package in _HOST_LIBRARIES:
+        if package in _DEVICE_AWARE or package in HOST_LIBRARIES:
             return Array
         # Compiled code that the user calls has no frame of its own, and must not be misled.
         tests = "isinstance" in code.co_names or code.co_code[frame.f_lasti] == _MATCH_CLASS

@@ -1,11 +1,13 @@
 """Values on their way between the host and the device, in the middle of a body."""
 
+import functools
 from typing import Any
 
 import cupy
 import numpy as np
 
 from offload.backends.cuda.arrays.classes import (
+    HOST_LIBRARIES,
     Array,
     Scalar,
     Unsupported,
@@ -39,10 +41,20 @@ def has_arrays(value: Any) -> bool:
     return issubclass(kind, np.ndarray) or hasattr(kind, "__cuda_array_interface__")
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_users_array(kind: Any) -> bool:
+    """Whether NumPy would take an instance by its `__array__`, which may give a device array."""
+    if hasattr(kind, "__array_ufunc__") or hasattr(kind, "_offload_down"):
+        return False
+    return hasattr(kind, "__array__") and kind.__module__.partition(".")[0] not in HOST_LIBRARIES
+
+
 def resolved(value: Any, write: bool = True) -> Any:
     """`value`, or the device's copy if it is a present host array. That may be for a `write`."""
     if not is_host_array(value):
-        return value
+        kind: Any = type(value)
+        inner = value.__array__() if _is_users_array(kind) else None
+        return inner if is_device(inner) else value
     run = current()
     found = None if run.services is None else run.services.device_copy(value, write)
     if found is None:
@@ -143,10 +155,9 @@ def operand(value: Any, dtype: Any = None) -> Any:
     kind = type(value)
     if kind is Array and dtype is None and value.dtype.kind != "V":
         return plain(value)
+    value = resolved(value, write=False)
     if is_host_array(value):
-        value = resolved(value, write=False)
-        if not is_device(value):
-            return upload(np.asarray(value, dtype))
+        return upload(np.asarray(value, dtype))
     if is_device(value):
         array = plain(value)
     elif kind is list or kind is tuple:
