@@ -155,9 +155,10 @@ def operand(value: Any, dtype: Any = None) -> Any:
     kind = type(value)
     if kind is Array and dtype is None and value.dtype.kind != "V":
         return plain(value)
-    value = resolved(value, write=False)
-    if is_host_array(value):
-        return upload(np.asarray(value, dtype))
+    if kind not in NUMBERS and not is_device(value):
+        value = resolved(value, write=False)
+        if is_host_array(value):
+            return upload(np.asarray(value, dtype))
     if is_device(value):
         array = plain(value)
     elif kind is list or kind is tuple:
