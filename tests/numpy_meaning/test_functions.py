@@ -58,6 +58,7 @@ ON_DEVICE = statements("""
     np.median(m, 0) | np.median(z) | np.median(t, (0, 2), keepdims=True) | np.percentile(v, 30)
     np.percentile(m, [0, 25, 99.5], 1) | np.quantile(t, 0.7, keepdims=True) | np.cov(m)
     np.cov(v, w) | np.corrcoef(m.T) | np.corrcoef(v, w) | np.cov(m, rowvar=False)
+    np.add(v, w, out=(w,)) | np.add(v, w, out=(None,)) | np.add(v[:-1], 1, out=(v[1:],))
     np.add(v, w, out=w) | np.multiply(v, 2, v) | np.divide(v, k, out=np.zeros(8), where=k != 0)
     np.add(v, 1, dtype=complex) | np.sqrt(abs(v), out=np.zeros(8, "f4")) | np.add(v[:-1], 1, v[1:])
     v += w; v | v[1:] += v[:-1]; v | s += s.T; s | v *= 2; v | v /= 2; v | v **= 2; v | s @= s; s

@@ -50,7 +50,10 @@ class Ufunc(Routine):
             if not kwargs and count < 3:
                 return self.binary(*args) if count == 2 else self.unary(*args)
             if count == 2 and len(kwargs) == 1 and "out" in kwargs:
-                return self.into(args[0], args[1], kwargs["out"])
+                out = kwargs["out"]
+                if type(out) is tuple and len(out) == self._host.nout == 1:
+                    (out,) = out  # NumPy's dispatch protocol always passes a tuple
+                return self.into(args[0], args[1], out)
         return super().__call__(*args, **kwargs)
 
     def unary(self, x: Any) -> Any:
