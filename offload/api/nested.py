@@ -15,14 +15,11 @@ import numpy as np
 from offload.errors import NotPresentError
 from offload.layout import Array, layout_of
 from offload.runtime.devices import Device
-from offload.runtime.host import await_host_memory
-from offload.runtime.operands import make_rule
-from offload.runtime.operation import Operation
+from offload.runtime.host import await_host_memory, present_copy
 from offload.runtime.sites import Site
 from offload.runtime.state import Runtime
 
 LARGEST = 64 << 10  # comparing this many bytes costs a few microseconds
-_DOWNLOAD, _UPLOAD = make_rule(None, "out", False, False), make_rule(None, "in", False, False)
 
 followed: dict[int, "Followed"] = {}  # by the id of each array, while its region is open
 
@@ -38,20 +35,16 @@ class Followed:
 
     def pass_on(self, site: Site) -> None:
         """Merges the elements that the host has changed with those that the device has."""
-        array = self.array
+        array, issue = self.array, self._runtime.scheduler.issue
         now = array.tobytes()
         if now == self._before:
             return
-        self._copy(_DOWNLOAD, site)
+        issue(present_copy(self._device, array, "out", site))
         old, new = (np.frombuffer(x, np.uint8).reshape(array.size, -1) for x in (self._before, now))
         changed = (old != new).any(1).reshape(array.shape)
         array[changed] = np.frombuffer(now, array.dtype).reshape(array.shape)[changed]
-        self._copy(_UPLOAD, site)
+        issue(present_copy(self._device, array, "in", site))
         self._before = array.tobytes()
-
-    def _copy(self, rule: Any, site: Site) -> None:
-        operands = ((rule, layout_of(self.array), None),)
-        self._runtime.scheduler.issue(Operation(self._device, operands, [self.array], site))
 
 
 def pass_on_writes(runtime: Runtime, arrays: Iterable[Any], site: Site) -> None:

@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 
-from offload.layout import Layout
+from offload.clauses import Direction
+from offload.layout import Array, Layout, layout_of
+from offload.runtime.devices import Device
+from offload.runtime.operands import make_rule
+from offload.runtime.operation import Operation
 from offload.runtime.plan import BODY, Access
+from offload.runtime.sites import Site
 from offload.runtime.state import Runtime
+
+
+def present_copy(device: Device, array: Array, direction: Direction, site: Site) -> Operation:
+    """The operation that copies a present array one way, and neither allocates nor frees."""
+    operand = make_rule(None, direction, False, False), layout_of(array), None
+    return Operation(device, (operand,), [array], site)
 
 
 def await_host_memory(

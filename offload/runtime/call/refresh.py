@@ -12,12 +12,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from offload.errors import NotPresentError
-from offload.layout import layout_of
-from offload.runtime.operands import make_rule
+from offload.runtime.host import present_copy
 from offload.runtime.operation import Operation
 from offload.runtime.scheduler import Scheduler
 
-_DOWNLOAD = make_rule(None, "out", False, False)
 Path = tuple[str, ...]  # a variable, and the attributes after it
 
 
@@ -30,9 +28,8 @@ def refresh(scheduler: Scheduler, operation: Operation, caller: FrameType | None
     named = {id(_value_at(path, caller)) for path in paths if caller is not None}
     for array in arrays:
         if id(array) not in named:
-            operands = ((_DOWNLOAD, layout_of(array), None),)
             with suppress(NotPresentError):  # the region has ended, and has copied it out
-                scheduler.issue(Operation(operation.device, operands, [array], operation.site))
+                scheduler.issue(present_copy(operation.device, array, "out", operation.site))
 
 
 def _value_at(path: Path, frame: FrameType) -> Any:
