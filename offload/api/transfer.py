@@ -208,13 +208,9 @@ def _leaving(device: Device, gathered: Gatherer, site: Site, unused: set[int]) -
 
 def _inner_arrays(keywords: list[Any], gathered: Gatherer) -> dict[int, Array]:
     """By id: the arrays that a region holds only because an object inside another has them."""
-    values, own = list(keywords), set()
-    for value in values:  # it grows
-        value = value.ref if isinstance(value, Var) else value
-        if isinstance(value, list | tuple):
-            values += value
-        else:
-            own |= {id(value), *(id(x) for x, _ in leaves(value, "", is_data, is_plain_object))}
+    own: set[int] = set()
+    for value in _named(keywords):
+        own |= {id(value), *(id(x) for x, _ in leaves(value, "", is_data, is_plain_object))}
     return {
         id(array): array
         for (rule, _, _), array in zip(gathered.operands, gathered.arrays, strict=True)
@@ -223,16 +219,25 @@ def _inner_arrays(keywords: list[Any], gathered: Gatherer) -> dict[int, Array]:
     }
 
 
-def _in_objects(value: Any, owners: dict[int, Any]) -> set[int]:
-    """The ids of the arrays that a keyword names through an object or a dict, which a body could
+def _in_objects(keywords: list[Any], owners: dict[int, Any]) -> set[int]:
+    """The ids of the arrays that keywords name through an object or a dict, which a body could
     give another array in their place. `owners` receives the objects."""
+    found: set[int] = set()
+    for value in _named(keywords):
+        kind = kind_of(type(value))
+        if kind is INSTANCE or isinstance(kind, Mapping):
+            found.update(id(array) for array, _ in leaves(value, "", is_data, seen=owners))
+    return found
+
+
+def _named(value: Any) -> Iterator[Any]:
+    """Each value that a keyword names, out of its lists and its `Var`."""
     value = value.ref if isinstance(value, Var) else value
     if isinstance(value, list | tuple):
-        return {key for item in value for key in _in_objects(item, owners)}
-    kind = kind_of(type(value))
-    if kind is not INSTANCE and not isinstance(kind, Mapping):
-        return set()
-    return {id(array) for array, _ in leaves(value, "", is_data, seen=owners)}
+        for item in value:
+            yield from _named(item)
+    else:
+        yield value
 
 
 def _exits(
