@@ -135,7 +135,7 @@ def _is_repeatable(call: Call, operation: Operation, views: Sequence[Any]) -> bo
             roots += [call.values[at] for at, source in call.positions.items() if source is None]
             sources = call.sources
         try:
-            Constants(reach, sources, lambda value, _: value).under(roots)
+            Constants(reach, sources, lambda value: value).under(roots)
         except NotCapturable:
             return False
     layout = call.views(operation, views).layout

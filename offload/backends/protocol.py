@@ -1,6 +1,6 @@
 """What the runtime asks of a backend. A backend knows no clauses, no table and no signals."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -130,8 +130,8 @@ class Backend(Protocol):
     def caller_fences(self) -> Fences:
         """Fences behind what the calling thread has queued on its own current streams."""
 
-    def translate(self, value: Any, attributes: Collection[str]) -> Any:
-        """What a NumPy or SciPy module or function means here, to code that uses `attributes`."""
+    def translate(self, value: Any) -> Any:
+        """What a NumPy or SciPy module or function means here."""
 
     def to_host(self, value: Any) -> Array:
         """Inside a body: a new NumPy array with the values of a device array, or of the like."""

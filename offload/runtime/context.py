@@ -1,7 +1,7 @@
 """What a running body can ask about its surroundings."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from offload.errors import ClauseError
 from offload.layout import Array
 
-Translate = Callable[[Any, Collection[str]], Any]
+Translate = Callable[[Any], Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Surroundings:
     to_host: Callable[[Any], Array]
 
 
-HOST = Surroundings(-1, np, lambda value, attributes: value, np.array)
+HOST = Surroundings(-1, np, lambda value: value, np.array)
 
 
 class Piece(NamedTuple):

@@ -49,7 +49,7 @@ def unflatten(aux: Any, arrays: Sequence[Any]) -> Any:
     name = f"{form}_{'array' if is_array else 'matrix'}"
     if not on_host:
         assert running.inside is not None
-        return running.inside.translate(_on_device(name, shape, arrays), ())
+        return running.inside.translate(_on_device(name, shape, arrays))
     cls = getattr(importlib.import_module("scipy.sparse"), name)
     if form == "dia":
         return cls((data, *indices), shape=shape, copy=False)

@@ -50,7 +50,7 @@ def _backend_class():
         def locate(self, array):
             return arrays.plain(array), arrays.layout_on_device(array)
 
-        def translate(self, value, attributes):
+        def translate(self, value):
             return arrays.translate(value)
 
         def to_host(self, value):

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -147,7 +147,7 @@ class CudaBackend:
                 streams.add(torch.cuda.current_stream(self.physical).cuda_stream)
             return tuple(Event(stream) for stream in streams)
 
-    def translate(self, value: Any, attributes: Collection[str]) -> Any:
+    def translate(self, value: Any) -> Any:
         return arrays.translate(value)
 
     def to_host(self, value: Any) -> Array:

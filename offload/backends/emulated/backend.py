@@ -1,7 +1,7 @@
 """The emulated device: a second memory, with an upload engine, a download engine and queues."""
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -115,7 +115,7 @@ class EmulatedBackend:
     def caller_fences(self) -> Fences:
         return ()
 
-    def translate(self, value: Any, attributes: Collection[str]) -> Any:
+    def translate(self, value: Any) -> Any:
         return value
 
     def to_host(self, value: Any) -> Array:

@@ -133,7 +133,7 @@ class Constants:
                 return value.dtype, value.shape, value.tobytes()
             raise NotCapturable("it may read a host array that the call does not move")
         if package in packages.TRANSLATED:
-            if _is_random(value) and self._translate(value, ()) is value:
+            if _is_random(value) and self._translate(value) is value:
                 raise NotCapturable("it draws random numbers on the host")
         elif not (
             package in _STATELESS or (is_code and package in _PURE_CODE) or _is_constant(cls)

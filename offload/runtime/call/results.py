@@ -100,7 +100,7 @@ class _Assigned(_Downloading):
 
     def __init__(self, outcome: Outcome, downloads: Downloads) -> None:
         super().__init__(outcome, downloads)
-        self._numpy = outcome.views.operation.device.surroundings.translate(np, ())
+        self._numpy = outcome.views.operation.device.surroundings.translate(np)
         self.waits = False  # whether anything has to arrive first
         for change in outcome.changes:
             self._owner = change.target

@@ -122,21 +122,18 @@ class StandIns(Copies):
             self._watches.append(Watch(value, made, containers.THROUGH_SETATTR, parts))
         elif isinstance(kind, Registered) and type(made) is type(value) and made is not value:
             self._watches.append(Watch(value, made, INSTANCE))
-        return self._translate(made, ()) if id(value) in self.reach.libraries else made
+        return self._translate(made) if id(value) in self.reach.libraries else made
 
     def _add(self, reach: Reach, replaced: list[int]) -> None:
         """Makes the stand-ins for one walk, whose arrays are in `made` already."""
         made = self.made
         for key, value in reach.libraries.items():
-            if (translated := self._translate(value, reach.names.attributes)) is not value:
+            if (translated := self._translate(value)) is not value:
                 made[key] = translated
                 self.originals.setdefault(id(translated), value)
                 replaced.append(key)
         special = [*reach.lazy, *reach.caches, *reach.identifying]
-        if (
-            reach.importing
-            and self._translate(sys.modules["numpy"], ()) is not sys.modules["numpy"]
-        ):
+        if reach.importing and self._translate(sys.modules["numpy"]) is not sys.modules["numpy"]:
             special += reach.importing
         copied = reach.above(replaced + special) if replaced or special else {}
         copied.update((key, reach.nodes[key]) for key in special)
@@ -198,7 +195,7 @@ class StandIns(Copies):
 
     def _imported(self, module: ModuleType) -> Any:
         if packages.package_of(module) in packages.TRANSLATED:
-            return self._translate(module, self.reach.names.attributes)
+            return self._translate(module)
         return self.of(module)
 
     def _cached(self, node: Node) -> CachedFunction:
