@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from offload.api.control import Control
-from offload.api.signals import Signal
 from offload.api.transfer import offload_transfer
 from offload.clauses import Var
 from offload.errors import ClauseError, NotPresentError
 from offload.layout import Array, Shape, contiguous, format_bytes, native
-from offload.runtime import sections, state
+from offload.runtime import state
+from offload.runtime.call.operand_list import Gatherer
 from offload.runtime.context import refuse_in_body
-from offload.runtime.gather import Gatherer
-from offload.runtime.operands import (
+from offload.runtime.directives.control import Control
+from offload.runtime.directives.signals import Signal
+from offload.runtime.mapping import sections
+from offload.runtime.mapping.map_request import describe
+from offload.runtime.mapping.operands import (
     DeviceData,
     NewBuffer,
     Region,
@@ -25,10 +27,9 @@ from offload.runtime.operands import (
     freeze_section,
     make_rule,
 )
-from offload.runtime.operation import Operation
-from offload.runtime.plan import BODY, Access, Plan
+from offload.runtime.mapping.transfer_plan import BODY, Access, Plan
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import caller, format_site
-from offload.runtime.wants import describe
 
 _ADVICE = "It is on the device: pass it to an offloaded function, or get an array with .read()."
 

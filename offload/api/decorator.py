@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Unpack, overload
 
-from offload.api.directive import Directive
 from offload.api.protocols import Decorator, Function, Keywords, NoSignal, P, R, SignallingDecorator
-from offload.api.signals import Signal
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Direction, expression, parse_keyword
 from offload.runtime.call.program import Program
 from offload.runtime.call.signature import Parameters
+from offload.runtime.directives.function import Directive
+from offload.runtime.directives.signals import Signal
 
 
 @overload

@@ -15,12 +15,12 @@ from offload.backends.protocol import Reservation
 from offload.errors import ClauseError, OutOfDeviceMemoryError
 from offload.layout import Array, Layout, Shape
 from offload.runtime import state
+from offload.runtime.call.operand_list import Defaults
 from offload.runtime.context import refuse_in_body
-from offload.runtime.devices import Device
-from offload.runtime.gather import Defaults
-from offload.runtime.host import await_host_memory
-from offload.runtime.operands import check_dtype
-from offload.runtime.temporaries import Temporaries
+from offload.runtime.directives.host import await_host_memory
+from offload.runtime.mapping.device import Device
+from offload.runtime.mapping.operands import check_dtype
+from offload.runtime.memory.temporaries import Temporaries
 from offload.settings import parse_size
 from offload.tabular import Tabular
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from offload.api.control import Control
-from offload.api.directive import Directive
-from offload.api.signals import offload_wait
 from offload.api.transfer import add_data, transfer
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
 from offload.errors import ClauseError
+from offload.runtime.call.operand_list import Defaults, Gatherer, evaluate, truth
 from offload.runtime.call.program import Program
 from offload.runtime.call.signature import Parameters
 from offload.runtime.context import refuse_in_body
-from offload.runtime.gather import Defaults, Gatherer, evaluate, truth
+from offload.runtime.directives.control import Control
+from offload.runtime.directives.function import Directive
+from offload.runtime.directives.signals import offload_wait
 from offload.runtime.sites import caller
 from offload.runtime.status import Result, fill
 

@@ -7,13 +7,14 @@ import numpy as np
 from offload.api.buffers import Buffer, allocate, lower_count
 from offload.api.transfer import gather
 from offload.errors import ClauseError, DeviceUnavailableError, NotPresentError, OverlapError
-from offload.runtime import messages, state
-from offload.runtime.gather import Defaults
-from offload.runtime.operands import Foreign, Region
-from offload.runtime.sharing import contains
+from offload.runtime import state
+from offload.runtime.call.operand_list import Defaults
+from offload.runtime.mapping import table_errors
+from offload.runtime.mapping.map_request import Want
+from offload.runtime.mapping.operands import Foreign, Region
+from offload.runtime.mapping.overlap import contains
+from offload.runtime.mapping.present_table import Entry, Table
 from offload.runtime.sites import caller, format_site
-from offload.runtime.table import Entry, Table
-from offload.runtime.wants import Want
 from offload.tabular import Rows
 
 
@@ -94,9 +95,9 @@ def _entries(want: Want, table: Table, parts: bool) -> list[Entry]:
     layout = want.footprint
     entries = list(table.each_in(layout.lo, layout.hi))
     if not entries:
-        raise messages.not_present(want)
+        raise table_errors.not_present(want)
     for entry in entries:
         inside = parts and all(contains(layout, each) for each in entry.made_for)
         if not (inside or entry.holds(layout)):
-            raise messages.overlaps_entry(want, entry)
+            raise table_errors.overlaps_entry(want, entry)
     return entries

@@ -15,8 +15,8 @@ from typing import (
     overload,
 )
 
-from offload.api.signals import Signal
 from offload.clauses import Var
+from offload.runtime.directives.signals import Signal
 from offload.runtime.status import Status
 
 if TYPE_CHECKING:

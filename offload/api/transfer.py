@@ -7,10 +7,7 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
-from offload.api import nested
-from offload.api.control import Control
 from offload.api.protocols import NoSignal, TransferKeywords
-from offload.api.signals import Signal
 from offload.clauses import FREE, Direction, Var
 from offload.errors import ClauseError, OffloadError
 from offload.layout import Array, Layout, layout_of
@@ -18,16 +15,26 @@ from offload.runtime import state
 from offload.runtime.call.binding import is_whole_array
 from offload.runtime.call.containers import INSTANCE, Mapping, is_plain_object, kind_of
 from offload.runtime.call.leaves import leaves
+from offload.runtime.call.operand_list import (
+    Defaults,
+    Evaluated,
+    Gatherer,
+    is_nothing,
+    rule_for,
+    truth,
+)
 from offload.runtime.context import refuse_in_body
-from offload.runtime.devices import Device
-from offload.runtime.gather import Defaults, Evaluated, Gatherer, is_nothing, rule_for, truth
-from offload.runtime.operands import Operand, is_data
-from offload.runtime.operation import Operation
-from offload.runtime.plan import Plan
-from offload.runtime.regions import Exit, Heirs
+from offload.runtime.directives import inner_arrays
+from offload.runtime.directives.control import Control
+from offload.runtime.directives.signals import Signal
+from offload.runtime.mapping.device import Device
+from offload.runtime.mapping.exits import Exit, Heirs
+from offload.runtime.mapping.operands import Operand, is_data
+from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.transfer_plan import Plan
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, caller
 from offload.runtime.status import Result, Status, fill
-from offload.runtime.table import Entry
 
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
 
@@ -148,9 +155,11 @@ def resident(
     _hold(runtime, entering.plan, exits, device, True)
     inner = _inner_arrays([in_, inout], gathered)
     following = [
-        nested.followed.setdefault(key, nested.Followed(array, runtime, device))
+        inner_arrays.followed.setdefault(key, inner_arrays.Followed(array, runtime, device))
         for key, array in inner.items()
-        if array.nbytes <= nested.LARGEST and array.base is None and key not in nested.followed
+        if array.nbytes <= inner_arrays.LARGEST
+        and array.base is None
+        and key not in inner_arrays.followed
     ]
     token = state.region_target.set(device.number)
     copy_out = True
@@ -169,11 +178,13 @@ def resident(
             if copy_out and runtime is state.current():
                 places = zip(gathered.arrays, entering.plan.places, strict=True)
                 used = {id(x) for x, place in places if not place.entry or place.entry.is_used}
-                nested.pass_on_writes(runtime, [inner[key] for key in inner.keys() & used], site)
+                inner_arrays.pass_on_writes(
+                    runtime, [inner[key] for key in inner.keys() & used], site
+                )
                 runtime.scheduler.issue(_leaving(device, gathered, site, inner.keys() - used))
         finally:
             for each in following:
-                del nested.followed[id(each.array)]
+                del inner_arrays.followed[id(each.array)]
             _free(runtime, device, site, entering.plan, gathered.operands)
 
 

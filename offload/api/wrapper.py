@@ -15,9 +15,9 @@ from typing import Any
 
 import wrapt
 
-from offload.api.directive import Directive
 from offload.errors import ClauseError
 from offload.runtime.call.containers import Frozen, register_kind
+from offload.runtime.directives.function import Directive
 
 Make = Callable[[Callable[..., Any]], Directive]
 Changes = dict[str, Any]

@@ -3,7 +3,7 @@
 Each is imported when it is first asked for.
 """
 
-from offload.runtime.observer import Observer
+from offload.runtime.scheduling.observer import Observer
 from offload.runtime.state import Runtime
 
 

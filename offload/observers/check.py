@@ -19,15 +19,15 @@ import numpy as np
 from offload.backends.protocol import Backend, Queue
 from offload.errors import CheckError
 from offload.layout import Layout, format_bytes, layout_of
-from offload.observers.loans import Loan, Loans
+from offload.observers.mirrors import Loan, Loans
 from offload.observers.naming import use_of
 from offload.observers.probes import Case, CheckedQueue, ProbedBody, await_snapshots
 from offload.observers.shadows import Shadows, is_mirrored
-from offload.runtime.devices import Device
-from offload.runtime.messages import root_of
-from offload.runtime.observer import Observer
-from offload.runtime.operation import Operation
-from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.mapping.device import Device
+from offload.runtime.mapping.table_errors import root_of
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.scheduling.observer import Observer
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, file_and_line
 from offload.runtime.state import Runtime
 

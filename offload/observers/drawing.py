@@ -3,7 +3,7 @@
 from typing import Any
 
 from offload.observers.timeline import HOST, Bar, Timeline
-from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
 from offload.tabular import printable
 
 _COLOURS = {HOST: "#8a8f98", UPLOAD: "#2a78c2", BODY: "#d9730d", DOWNLOAD: "#2b8f66"}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offload.layout import Array, Layout, layout_of, native
-from offload.runtime.plan import POISON
+from offload.runtime.mapping.transfer_plan import POISON
 
 _PATTERN = POISON.tobytes()
 _BYTE = np.dtype(np.uint8)

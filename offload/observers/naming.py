@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from offload.errors import CheckError
 from offload.observers.spelling import spellings
-from offload.runtime.operation import Operation
-from offload.runtime.plan import Move
+from offload.runtime.mapping.map_request import describe
+from offload.runtime.mapping.transfer_plan import Move
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, file_and_line, format_site
-from offload.runtime.wants import describe
 
 _MOST_SPELLED = 64  # operands; more than that come from a container, not from the source
 

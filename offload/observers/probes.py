@@ -13,13 +13,13 @@ from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work
 from offload.errors import CheckError
 from offload.layout import Array, Layout
 from offload.observers.elements import bytes_of, elements_in, first_of, poisoned, room_for
-from offload.observers.loans import Loan
+from offload.observers.mirrors import Loan
 from offload.observers.naming import Use, finding, moves_of, use_of
 from offload.observers.shadows import Shadow
-from offload.runtime.operation import Body, Operation
-from offload.runtime.plan import Move, Place, Stream, locate
-from offload.runtime.sharing import share
-from offload.runtime.table import Entry
+from offload.runtime.mapping.overlap import share
+from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.transfer_plan import Move, Place, Stream, locate
+from offload.runtime.scheduling.operation import Body, Operation
 
 
 class Probe:

@@ -15,8 +15,8 @@ from offload.observers.recorder import Record, Recorder
 from offload.observers.repeats import Repeat, Repeats
 from offload.observers.timeline import Timeline
 from offload.observers.trace import write_trace
-from offload.runtime.operation import Operation
-from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import format_site
 from offload.tabular import Grid, Quantity, markup, printable
 

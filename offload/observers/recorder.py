@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Protocol
 from offload.backends.emulated.timing import ThreadStopwatch
 from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work
 from offload.observers.naming import title_of
-from offload.runtime.devices import Device
-from offload.runtime.observer import Observer
-from offload.runtime.operation import Operation
-from offload.runtime.plan import BODY, DOWNLOAD, POISON, UPLOAD
+from offload.runtime.mapping.device import Device
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, POISON, UPLOAD
+from offload.runtime.scheduling.observer import Observer
+from offload.runtime.scheduling.operation import Operation
+from offload.runtime.scheduling.tags import tag_key
 from offload.runtime.sites import Site
-from offload.runtime.tags import tag_key
 from offload.tabular import printable
 
 PHASES = ("upload", "body", "download")

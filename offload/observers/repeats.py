@@ -9,8 +9,8 @@ import numpy as np
 
 from offload.layout import Layout
 from offload.observers.naming import Use, moves_of, use_of
-from offload.runtime.operation import Operation
-from offload.runtime.sharing import share
+from offload.runtime.mapping.overlap import share
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import format_site
 
 _CHUNK = 1 << 16  # elements

@@ -4,8 +4,8 @@ import sys
 
 from offload.observers.naming import use_of
 from offload.observers.recorder import Record, Recorder, tags_in
-from offload.runtime.operation import Operation
-from offload.runtime.plan import BODY
+from offload.runtime.mapping.transfer_plan import BODY
+from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import file_and_line
 from offload.tabular import printable
 

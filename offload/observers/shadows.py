@@ -9,9 +9,9 @@ from offload.errors import CheckError
 from offload.layout import Array, Layout
 from offload.observers.elements import bytes_of, elements_in, first_of, over
 from offload.observers.naming import Use, finding
-from offload.runtime.plan import Move
+from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.transfer_plan import Move
 from offload.runtime.sites import Site, format_site
-from offload.runtime.table import Entry
 
 _REMEMBERED = 256
 

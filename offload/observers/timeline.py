@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from offload.observers.recorder import PHASES, Record, Span
-from offload.runtime.plan import BODY, DOWNLOAD, UPLOAD
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
 
 HOST = -1  # in place of a device's number, and of a phase
 _ROUNDING = 5e-6  # seconds; a GPU's times can make steps that follow each other overlap this much

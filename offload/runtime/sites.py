@@ -6,8 +6,8 @@ from types import CodeType, FrameType
 Site = tuple[CodeType, int]  # the code and an instruction in it: finding the line can wait
 
 _NOT_THE_USER = frozenset(
-    {"offload", "offload.api", "offload.runtime", "offload.runtime.call", "offload.backends"}
-    | {"wrapt", "contextlib"}
+    {"offload", "offload.api", "offload.runtime", "offload.backends", "wrapt", "contextlib"}
+    | {f"offload.runtime.{part}" for part in ("call", "directives", "pipeline", "scheduling")}
 )
 
 

@@ -16,12 +16,12 @@ from typing import Any
 from offload import backends
 from offload.backends.protocol import Backend, Platform
 from offload.errors import ClauseError, DeviceUnavailableError, OffloadError
-from offload.runtime.devices import Device
-from offload.runtime.hostmemory import HostPools
-from offload.runtime.observer import Observer
-from offload.runtime.operation import Failure
-from offload.runtime.scheduler import Scheduler
-from offload.runtime.services import BodyServices
+from offload.runtime.mapping.device import Device
+from offload.runtime.memory.host_memory import HostPools
+from offload.runtime.scheduling.observer import Observer
+from offload.runtime.scheduling.operation import Failure
+from offload.runtime.scheduling.scheduler import Scheduler
+from offload.runtime.scheduling.services import BodyServices
 from offload.runtime.sites import format_site
 from offload.settings import read_settings
 

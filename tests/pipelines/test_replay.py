@@ -31,7 +31,7 @@ def replayed(backend, monkeypatch):
     """Calls a body with `graph=True` on one output. Gives its value, and whether Python ran."""
     out, runs, views = np.zeros(4), [], []
     if backend != "cuda":
-        monkeypatch.setattr("offload.api.replay.can_capture", lambda backend: True)
+        monkeypatch.setattr("offload.runtime.pipeline.graphs.can_capture", lambda backend: True)
         monkeypatch.setattr(EmulatedBackend, "capture", lambda _, body, s: Recording(body, *views))
 
     @offload(graph=True)
@@ -70,7 +70,7 @@ def test_a_replay_is_never_stale_wherever_the_value_came_from(replayed, monkeypa
 
     module, physics, slotted, cell = types.ModuleType("rates"), Physics(), Slotted(), 1.0
     deep, long = {"a": [{"b": [{"c": [types.SimpleNamespace()]}]}]}, [1.0] * 1000
-    monkeypatch.setattr("offload.api.replay.MOST_CAPTURES", 32)
+    monkeypatch.setattr("offload.runtime.pipeline.graphs.MOST_CAPTURES", 32)
     inner = deep["a"][0]["b"][0]["c"][0]
     for read, write in [
         (lambda: Physics.rate, functools.partial(setattr, Physics, "rate")),

@@ -263,7 +263,7 @@ def test_rows_with_no_columns_can_be_spread_with_a_halo(monkeypatch):
 
 def test_a_progress_bar_counts_the_rows(monkeypatch, capsys):
     pytest.importorskip("tqdm")
-    monkeypatch.setattr("offload.api.pipeline.PROGRESS_DELAY", 0)
+    monkeypatch.setattr("offload.runtime.pipeline.pipeline.PROGRESS_DELAY", 0)
     a = np.zeros(500)
     hypot(a, a, a)
     assert not capsys.readouterr().err

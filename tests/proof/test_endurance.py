@@ -11,7 +11,8 @@ import numpy as np
 from held import bump
 
 import offload as ol
-from offload.runtime import state, tags
+from offload.runtime import state
+from offload.runtime.scheduling import tags
 
 CALLS = int(os.environ.get("PROOF_CALLS", "4000"))
 

@@ -13,7 +13,7 @@ from offload import ALLOC, FREE, Var, offload_transfer
 from offload.backends.emulated.backend import EmulatedPlatform
 from offload.backends.emulated.tasks import Task
 from offload.runtime import state
-from offload.runtime.observer import Observer
+from offload.runtime.scheduling.observer import Observer
 
 CALLS = {
     *("reserve", "scratch", "queue", "synchronous_queue", "has_room", "view", "locate"),

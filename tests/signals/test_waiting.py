@@ -9,7 +9,7 @@ from held import Boom, N, bump, closed, double, explode, total
 
 import offload as ol
 from offload import ALLOC, FREE, REUSE, Var, offload_transfer, offload_wait, signaled
-from offload.runtime import tags
+from offload.runtime.scheduling import tags
 
 emulated = pytest.mark.emulated
 

@@ -7,7 +7,7 @@ from types import (
 )
 from typing import Any
 
-from offload.runtime.operands import per_type
+from offload.runtime.mapping.operands import per_type
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -19,12 +19,11 @@ from offload.layout import Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.containers import INSTANCE, PLAIN_ARRAYS, SPARSE, kind_of
 from offload.runtime.call.leaves import leaves
+from offload.runtime.call.operand_list import Evaluated, Gatherer, evaluate, for_part
 from offload.runtime.call.program import Arguments, Program, roots, unnamed_rule
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.walk import Edge
-from offload.runtime.gather import Evaluated, Gatherer, evaluate, for_part
-from offload.runtime.messages import root_of
-from offload.runtime.operands import (
+from offload.runtime.mapping.operands import (
     DeviceData,
     Rule,
     can_hold,
@@ -34,7 +33,8 @@ from offload.runtime.operands import (
     on_gpu,
     renamed,
 )
-from offload.runtime.sharing import contains, share
+from offload.runtime.mapping.overlap import contains, share
+from offload.runtime.mapping.table_errors import root_of
 
 _EFFECT = attrgetter("direction", "unnamed", "yields", "read_only", "split")
 _OPERATIONS = {"__add__", "__mul__", "__getitem__", "__setitem__", "__array_ufunc__"}

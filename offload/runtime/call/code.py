@@ -16,7 +16,7 @@ from offload.runtime.call.graph import FUNCTION, Node, read
 from offload.runtime.call.namespaces import MISSING, MODULE, NAMESPACE
 from offload.runtime.call.overrides import CLASS, real_member
 from offload.runtime.call.walk import BY_CODE, Edge, Origin, Walk, is_code_type
-from offload.runtime.operands import Rule, per_type
+from offload.runtime.mapping.operands import Rule, per_type
 
 _CONSTRUCTORS = frozenset({"__init__", "__new__"})
 _CONSTRUCTING = frozenset({"type", "__class__", "replace", "cls"})

@@ -20,7 +20,7 @@ from offload.runtime.call.namespaces import MISSING, NAMESPACE
 from offload.runtime.call.overrides import CLASS
 from offload.runtime.call.reach import Reach, is_own
 from offload.runtime.context import Translate
-from offload.runtime.operands import is_array_type, is_labels
+from offload.runtime.mapping.operands import is_array_type, is_labels
 
 # What their functions give depends only on the arguments, or does not reach a kernel.
 _PURE = """

@@ -26,10 +26,10 @@ from typing import Any
 import numpy as np
 
 from offload.errors import ClauseError
-from offload.runtime import sparse
+from offload.runtime.call import sparse
 from offload.runtime.call.attributes import attributes_of, delete_attribute, set_attribute
 from offload.runtime.call.packages import is_users_class, package_of_class
-from offload.runtime.operands import is_array_type, per_type
+from offload.runtime.mapping.operands import is_array_type, per_type
 
 Flatten = Callable[[Any], tuple[Sequence[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]

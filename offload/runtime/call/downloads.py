@@ -9,9 +9,9 @@ import numpy as np
 from offload.backends.protocol import Copy
 from offload.layout import Array, Layout, byte_span, contiguous, layout_of, native
 from offload.runtime.call.views import Views, view_into
-from offload.runtime.operands import DeviceData, Region, check_dtype
-from offload.runtime.regions import Heirs
-from offload.runtime.table import Entry
+from offload.runtime.mapping.exits import Heirs
+from offload.runtime.mapping.operands import DeviceData, Region, check_dtype
+from offload.runtime.mapping.present_table import Entry
 
 _LARGEST_MARKED = 256 << 10  # filling more at every step would cost more than a kernel
 

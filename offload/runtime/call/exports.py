@@ -18,7 +18,7 @@ from offload.runtime.call.graph import FUNCTION, Copies, Graph, Node, read
 from offload.runtime.call.namespaces import Globals
 from offload.runtime.call.records import as_recarray, is_recarray, unwrapped
 from offload.runtime.call.stand_ins import StandIns
-from offload.runtime.operands import can_hold, on_gpu, per_type
+from offload.runtime.mapping.operands import can_hold, on_gpu, per_type
 
 Later = Callable[[], Any]
 _ITERATORS: set[type] = {GeneratorType, map, filter, zip, enumerate, reversed, np.flatiter}

@@ -11,6 +11,7 @@ from offload.errors import ClauseError
 from offload.runtime.call import packages, turns
 from offload.runtime.call.binding import Binder, Source, is_whole_array
 from offload.runtime.call.containers import ATOMS
+from offload.runtime.call.operand_list import Gatherer
 from offload.runtime.call.program import Arguments, Program, Sorting
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.refusals import check_opaque, explain_read_only
@@ -18,9 +19,8 @@ from offload.runtime.call.results import Outcome, Results, settle
 from offload.runtime.call.stand_ins import StandIns, current
 from offload.runtime.call.views import Views
 from offload.runtime.context import HOST, Surroundings
-from offload.runtime.gather import Gatherer
-from offload.runtime.operands import Rule
-from offload.runtime.operation import Operation
+from offload.runtime.mapping.operands import Rule
+from offload.runtime.scheduling.operation import Operation
 
 _NO_POSITIONS: Mapping[int, Source | None] = {}
 

@@ -11,11 +11,11 @@ import numpy as np
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
 from offload.layout import fingerprint, layout_of
+from offload.runtime.call.code_cache import Prepared
 from offload.runtime.call.containers import ATOMS
-from offload.runtime.call.prepared import Prepared
+from offload.runtime.call.operand_list import Defaults, evaluate, flag
 from offload.runtime.call.signature import Parameters
-from offload.runtime.gather import Defaults, evaluate, flag
-from offload.runtime.operands import Operand, Rule, make_rule
+from offload.runtime.mapping.operands import Operand, Rule, make_rule
 
 _CACHED_SORTINGS = 256
 

@@ -24,7 +24,7 @@ from offload.runtime.call.containers import ATOMS, CELL, INSTANCE, LIST, Kind, R
 from offload.runtime.call.graph import read
 from offload.runtime.call.leaves import attribute_name, item_name
 from offload.runtime.call.walk import BY_CODE, NO_HOLDER, Edge, Origin, is_code_type
-from offload.runtime.operands import DeviceData, Rule, is_array_type
+from offload.runtime.mapping.operands import DeviceData, Rule, is_array_type
 
 _SHORT_LOG = 8  # a list that is read as well as appended to is walked up to this length
 _LONG = 64  # items; the second round passes over a longer container that no code names

@@ -19,7 +19,7 @@ from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.records import is_recarray, unwrapped
 from offload.runtime.call.stand_ins import StandIns
 from offload.runtime.call.views import Views
-from offload.runtime.regions import Heirs
+from offload.runtime.mapping.exits import Heirs
 
 
 class Outcome(NamedTuple):

@@ -8,8 +8,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from offload.runtime import sparse
-from offload.runtime.call import containers, packages
+from offload.runtime.call import containers, packages, sparse
 from offload.runtime.call.attributes import (
     attributes_of,
     delete_attribute,
@@ -25,7 +24,7 @@ from offload.runtime.call.namespaces import MISSING, NAMESPACE, Globals
 from offload.runtime.call.overrides import CLASS, Member, Overrides
 from offload.runtime.call.reach import CACHE, Reach
 from offload.runtime.context import Translate
-from offload.runtime.operands import per_type
+from offload.runtime.mapping.operands import per_type
 
 
 class _Current(threading.local):

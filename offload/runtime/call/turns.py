@@ -19,9 +19,9 @@ from offload.runtime.call.containers import CELL, INSTANCE, OBJECT_ARRAY, Builti
 from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.reach import Reach, is_own
 from offload.runtime.call.walk import Edge
-from offload.runtime.operands import is_array_type
-from offload.runtime.operation import NO_PLAN, Operation
-from offload.runtime.scheduler import Scheduler
+from offload.runtime.mapping.operands import is_array_type
+from offload.runtime.scheduling.operation import NO_PLAN, Operation
+from offload.runtime.scheduling.scheduler import Scheduler
 
 active: dict["Turn", None] = {}
 _changed = threading.Condition()

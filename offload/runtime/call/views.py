@@ -9,16 +9,16 @@ import numpy as np
 
 from offload.errors import ClauseError
 from offload.layout import Array, Layout, layout_of, native
-from offload.runtime.borrowing import device_copy
 from offload.runtime.call.binding import Source
 from offload.runtime.call.records import as_recarray
-from offload.runtime.messages import root_of
-from offload.runtime.operands import Foreign, can_hold
-from offload.runtime.operation import Operation
-from offload.runtime.plan import Place, locate
-from offload.runtime.pool import Anchor
-from offload.runtime.regions import Exit, Heirs
-from offload.runtime.sharing import contains, share
+from offload.runtime.mapping.exits import Exit, Heirs
+from offload.runtime.mapping.operands import Foreign, can_hold
+from offload.runtime.mapping.overlap import contains, share
+from offload.runtime.mapping.table_errors import root_of
+from offload.runtime.mapping.transfer_plan import Place, locate
+from offload.runtime.memory.arena import Anchor
+from offload.runtime.scheduling.borrowing import device_copy
+from offload.runtime.scheduling.operation import Operation
 
 
 class _Spans:

@@ -11,7 +11,7 @@ from offload.runtime.call import packages
 from offload.runtime.call.bytecode import Names
 from offload.runtime.call.containers import ATOMS, kind_of
 from offload.runtime.call.graph import Graph, Node
-from offload.runtime.operands import Rule, per_type
+from offload.runtime.mapping.operands import Rule, per_type
 
 
 class Origin(NamedTuple):

@@ -198,7 +198,10 @@ def user_frame() -> FrameType:
 
 def _may_be_caught(frame: FrameType | None) -> bool:
     """Whether some frame of the body is inside a `try` or a `with`."""
-    while frame is not None and frame.f_globals.get("__name__") != "offload.runtime.operation":
+    while (
+        frame is not None
+        and frame.f_globals.get("__name__") != "offload.runtime.scheduling.operation"
+    ):
         if package_of(frame) != "offload" and _is_handled(frame.f_code, frame.f_lasti):
             return True
         frame = frame.f_back

@@ -1,0 +1,167 @@
+"""A plan: everything a directive will do to one device, as offsets and ranges."""
+
+from collections.abc import Sequence
+from sys import getrefcount
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from offload.backends.protocol import Backend, Copy, HostMemory
+from offload.layout import Layout, contiguous, layout_of, round_up
+from offload.runtime.mapping.hazards import Hazards
+from offload.runtime.mapping.present_table import Entry
+from offload.runtime.memory.arena import Anchor, Block
+
+if TYPE_CHECKING:
+    from offload.runtime.scheduling.operation import Step
+
+UPLOAD, BODY, DOWNLOAD = range(3)
+
+# Fresh memory's filling: a NaN at half, single and double precision, and an unlikely integer.
+POISON = np.array(0xFFF9FEA7, np.uint32)
+
+
+class Place(NamedTuple):
+    """Device memory, addressed from the start of an entry or else of the call's own block."""
+
+    entry: Entry | None
+    layout: Layout
+
+
+class Move(NamedTuple):
+    """A copy whose device address is not known yet."""
+
+    host: Layout
+    place: Place
+    memory: HostMemory
+
+
+class Access(NamedTuple):
+    """Bytes, on the host or in an entry, that one phase of the directive touches."""
+
+    hazards: "Hazards[Step]"
+    lo: int
+    hi: int
+    write: bool
+    phase: int
+
+
+class Stream(NamedTuple):
+    """Split operands that move piece by piece. They are one and the same view."""
+
+    operands: tuple[int, ...]
+    host: Layout
+    memory: HostMemory
+    uploads: bool
+    downloads: bool
+
+
+class Bound:
+    """A plan with its addresses filled in. An operand that moves in pieces has no view."""
+
+    def __init__(
+        self,
+        base: int,
+        views: list[Any],
+        uploads: list[Copy],
+        downloads: list[Copy],
+        anchors: Sequence[Anchor] = (),
+    ) -> None:
+        self.base: int | None = base  # None once it may not be used again
+        self.views = views
+        self.anchors = anchors  # one for each view
+        self.uploads = uploads
+        self.downloads = downloads
+        self.replay_key: str | None = None
+        self._shapes = [(view, view.shape) for view in views if view is not None]
+        self._writeable = [v for v in views if isinstance(v, np.ndarray) and v.flags.writeable]
+        self._references = self._count_references()
+
+    def check_views(self) -> None:
+        """Notices if a body has reshaped its argument in place, or made it read-only."""
+        for view, shape in self._shapes:
+            if view.shape != shape:
+                self.base = None
+        for view in self._writeable:
+            if not view.flags.writeable:
+                self.base = None
+
+    def escaped(self) -> list[int]:
+        """The operands whose views something other than this object still refers to."""
+        counts = self._count_references()
+        if counts == self._references:
+            return []
+        return [index for index, count in enumerate(counts) if count != self._references[index]]
+
+    def _count_references(self) -> list[int]:
+        """A view of one of NumPy's arrays refers to its `base`, and of CuPy's to its memory."""
+        return [
+            0
+            if view is None
+            else getrefcount(view) + (view.base is not None and getrefcount(view.base))
+            if isinstance(view, np.ndarray)
+            else getrefcount(view) + getrefcount(view.data) + getrefcount(view.data.mem)
+            for view in self.views
+        ]
+
+
+class Plan:
+    """Holds no array, and does not change once made, so equal directives can share it."""
+
+    def __init__(self) -> None:
+        self.places: list[Place] = []  # for each operand, what the body gets
+        self.parts: list[Place] = []  # and the part of that which is copied
+        self.uploads: list[Move] = []
+        self.downloads: list[Move] = []
+        self.streams: list[Stream] = []
+        self.fresh: list[Place] = []  # new memory that no upload fills
+        self.made: list[tuple[Entry, int]] = []  # each with the operand whose array owns it
+        self.revived: list[Entry] = []  # marked failed, and allocated again
+        self.used: list[Entry] = []  # whose contents matter
+        self.holds: list[tuple[Entry, Layout]] = []  # what a `resident` region would hold
+        self.counts: list[tuple[Entry, int]] = []
+        self.accesses: list[Access] = []
+        self.block_size = 0  # of the call's own block, which holds its temporary operands
+        self.block_align = 1
+        self.temporary_bytes = 0  # the same without padding
+        self.new_bytes = 0  # those, and the entries that it makes
+        self.sent = 0
+        self.received = 0
+        self.foreign = False  # touches memory that the caller's own streams may be using
+        self._bound: Bound | None = None
+
+    def bind(
+        self, backend: Backend, block: Block | None, base: int, views: bool, poison: bool
+    ) -> Bound:
+        """Fills in addresses. A loop gets the same block each time, so the last one is kept."""
+        bound = self._bound
+        if bound is not None and bound.base == base:
+            return bound
+        uploads = [Copy(m.host, locate(m.place, base), m.memory) for m in self.uploads]
+        if poison:
+            uploads[:0] = [poisoning(locate(place, base)) for place in self.fresh]
+        streamed = {index for stream in self.streams for index in stream.operands}
+        places = self.places if views else ()
+        anchors = [Anchor(block if place.entry is None else place.entry.block) for place in places]
+        self._bound = bound = Bound(
+            base,
+            [
+                None if index in streamed else backend.view(locate(place, base), anchors[index])
+                for index, place in enumerate(places)
+            ],
+            uploads,
+            [Copy(m.host, locate(m.place, base), m.memory) for m in self.downloads],
+            anchors,
+        )
+        return bound
+
+
+def locate(place: Place, base: int) -> Layout:
+    """A place at its device address."""
+    return place.layout.moved(base if place.entry is None else place.entry.address)
+
+
+def poisoning(device: Layout) -> Copy:
+    """The copy that poisons a span of device memory. Blocks are padded, so it may round up."""
+    words = contiguous(device.lo, (round_up(device.hi - device.lo, 4) // 4,), POISON.dtype)
+    return Copy(Layout(layout_of(POISON).address, words.shape, (0,), POISON.dtype), words)

@@ -1,0 +1,1 @@
+"""Device, pinned and managed memory: the slabs, the limit, and bodies' temporaries."""

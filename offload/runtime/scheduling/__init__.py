@@ -1,0 +1,1 @@
+"""Operations in flight: their order, their submission and their retirement."""
