@@ -13,7 +13,7 @@ from offload.clauses import Var
 from offload.errors import ClauseError, NotPresentError
 from offload.layout import Array, Shape, contiguous, format_bytes, native
 from offload.runtime import state
-from offload.runtime.call.operand_list import Gatherer
+from offload.runtime.call.operand_list import OperandList
 from offload.runtime.context import refuse_in_body
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.signals import Signal
@@ -27,7 +27,7 @@ from offload.runtime.mapping.operands import (
     freeze_section,
     make_rule,
 )
-from offload.runtime.mapping.transfer_plan import BODY, Access, Plan
+from offload.runtime.mapping.transfer_plan import BODY, Access, TransferPlan
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import caller, format_site
 
@@ -246,7 +246,7 @@ def allocate(
     shape, dtype = checked_shape_and_dtype("allocate", shape, dtype)
     check_dtype(dtype, f"allocate({name!r})")
     runtime, control = state.current(), Control(target, signal=signal, wait=wait)
-    device = control.choose(runtime, Gatherer())
+    device = control.choose(runtime, OperandList())
     assert device is not None
     layout = contiguous(0, shape, native(dtype))
     made: Buffer = object.__new__(Buffer)
@@ -276,9 +276,9 @@ def lower_count(region: Region, everything: bool) -> None:
     """Lowers an entry's count by one, or to zero."""
     refuse_in_body("freeing")
 
-    def changes() -> Plan:
+    def changes() -> TransferPlan:
         _check_live(region)
-        plan = Plan()
+        plan = TransferPlan()
         plan.counts = [(region.entry, -region.entry.count if everything else -1)]
         return plan
 

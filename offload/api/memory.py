@@ -199,18 +199,18 @@ def host_access(x: Any, mode: Literal["r", "w", "rw"] = "rw") -> Iterator[Any]:
     if mode not in ("r", "w", "rw"):
         raise ClauseError(f'host_access: mode is "r", "w" or "rw", not {mode!r}')
     runtime = state.current()
-    gathered = gather((None, None, None, x), Defaults())
-    layouts = [subject for _, subject, _ in gathered.operands if isinstance(subject, Layout)]
-    if len(layouts) != len(gathered.operands):
+    operand_list = gather((None, None, None, x), Defaults())
+    layouts = [subject for _, subject, _ in operand_list.operands if isinstance(subject, Layout)]
+    if len(layouts) != len(operand_list.operands):
         raise ClauseError("host_access takes host arrays. For a Buffer, use its read().")
-    for array, layout in zip(gathered.arrays, layouts, strict=True):
+    for array, layout in zip(operand_list.arrays, layouts, strict=True):
         if "r" in mode and layout.writeable and (numbers := _copies_of(runtime, layout)):
             offload_transfer(out=array, target=numbers[0])
     await_host_memory(runtime, layouts, write="w" in mode)
     try:
         yield x
     finally:
-        for array, layout in zip(gathered.arrays, layouts, strict=True):
+        for array, layout in zip(operand_list.arrays, layouts, strict=True):
             for number in _copies_of(state.current(), layout) if "w" in mode else ():
                 offload_transfer(in_=array, target=number)
 

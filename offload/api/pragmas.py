@@ -11,7 +11,7 @@ from offload.api.transfer import add_data, transfer
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Expr, Pragma, Ref, Scope, parse_pragma
 from offload.errors import ClauseError
-from offload.runtime.call.operand_list import Defaults, Gatherer, evaluate, truth
+from offload.runtime.call.operand_list import Defaults, OperandList, evaluate, truth
 from offload.runtime.call.program import Program
 from offload.runtime.call.signature import Parameters
 from offload.runtime.context import refuse_in_body
@@ -46,24 +46,24 @@ def pragma(text: str, /, **names: Any) -> Any:
             tags = [tag.evaluate(scope) for tag in parsed.wait]
             offload_wait(*tags, target=control.target, stream=values.get("stream") or None)
         return None
-    gathered = Gatherer()
+    operand_list = OperandList()
     if control.enabled:
         try:
-            _gather(gathered, parsed, scope)
+            _gather(operand_list, parsed, scope)
         except ClauseError:
             fill(control.status, Result.ERROR, -1)
             raise
         offload_wait([tag.evaluate(scope) for tag in parsed.wait], target=control.target)
-    return transfer(control, gathered, caller())
+    return transfer(control, operand_list, caller())
 
 
-def _gather(gathered: Gatherer, parsed: Pragma, scope: Scope) -> None:
+def _gather(operand_list: OperandList, parsed: Pragma, scope: Scope) -> None:
     for clause in parsed.clauses:
         evaluated = evaluate(clause, scope, Defaults(transfer=True, pragma=True))
         if isinstance(evaluated.value, numbers.Number):
-            gathered.add_clause(evaluated)  # Intel's code sends scalars ahead; here calls do
+            operand_list.add_clause(evaluated)  # Intel's code sends scalars ahead; here calls do
         else:
-            add_data(gathered, evaluated)
+            add_data(operand_list, evaluated)
 
 
 def _directive(text: str, names: dict[str, Any], function: Callable[..., Any]) -> Directive:

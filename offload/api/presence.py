@@ -10,10 +10,10 @@ from offload.errors import ClauseError, DeviceUnavailableError, NotPresentError,
 from offload.runtime import state
 from offload.runtime.call.operand_list import Defaults
 from offload.runtime.mapping import table_errors
-from offload.runtime.mapping.map_request import Want
+from offload.runtime.mapping.map_request import MapRequest
 from offload.runtime.mapping.operands import Foreign, Region
 from offload.runtime.mapping.overlap import contains
-from offload.runtime.mapping.present_table import Entry, Table
+from offload.runtime.mapping.present_table import Entry, PresentTable
 from offload.runtime.sites import caller, format_site
 from offload.tabular import Rows
 
@@ -71,33 +71,35 @@ def device_view(x: Any, target: int | str | None = None) -> Buffer:
 def regions_of(x: Any, target: int | str | None, parts: bool = False) -> list[tuple[Region, Any]]:
     """Where the arrays in `x` are on the device, each with what keeps it alive."""
     runtime, site = state.current(), caller()
-    gathered = gather((None, None, None, x), Defaults())
+    operand_list = gather((None, None, None, x), Defaults())
     parsed = state.parse_target(target)
-    device = runtime.device(gathered.buffer_device() if parsed is None else parsed, hurried=True)
+    device = runtime.device(
+        operand_list.buffer_device() if parsed is None else parsed, hurried=True
+    )
     found = []
     with runtime.scheduler.lock:
         runtime.scheduler.ledger.drop_dead(device)
-        for operand, array in zip(gathered.operands, gathered.arrays, strict=True):
+        for operand, array in zip(operand_list.operands, operand_list.arrays, strict=True):
             if isinstance(operand[1], Foreign):
                 continue
-            want = Want(operand, array, device.table, site, body=False)
-            layout = want.footprint
-            if want.entry is not None:
-                found.append((Region(device, want.entry, layout), array))
+            request = MapRequest(operand, array, device.table, site, body=False)
+            layout = request.footprint
+            if request.entry is not None:
+                found.append((Region(device, request.entry, layout), array))
             elif layout.size and runtime.pools.find(layout)[0] not in ("managed", "attached"):
-                entries = _entries(want, device.table, parts)
+                entries = _entries(request, device.table, parts)
                 found += [(Region(device, entry, layout), array) for entry in entries]
     return found
 
 
-def _entries(want: Want, table: Table, parts: bool) -> list[Entry]:
+def _entries(request: MapRequest, table: PresentTable, parts: bool) -> list[Entry]:
     """The entry that holds a host array. With `parts`, those that lie inside it will do."""
-    layout = want.footprint
+    layout = request.footprint
     entries = list(table.each_in(layout.lo, layout.hi))
     if not entries:
-        raise table_errors.not_present(want)
+        raise table_errors.not_present(request)
     for entry in entries:
         inside = parts and all(contains(layout, each) for each in entry.made_for)
         if not (inside or entry.holds(layout)):
-            raise table_errors.overlaps_entry(want, entry)
+            raise table_errors.overlaps_entry(request, entry)
     return entries

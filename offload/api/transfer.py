@@ -18,7 +18,7 @@ from offload.runtime.call.leaves import leaves
 from offload.runtime.call.operand_list import (
     Defaults,
     Evaluated,
-    Gatherer,
+    OperandList,
     is_nothing,
     rule_for,
     truth,
@@ -31,7 +31,7 @@ from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.exits import Exit, Heirs
 from offload.runtime.mapping.operands import Operand, is_data
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.transfer_plan import Plan
+from offload.runtime.mapping.transfer_plan import TransferPlan
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, caller
 from offload.runtime.status import Result, Status, fill
@@ -75,46 +75,48 @@ def offload_transfer(
     control = Control(target, enabled, optional, status, signal, wait, stream)
     values = (in_, out, inout, nocopy) if enabled else (None,) * 4
     try:
-        gathered = gather(values, Defaults(alloc_if, free_if, transfer=True))
+        operand_list = gather(values, Defaults(alloc_if, free_if, transfer=True))
     except ClauseError:
         fill(status, Result.ERROR, -1)
         raise
-    return transfer(control, gathered, caller())
+    return transfer(control, operand_list, caller())
 
 
-def transfer(control: Control, gathered: Gatherer, site: Site) -> Any:
+def transfer(control: Control, operand_list: OperandList, site: Site) -> Any:
     """Issues a directive with no body."""
     runtime = state.current()
-    device = control.choose(runtime, gathered)
+    device = control.choose(runtime, operand_list)
     if device is None:
-        return control.run_on_host(runtime, gathered, site, None)
-    arrays = gathered.arrays + gathered.others
-    return control.issue(runtime, Operation(device, tuple(gathered.operands), arrays, site))
+        return control.run_on_host(runtime, operand_list, site, None)
+    arrays = operand_list.arrays + operand_list.others
+    return control.issue(runtime, Operation(device, tuple(operand_list.operands), arrays, site))
 
 
-def gather(values: tuple[Any, ...], defaults: Defaults) -> Gatherer:
+def gather(values: tuple[Any, ...], defaults: Defaults) -> OperandList:
     """The operands in the values of `in_`, `out`, `inout` and `nocopy`."""
-    gathered = Gatherer()
+    operand_list = OperandList()
     for direction, value in zip(_DIRECTIONS, values, strict=True):
         if value is not None:
-            _gather(gathered, direction, value if isinstance(value, Var) else Var(value), defaults)
-    return gathered
+            _gather(
+                operand_list, direction, value if isinstance(value, Var) else Var(value), defaults
+            )
+    return operand_list
 
 
-def _gather(gathered: Gatherer, direction: Direction, var: Var, defaults: Defaults) -> None:
+def _gather(operand_list: OperandList, direction: Direction, var: Var, defaults: Defaults) -> None:
     if isinstance(var.ref, list | tuple) and var.into is None:
         for item in var.ref:
             same = Var(item, length=var.length, alloc=var.alloc, align=var.align)
             same.alloc_if, same.free_if = var.alloc_if, var.free_if
-            _gather(gathered, direction, item if isinstance(item, Var) else same, defaults)
+            _gather(operand_list, direction, item if isinstance(item, Var) else same, defaults)
     elif var.ref is not None:
         rule = rule_for(None, direction, var, defaults)
-        add_data(gathered, Evaluated(rule, var.ref, var.into))
+        add_data(operand_list, Evaluated(rule, var.ref, var.into))
 
 
-def add_data(gathered: Gatherer, clause: Evaluated) -> None:
+def add_data(operand_list: OperandList, clause: Evaluated) -> None:
     """With no body to pass it to, a value that holds no array is a mistake."""
-    if not gathered.add_clause(clause) and not is_nothing(clause.value):
+    if not operand_list.add_clause(clause) and not is_nothing(clause.value):
         raise ClauseError(
             f"{clause.rule.direction}: cannot move a {type(clause.value).__name__}. Give an array, "
             "a Buffer, a buffer's name, a Var of one, or a list of them."
@@ -144,18 +146,18 @@ def resident(
     """
     refuse_in_body("resident")
     runtime, site = state.current(), caller()
-    gathered = gather((in_, out, inout, nocopy), Defaults())
-    device = Control(target).choose(runtime, gathered)
+    operand_list = gather((in_, out, inout, nocopy), Defaults())
+    device = Control(target).choose(runtime, operand_list)
     assert device is not None
-    arrays = gathered.arrays + gathered.others
-    entering = Operation(device, tuple(map(_entering, gathered.operands)), arrays, site)
+    arrays = operand_list.arrays + operand_list.others
+    entering = Operation(device, tuple(map(_entering, operand_list.operands)), arrays, site)
     runtime.scheduler.issue(entering)
     heirs = Heirs({})
-    exits = _exits(gathered, entering.plan, heirs, _in_objects([out, inout], heirs.owners))
+    exits = _exits(operand_list, entering.plan, heirs, _in_objects([out, inout], heirs.owners))
     _hold(runtime, entering.plan, exits, device, True)
-    inner = _inner_arrays([in_, inout], gathered)
+    inner = _inner_arrays([in_, inout], operand_list)
     following = [
-        inner_arrays.followed.setdefault(key, inner_arrays.Followed(array, runtime, device))
+        inner_arrays.followed.setdefault(key, inner_arrays.InnerArray(array, runtime, device))
         for key, array in inner.items()
         if array.nbytes <= inner_arrays.LARGEST
         and array.base is None
@@ -176,16 +178,16 @@ def resident(
             finally:
                 _hold(runtime, entering.plan, exits, device, False)
             if copy_out and runtime is state.current():
-                places = zip(gathered.arrays, entering.plan.places, strict=True)
+                places = zip(operand_list.arrays, entering.plan.places, strict=True)
                 used = {id(x) for x, place in places if not place.entry or place.entry.is_used}
                 inner_arrays.pass_on_writes(
                     runtime, [inner[key] for key in inner.keys() & used], site
                 )
-                runtime.scheduler.issue(_leaving(device, gathered, site, inner.keys() - used))
+                runtime.scheduler.issue(_leaving(device, operand_list, site, inner.keys() - used))
         finally:
             for each in following:
                 del inner_arrays.followed[id(each.array)]
-            _free(runtime, device, site, entering.plan, gathered.operands)
+            _free(runtime, device, site, entering.plan, operand_list.operands)
 
 
 def _entering(operand: Operand) -> Operand:
@@ -206,25 +208,27 @@ def _entering(operand: Operand) -> Operand:
     return changed, subject, host if uploads else None
 
 
-def _leaving(device: Device, gathered: Gatherer, site: Site, unused: set[int]) -> Operation:
+def _leaving(device: Device, operand_list: OperandList, site: Site, unused: set[int]) -> Operation:
     """`unused` has the ids of arrays whose host copies are no older than the device's."""
     operands, arrays = [], []
-    for (rule, subject, host), array in zip(gathered.operands, gathered.arrays, strict=True):
+    for (rule, subject, host), array in zip(
+        operand_list.operands, operand_list.arrays, strict=True
+    ):
         if rule.direction in ("out", "inout") and id(array) not in unused:
             out = dataclasses.replace(rule, direction="out", alloc_if=False, free_if=False)
             operands.append((dataclasses.replace(out, yields=False), subject, host))
             arrays.append(array)
-    return Operation(device, tuple(operands), arrays + gathered.others, site)
+    return Operation(device, tuple(operands), arrays + operand_list.others, site)
 
 
-def _inner_arrays(keywords: list[Any], gathered: Gatherer) -> dict[int, Array]:
+def _inner_arrays(keywords: list[Any], operand_list: OperandList) -> dict[int, Array]:
     """By id: the arrays that a region holds only because an object inside another has them."""
     own: set[int] = set()
     for value in _named(keywords):
         own |= {id(value), *(id(x) for x, _ in leaves(value, "", is_data, is_plain_object))}
     return {
         id(array): array
-        for (rule, _, _), array in zip(gathered.operands, gathered.arrays, strict=True)
+        for (rule, _, _), array in zip(operand_list.operands, operand_list.arrays, strict=True)
         if rule.direction in ("in", "inout") and id(array) not in own
         if type(array) is np.ndarray and array.size and layout_of(array).writeable
     }
@@ -252,13 +256,13 @@ def _named(value: Any) -> Iterator[Any]:
 
 
 def _exits(
-    gathered: Gatherer, plan: Plan, heirs: Heirs, in_objects: set[int]
+    operand_list: OperandList, plan: TransferPlan, heirs: Heirs, in_objects: set[int]
 ) -> list[tuple[Entry, Exit]]:
     """The whole arrays that a region will copy out."""
     return [
         (place.entry, Exit(subject, heirs if id(array) in in_objects else None))
         for (rule, subject, host), array, place in zip(
-            gathered.operands, gathered.arrays, plan.places, strict=True
+            operand_list.operands, operand_list.arrays, plan.places, strict=True
         )
         if rule.direction in ("out", "inout") and is_whole_array(rule) and host is None
         if isinstance(subject, Layout) and place.entry is not None
@@ -290,7 +294,7 @@ def _close(runtime: state.Runtime, heirs: Heirs, device: Device, site: Site, cle
 
 def _hold(
     runtime: state.Runtime,
-    plan: Plan,
+    plan: TransferPlan,
     exits: list[tuple[Entry, Exit]],
     device: Device,
     holding: bool,
@@ -306,17 +310,21 @@ def _hold(
 
 
 def _free(
-    runtime: state.Runtime, device: Device, site: Site, entered: Plan, operands: list[Operand]
+    runtime: state.Runtime,
+    device: Device,
+    site: Site,
+    entered: TransferPlan,
+    operands: list[Operand],
 ) -> None:
     """Lowers the counts that the region raised, where the entries are still there."""
 
-    def changes() -> Plan:
+    def changes() -> TransferPlan:
         counts: dict[Any, int] = {}
         for (rule, subject, _), place in zip(operands, entered.places, strict=True):
             frees = isinstance(subject, Layout) if rule.free_if is None else rule.free_if
             if frees and place.entry in device.table.entries:
                 counts[place.entry] = counts.get(place.entry, 0) - 1
-        plan = Plan()
+        plan = TransferPlan()
         plan.counts = list(counts.items())
         return plan
 

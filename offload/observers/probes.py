@@ -18,7 +18,7 @@ from offload.observers.naming import Use, finding, moves_of, use_of
 from offload.observers.shadows import Shadow
 from offload.runtime.mapping.overlap import share
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.transfer_plan import Move, Place, Stream, locate
+from offload.runtime.mapping.transfer_plan import Move, Place, SplitOperand, locate
 from offload.runtime.scheduling.operation import Body, Operation
 
 
@@ -201,7 +201,7 @@ class CheckedQueue:
     def mark(self) -> Fences:
         return self._queue.mark()
 
-    def _streams(self) -> list[Stream]:
+    def _streams(self) -> list[SplitOperand]:
         return (self._case.main or self._case).operation.plan.streams
 
     def _piece_probes(self, copies: Sequence[Copy], upward: bool) -> list[Probe]:

@@ -68,7 +68,7 @@ def _states_at_issue(operation: Operation, record: Record) -> list[tuple[str, st
         (f"{host} [Signal]", f"waits  : {waited or 'none'}"),
     ]
     if record.stream is not None:
-        lines.append((f"{host} [Stream]", f"stream : {record.stream}"))
+        lines.append((f"{host} [SplitOperand]", f"stream : {record.stream}"))
     lines += [
         (f"{host} [State]", f"Create buffer from MIC memory: size={entry.nbytes}")
         for entry in operation.made

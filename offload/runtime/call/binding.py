@@ -19,7 +19,7 @@ from offload.layout import Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.containers import INSTANCE, PLAIN_ARRAYS, SPARSE, kind_of
 from offload.runtime.call.leaves import leaves
-from offload.runtime.call.operand_list import Evaluated, Gatherer, evaluate, for_part
+from offload.runtime.call.operand_list import Evaluated, OperandList, evaluate, for_part
 from offload.runtime.call.program import Arguments, Program, roots, unnamed_rule
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.walk import Edge
@@ -62,11 +62,11 @@ class _Found:
 
 
 class Binder:
-    """Adds one call's operands to `gathered`."""
+    """Adds one call's operands to `operand_list`."""
 
     def __init__(
         self,
-        gathered: Gatherer,
+        operand_list: OperandList,
         program: Program,
         arguments: Arguments,
         values: Sequence[Any],
@@ -74,7 +74,7 @@ class Binder:
     ) -> None:
         self.covers: dict[int, list[Rule]] = {}  # for the objects that clauses name
         self.sources: dict[int, Source] = {}  # by the id of each array that the walk found
-        self._gathered = gathered
+        self._operand_list = operand_list
         self._names = program.parameters.names
         self._ready = arguments.ready
         self._values = values
@@ -102,7 +102,7 @@ class Binder:
             return source
         if is_array_type(type(value)):
             rule = unnamed_rule(name, self._defaults)
-            if (index := self._gathered.add(rule, value, named=False)) is not None:
+            if (index := self._operand_list.add(rule, value, named=False)) is not None:
                 return Source(value, [index])
         return None
 
@@ -134,7 +134,7 @@ class Binder:
             if owners[0] is not None and _only_gives_direction(clause):
                 rules.append(clause.rule)
                 return
-        self._gathered.add_clause(clause, claim)
+        self._operand_list.add_clause(clause, claim)
 
     def _claim(self, owner: str | None, value: Any) -> Source | None:
         source = self._claims.get((owner, _identity(value))) if self._claims else None
@@ -187,7 +187,7 @@ class Binder:
     def _bind_found(self, found: list[_Found]) -> None:
         """Arrays whose spans meet are settled together."""
         spans: list[tuple[Layout, _Found | int]] = [(each.layout, each) for each in found]
-        for index, (_, subject, _) in enumerate(self._gathered.operands):
+        for index, (_, subject, _) in enumerate(self._operand_list.operands):
             if isinstance(subject, Layout):
                 spans.append((subject, index))
         spans.sort(key=lambda span: span[0].lo)
@@ -214,7 +214,9 @@ class Binder:
     def _without_hosts(self, cluster: list[_Found | int]) -> list[_Found | int]:
         """An array that has to stay on the host keeps its views there, or else is refused."""
         hosts = [member for member in cluster if isinstance(member, _Found) and member.is_hosts]
-        operands = [self._gathered.operands[index] for index in cluster if isinstance(index, int)]
+        operands = [
+            self._operand_list.operands[index] for index in cluster if isinstance(index, int)
+        ]
         changing = [_layout(subject) for rule, subject, _ in operands if rule.direction != "in"]
         for each in hosts:
             if _presence(each.layout) != "none" or any(share(each.layout, x) for x in changing):
@@ -233,7 +235,7 @@ class Binder:
         ]
 
     def _bind_cluster(self, cluster: list[_Found | int]) -> None:
-        operands = self._gathered.operands
+        operands = self._operand_list.operands
         indices = [member for member in cluster if isinstance(member, int)]
         found = [member for member in cluster if isinstance(member, _Found)]
         found.sort(key=lambda each: -each.layout.nbytes)
@@ -263,14 +265,14 @@ class Binder:
 
     def _moves_whole(self, index: int, unnamed: bool) -> bool:
         """Whether an operand has the same arrangement on the device, and all of it is there."""
-        rule, subject, host = self._gathered.operands[index]
+        rule, subject, host = self._operand_list.operands[index]
         layout = _layout(subject)
         is_whole = host is None and is_whole_array(rule) and _is_packed(layout)
         return is_whole and (not unnamed or (_is_unnamed_inout(rule) and layout.writeable))
 
     def _derive(self, each: _Found, wholes: list[int]) -> bool:
         for index in wholes:
-            whole = _layout(self._gathered.operands[index][1])
+            whole = _layout(self._operand_list.operands[index][1])
             if whole.dtype == each.layout.dtype and _lies_inside(each.layout, whole):
                 value = each.edge.value
                 self.sources.setdefault(id(value), Source(value, [index], derived=True))
@@ -282,7 +284,7 @@ class Binder:
             self._add_operand(rule, each.edge.value)
 
     def _add_operand(self, rule: Rule, value: Any) -> None:
-        index = self._gathered.add(rule, value, named=False)
+        index = self._operand_list.add(rule, value, named=False)
         if index is not None:
             source = self.sources.get(id(value))
             others = [] if source is None or source.host_side else source.operands

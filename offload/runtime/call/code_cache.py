@@ -15,7 +15,7 @@ from offload.runtime.call.stand_ins import StandIns
 from offload.runtime.context import Translate
 
 
-class Prepared:
+class CachedCode:
     """Good for as long as `is_current`. `reach` is None if every call has to walk the code."""
 
     def __init__(self, function: Any) -> None:

@@ -11,7 +11,7 @@ from offload.errors import ClauseError
 from offload.runtime.call import packages, turns
 from offload.runtime.call.binding import Binder, Source, is_whole_array
 from offload.runtime.call.containers import ATOMS
-from offload.runtime.call.operand_list import Gatherer
+from offload.runtime.call.operand_list import OperandList
 from offload.runtime.call.program import Arguments, Program, Sorting
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.refusals import check_opaque, explain_read_only
@@ -25,7 +25,7 @@ from offload.runtime.scheduling.operation import Operation
 _NO_POSITIONS: Mapping[int, Source | None] = {}
 
 
-class Call(Gatherer):
+class Call(OperandList):
     """The body of an operation."""
 
     def __init__(

@@ -169,7 +169,7 @@ def _thaw(section: Section) -> tuple[Any, ...]:
     return tuple(slice(*item) if isinstance(item, tuple) else item for item in section)
 
 
-class Gatherer:
+class OperandList:
     """The operands of one directive, and beside each the object that keeps it alive."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
 from offload.layout import fingerprint, layout_of
-from offload.runtime.call.code_cache import Prepared
+from offload.runtime.call.code_cache import CachedCode
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.operand_list import Defaults, evaluate, flag
 from offload.runtime.call.signature import Parameters
@@ -112,7 +112,7 @@ class Program:
         self.pragma = scope is not None
         self._scope = scope
         self._arguments: dict[frozenset[str], Arguments] = {}
-        self._prepared: Prepared | None = None
+        self._prepared: CachedCode | None = None
         _check_function(function)
         _check_outputs(function, parameters.names, clauses)
         _check_flags(clauses)
@@ -136,11 +136,11 @@ class Program:
         alloc_if, free_if = (flag(each, scope) for each in self.flags)
         return fixed._replace(alloc_if=alloc_if, free_if=free_if)
 
-    def prepare(self) -> Prepared:
+    def prepare(self) -> CachedCode:
         """What the body's code names now."""
         prepared = self._prepared
         if prepared is None or not prepared.is_current():
-            prepared = self._prepared = Prepared(self.function)
+            prepared = self._prepared = CachedCode(self.function)
         return prepared
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from offload.errors import ClauseError, DeviceUnavailableError
 from offload.layout import Layout
 from offload.runtime import status as statuses
-from offload.runtime.call.operand_list import Gatherer
+from offload.runtime.call.operand_list import OperandList
 from offload.runtime.context import HOST, running
 from offload.runtime.directives.host import await_host_memory
 from offload.runtime.directives.signals import Signal, device_number_of, waited_for
@@ -44,13 +44,13 @@ class Control:
         self.signalled = stream is not None or (signal is not None and signal is not False)
         self.plain = status is None and wait is None and not self.signalled
 
-    def choose(self, runtime: Runtime, gathered: Gatherer) -> Device | None:
+    def choose(self, runtime: Runtime, operand_list: OperandList) -> Device | None:
         """The device to run on, or None for the host."""
         if not self.enabled:
             return None
         target = self.target
-        if gathered.located and target is None:
-            target = gathered.buffer_device()
+        if operand_list.located and target is None:
+            target = operand_list.buffer_device()
         try:
             device = runtime.device(target, self.signalled and not self.optional)
         except DeviceUnavailableError:
@@ -58,8 +58,8 @@ class Control:
             if self.optional:
                 return None
             raise
-        if gathered.located:
-            gathered.settle(device)
+        if operand_list.located:
+            operand_list.settle(device)
         return device
 
     def prepare(self, runtime: Runtime, operation: Operation) -> None:
@@ -86,10 +86,14 @@ class Control:
         return Signal(runtime.scheduler, operation) if self.signalled else operation.result
 
     def run_on_host(
-        self, runtime: Runtime, gathered: Gatherer, site: Site, body: Callable[[], Any] | None
+        self,
+        runtime: Runtime,
+        operand_list: OperandList,
+        site: Site,
+        body: Callable[[], Any] | None,
     ) -> Any:
         """With `if_=False` or no device: runs `body`, after the work in flight on its arrays."""
-        layouts = _host_layouts(runtime, gathered, site) if body else []
+        layouts = _host_layouts(runtime, operand_list, site) if body else []
         number = device_number_of(runtime, self.target)
         waits = waited_for(runtime, self.wait, number)
         device = runtime.placeholder(self.target)
@@ -115,9 +119,9 @@ class Control:
         return signal if self.signalled else signal.result()
 
 
-def _host_layouts(runtime: Runtime, gathered: Gatherer, site: Site) -> list[Layout]:
+def _host_layouts(runtime: Runtime, operand_list: OperandList, site: Site) -> list[Layout]:
     layouts = []
-    for rule, subject, host in gathered.operands:
+    for rule, subject, host in operand_list.operands:
         label = f"{rule.name or 'an operand'} at {format_site(site)}"
         layouts += [host] if host else []
         if isinstance(subject, Layout):

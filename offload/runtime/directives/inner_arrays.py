@@ -21,10 +21,10 @@ from offload.runtime.state import Runtime
 
 LARGEST = 64 << 10  # comparing this many bytes costs a few microseconds
 
-followed: dict[int, "Followed"] = {}  # by the id of each array, while its region is open
+followed: dict[int, "InnerArray"] = {}  # by the id of each array, while its region is open
 
 
-class Followed:
+class InnerArray:
     """One array, with its host values as they were when the two sides last agreed."""
 
     def __init__(self, array: Array, runtime: Runtime, device: Device) -> None:

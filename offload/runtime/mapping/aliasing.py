@@ -6,18 +6,18 @@ from itertools import combinations
 from offload.errors import ClauseError
 from offload.layout import Layout
 from offload.runtime.mapping import table_errors
-from offload.runtime.mapping.map_request import Want
+from offload.runtime.mapping.map_request import MapRequest
 from offload.runtime.mapping.overlap import contains, share
 
 
-def group(wants: list[Want]) -> list[list[Want]]:
+def group(requests: list[MapRequest]) -> list[list[MapRequest]]:
     """Operands with a common element go together, and so do kept ones whose spans meet.
 
     Raises `OverlapError` for a partial overlap that would lose a write or outlast the call.
     """
-    groups: list[list[Want]] = []
-    for cluster in _by_span([[want] for want in wants]):
-        sharing = {want: [want] for want in cluster}
+    groups: list[list[MapRequest]] = []
+    for cluster in _by_span([[request] for request in requests]):
+        sharing = {request: [request] for request in cluster}
         for first, second in combinations(cluster, 2):
             if share(first.footprint, second.footprint) and _must_alias(first, second, cluster):
                 joined = list(dict.fromkeys(sharing[first] + sharing[second]))
@@ -28,11 +28,11 @@ def group(wants: list[Want]) -> list[list[Want]]:
     return groups
 
 
-def check_split(wants: list[Want]) -> None:
+def check_split(requests: list[MapRequest]) -> None:
     """A piece of one operand must not write to what a later piece reads through another, whether
     they move piece by piece or are on the device already."""
-    for first in (want for want in wants if want.rule.split):
-        for second in wants:
+    for first in (request for request in requests if request.rule.split):
+        for second in requests:
             a, b = first.footprint, second.footprint
             if _memory(first) is not _memory(second) or (second.rule.split and a.same_as(b)):
                 continue
@@ -40,31 +40,31 @@ def check_split(wants: list[Want]) -> None:
                 raise table_errors.overlaps_operand(second, first)
 
 
-def is_kept(members: list[Want]) -> bool:
+def is_kept(members: list[MapRequest]) -> bool:
     """Whether a group's count stays above zero after the call."""
-    return sum(want.alloc - want.free for want in members) > 0
+    return sum(request.alloc - request.free for request in members) > 0
 
 
-def span(members: list[Want]) -> tuple[int, int]:
+def span(members: list[MapRequest]) -> tuple[int, int]:
     """The bytes from a group's first element to its last."""
-    return min(w.footprint.lo for w in members), max(w.footprint.hi for w in members)
+    return min(r.footprint.lo for r in members), max(r.footprint.hi for r in members)
 
 
-def check_byte_order(want: Want, others: Iterable[Layout]) -> None:
+def check_byte_order(request: MapRequest, others: Iterable[Layout]) -> None:
     """The device holds elements in its own byte order, so bytes can be shared in only one."""
-    mine = want.footprint
+    mine = request.footprint
     for other in others:
         swapped = not (mine.dtype.isnative and other.dtype.isnative)
         if swapped and _swap_unit(mine) != _swap_unit(other) and share(mine, other):
             raise ClauseError(
-                f"{want.where} reads as {mine.dtype} memory that is on the device as "
+                f"{request.where} reads as {mine.dtype} memory that is on the device as "
                 f"{other.dtype}, in another byte order. Pass a copy of one of them."
             )
 
 
-def _memory(want: Want) -> object:
+def _memory(request: MapRequest) -> object:
     """What its addresses are relative to. Each buffer has addresses of its own."""
-    return want.entry if want.entry is not None and want.entry.buffer is not None else None
+    return request.entry if request.entry is not None and request.entry.buffer is not None else None
 
 
 def _swap_unit(layout: Layout) -> int:
@@ -72,8 +72,8 @@ def _swap_unit(layout: Layout) -> int:
     return 1 if dtype.isnative else dtype.itemsize // (2 if dtype.kind == "c" else 1)
 
 
-def _by_span(groups: list[list[Want]]) -> list[list[Want]]:
-    merged: list[list[Want]] = []
+def _by_span(groups: list[list[MapRequest]]) -> list[list[MapRequest]]:
+    merged: list[list[MapRequest]] = []
     end = 0
     for members in sorted(groups, key=span):
         lo, hi = span(members)
@@ -85,7 +85,7 @@ def _by_span(groups: list[list[Want]]) -> list[list[Want]]:
     return merged
 
 
-def _must_alias(first: Want, second: Want, cluster: list[Want]) -> bool:
+def _must_alias(first: MapRequest, second: MapRequest, cluster: list[MapRequest]) -> bool:
     """For two operands that share an element."""
     a, b = first.footprint, second.footprint
     at_stake = first.written or second.written or first.kept or second.kept
@@ -95,7 +95,7 @@ def _must_alias(first: Want, second: Want, cluster: list[Want]) -> bool:
         if first.written or second.written:
             raise table_errors.overlaps_operand(second, first)
         return False
-    if at_stake and not any(contains(w.footprint, a) and contains(w.footprint, b) for w in cluster):
+    if at_stake and not any(contains(r.footprint, a) and contains(r.footprint, b) for r in cluster):
         raise table_errors.overlaps_operand(second, first)
     check_byte_order(second, [a])
     return True

@@ -9,8 +9,8 @@ from offload.backends.body import Services
 from offload.backends.protocol import Backend, Queue
 from offload.errors import DeviceFaultError
 from offload.runtime.context import Surroundings
-from offload.runtime.mapping.present_table import Entry, Table
-from offload.runtime.memory.device_memory import Memory
+from offload.runtime.mapping.present_table import Entry, PresentTable
+from offload.runtime.memory.device_memory import DeviceMemory
 from offload.runtime.memory.temporaries import Temporaries
 from offload.runtime.scheduling.observer import Observer
 
@@ -35,8 +35,8 @@ class Device:
         services: Callable[["Operation"], Services],
     ) -> None:
         self.number = number
-        self.table = Table()
-        self.memory = Memory(number, self.table, limit, lock, retire)
+        self.table = PresentTable()
+        self.memory = DeviceMemory(number, self.table, limit, lock, retire)
         self.backend: Backend | None = None
         self.pools: weakref.WeakKeyDictionary[Any, Temporaries] = weakref.WeakKeyDictionary()
         self.captures: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

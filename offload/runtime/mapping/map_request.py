@@ -9,11 +9,11 @@ from offload.errors import ClauseError, NotPresentError
 from offload.layout import Box, Layout, contiguous, native
 from offload.runtime.mapping import sections
 from offload.runtime.mapping.operands import Foreign, NewBuffer, Operand, Region, check_dtype
-from offload.runtime.mapping.present_table import Entry, Table
+from offload.runtime.mapping.present_table import Entry, PresentTable
 from offload.runtime.sites import Site, format_site
 
 
-class Want:
+class MapRequest:
     """An operand on its way through planning."""
 
     entry: Entry | None = None  # where it lives, if that outlasts the call
@@ -27,7 +27,7 @@ class Want:
         self,
         operand: Operand,
         array: object,
-        table: Table,
+        table: PresentTable,
         site: Site,
         body: bool,
         made: Mapping[str, Entry] = {},
@@ -76,7 +76,7 @@ class Want:
                 "each have a place. Give the array that it was broadcast from."
             )
 
-    def _look_up(self, name: str, host: Layout | None, table: Table) -> Entry | NewBuffer:
+    def _look_up(self, name: str, host: Layout | None, table: PresentTable) -> Entry | NewBuffer:
         if self.rule.alloc_if and host is not None and self.uploads:
             layout = contiguous(0, host.shape, native(host.dtype))
             return NewBuffer(name, layout, exist_ok=False)
@@ -91,7 +91,10 @@ class Want:
         return table.names[name]
 
     def _resolve(
-        self, subject: Layout | Region | NewBuffer | Foreign | Entry, table: Table, site: Site
+        self,
+        subject: Layout | Region | NewBuffer | Foreign | Entry,
+        table: PresentTable,
+        site: Site,
     ) -> Layout:
         if isinstance(subject, Layout):
             return subject
@@ -115,7 +118,7 @@ class Want:
         assert layout is not None
         return layout
 
-    def _create(self, asked: NewBuffer, table: Table, site: Site) -> Layout:
+    def _create(self, asked: NewBuffer, table: PresentTable, site: Site) -> Layout:
         live = table.names.get(asked.name) if asked.name is not None else None
         if live is not None and live.buffer is not None:
             if not (live.buffer.same_as(asked.layout) and (asked.exist_ok or live.failed)):
@@ -162,17 +165,17 @@ class Want:
             self.footprint = self.part  # a plain copy needs only what it copies
 
 
-def join_sections(wants: Sequence[Want]) -> None:
+def join_sections(requests: Sequence[MapRequest]) -> None:
     """Gives the sections of one argument one footprint, since the body gets one array."""
     arguments = defaultdict(list)
-    for want in wants:
-        if want.rule.alloc is None and want.footprint.size:
-            arguments[want.rule.name, want.whole].append(want)
+    for request in requests:
+        if request.rule.alloc is None and request.footprint.size:
+            arguments[request.rule.name, request.whole].append(request)
     for (_, whole), sharing in arguments.items():
-        shapes = {want.footprint.shape for want in sharing}
+        shapes = {request.footprint.shape for request in sharing}
         joined = tuple(map(max, zip(*shapes, strict=True)))
-        for want in sharing if joined not in shapes else ():
-            want.footprint = whole.take(tuple(map(range, joined)))
+        for request in sharing if joined not in shapes else ():
+            request.footprint = whole.take(tuple(map(range, joined)))
 
 
 def describe(layout: Layout) -> str:

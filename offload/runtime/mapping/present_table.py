@@ -14,7 +14,7 @@ from offload.runtime.sites import Site
 
 if TYPE_CHECKING:
     from offload.runtime.mapping.exits import Exit
-    from offload.runtime.mapping.transfer_plan import Plan
+    from offload.runtime.mapping.transfer_plan import TransferPlan
     from offload.runtime.scheduling.operation import Operation, Step
 
 _CACHED_PLANS = 1024
@@ -55,14 +55,14 @@ class Entry:
         return self.maker is not None and self.maker.failure is not None
 
 
-class Table:
+class PresentTable:
     """Entries never overlap. Also caches plans, which hold for as long as nothing here changes."""
 
     def __init__(self) -> None:
         self.nbytes = 0
         self.entries: dict[Entry, None] = {}
         self.names: dict[str, Entry] = {}
-        self.plans: dict[Hashable, Plan] = {}
+        self.plans: dict[Hashable, TransferPlan] = {}
         self.dead: deque[Entry] = deque()  # filled by weak references, on any thread at any time
         self._by_address: SortedDict[int, Entry] = SortedDict()
 
@@ -119,7 +119,7 @@ class Table:
         dead = self.dead
         entry.owner = weakref.ref(owner, lambda _: dead.append(entry))
 
-    def remember(self, key: Hashable, plan: "Plan") -> None:
+    def remember(self, key: Hashable, plan: "TransferPlan") -> None:
         """Caches a plan until the table next changes."""
         if len(self.plans) >= _CACHED_PLANS:
             self.plans.clear()

@@ -46,7 +46,7 @@ class Access(NamedTuple):
     phase: int
 
 
-class Stream(NamedTuple):
+class SplitOperand(NamedTuple):
     """Split operands that move piece by piece. They are one and the same view."""
 
     operands: tuple[int, ...]
@@ -105,7 +105,7 @@ class Bound:
         ]
 
 
-class Plan:
+class TransferPlan:
     """Holds no array, and does not change once made, so equal directives can share it."""
 
     def __init__(self) -> None:
@@ -113,7 +113,7 @@ class Plan:
         self.parts: list[Place] = []  # and the part of that which is copied
         self.uploads: list[Move] = []
         self.downloads: list[Move] = []
-        self.streams: list[Stream] = []
+        self.streams: list[SplitOperand] = []
         self.fresh: list[Place] = []  # new memory that no upload fills
         self.made: list[tuple[Entry, int]] = []  # each with the operand whose array owns it
         self.revived: list[Entry] = []  # marked failed, and allocated again

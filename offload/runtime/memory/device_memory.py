@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from offload.backends.protocol import Backend, Fences, Reservation, wait_for
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import format_bytes, round_up
-from offload.runtime.mapping.present_table import Entry, Table
+from offload.runtime.mapping.present_table import Entry, PresentTable
 from offload.runtime.memory.arena import UNIT, Arena, Block
 from offload.runtime.memory.temporaries import Temporaries
 from offload.runtime.sites import format_site
@@ -28,7 +28,7 @@ _PAGE = 2 << 20
 _EXHAUSTED = "the device has no more"
 
 
-class Memory:
+class DeviceMemory:
     """Guarded by the scheduler's lock, which the methods that call the driver take themselves."""
 
     backend: Backend  # from start-up
@@ -36,7 +36,7 @@ class Memory:
     def __init__(
         self,
         number: int,
-        table: Table,
+        table: PresentTable,
         limit: int | None,
         lock: RLock,
         retire: Callable[[bool], None],

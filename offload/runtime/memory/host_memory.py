@@ -94,7 +94,7 @@ class HostPools:
             raise OutOfDeviceMemoryError(
                 f"managed_empty: {format_bytes(math.prod(shape) * dtype.itemsize)} is more than "
                 f"device {number} has free, and oversubscribing can hang a GPU. "
-                "Stream an ordinary array through the device with split= instead."
+                "SplitOperand an ordinary array through the device with split= instead."
             )
         return array
 

@@ -11,7 +11,7 @@ from offload.layout import format_bytes
 from offload.runtime.context import running
 
 if TYPE_CHECKING:
-    from offload.runtime.memory.device_memory import Memory
+    from offload.runtime.memory.device_memory import DeviceMemory
 
 
 class Temporaries:
@@ -19,7 +19,7 @@ class Temporaries:
 
     def __init__(
         self,
-        memory: "Memory",
+        memory: "DeviceMemory",
         limit: int | None = None,
         outside: Callable[[int], Reservation] | None = None,
     ) -> None:

@@ -35,7 +35,7 @@ MOST_CAPTURES = 16  # for each function on each device
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 
 
-class _Value(Export):
+class _CapturedValue(Export):
     """A captured body's return value, from which each replay makes its own."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -69,7 +69,7 @@ class _Value(Export):
 class _Capture(NamedTuple):
     graph: Graph
     temporaries: Temporaries  # private, and kept for as long as the graph
-    value: _Value | None
+    value: _CapturedValue | None
 
 
 class _Captures:
@@ -196,14 +196,14 @@ class ReplayedCall(Call):
             if outcomes and outcomes[0]:
                 outcomes[0].release()
 
-    def _value(self, outcome: Outcome | None) -> _Value | None:
+    def _value(self, outcome: Outcome | None) -> _CapturedValue | None:
         if outcome is None:
             return None
         if outcome.views.borrowed:
             raise NotCapturable("it takes an array from a cache")
         if not all(map(self._only_counts_runs, outcome.changes)):
             raise NotCapturable("it assigns attributes or items, which a replay would not do")
-        value = None if outcome.value is None else _Value(outcome)
+        value = None if outcome.value is None else _CapturedValue(outcome)
         for change in outcome.changes:
             change.apply(lambda scalar: scalar)
         return value

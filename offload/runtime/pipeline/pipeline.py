@@ -20,8 +20,8 @@ from offload.runtime.context import Piece, running
 from offload.runtime.directives.control import Control
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import Operand, is_data, make_rule
-from offload.runtime.mapping.transfer_plan import Plan
-from offload.runtime.pipeline.stages import Pieces, Stage, Step, choose_pieces
+from offload.runtime.mapping.transfer_plan import TransferPlan
+from offload.runtime.pipeline.stages import PieceRun, Pieces, Stage, choose_pieces
 from offload.runtime.scheduling.operation import Failure, Operation
 from offload.runtime.state import Runtime
 
@@ -75,7 +75,7 @@ class Pipeline:
         self._call = call
         self._splitting = splitting
         self._stages: list[Stage] = []
-        self._steps: deque[Step] = deque()  # queued, and not folded yet
+        self._steps: deque[PieceRun] = deque()  # queued, and not folded yet
         self._fences: Fences = ()
         self._folded: list[Any] = []
         self._bar: Any = None
@@ -156,7 +156,7 @@ class Pipeline:
     def _run(self, main: Operation) -> None:
         pieces, stages = self._pieces, self._stages
         window = pieces.slots * len(stages)
-        steps: list[Step] = []  # the last `window` of them
+        steps: list[PieceRun] = []  # the last `window` of them
 
         def upload(index: int) -> None:
             reused = steps.pop(0).fences if len(steps) == window else ()
@@ -191,7 +191,7 @@ class Pipeline:
             self._bar.close()
         self._fences = tuple(fence for step in steps for fence in step.settle())
 
-    def _fold(self, step: Step) -> None:
+    def _fold(self, step: PieceRun) -> None:
         value = None if step.results is None else step.results.finish()
         if step.halves is not None:
             step.halves.compare(value, self._splitting.reduce if step.returned else None)
@@ -229,7 +229,7 @@ def _row_count(names: frozenset[str], call: Call, layouts: list[Layout]) -> int:
     return counts.pop() or 0
 
 
-def _check_spreadable(main: Operation, plan: Plan) -> None:
+def _check_spreadable(main: Operation, plan: TransferPlan) -> None:
     streamed = {index for stream in plan.streams for index in stream.operands}
     for index, ((rule, subject, _), place) in enumerate(
         zip(main.operands, plan.places, strict=True)

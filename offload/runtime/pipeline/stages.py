@@ -12,7 +12,7 @@ from offload.runtime.call.invocation import Call
 from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.results import Results, settle
 from offload.runtime.context import Piece, running
-from offload.runtime.mapping.transfer_plan import Plan, Stream, poisoning
+from offload.runtime.mapping.transfer_plan import SplitOperand, TransferPlan, poisoning
 from offload.runtime.memory.arena import UNIT
 from offload.runtime.scheduling.operation import Operation
 
@@ -32,14 +32,14 @@ class Pieces(NamedTuple):
     rows: int  # of one piece, without its halo
     halo: int
     slots: int
-    streams: Sequence[Stream]
+    streams: Sequence[SplitOperand]
 
     @property
     def count(self) -> int:  # type: ignore[override]
         """No rows still make one piece."""
         return max(1, -(-self.total // self.rows))
 
-    def stream_bytes(self, stream: Stream) -> int:
+    def stream_bytes(self, stream: SplitOperand) -> int:
         """What one operand needs of a slot."""
         return round_up(min(self.total, self.rows + 2 * self.halo) * _row_bytes(stream.host), UNIT)
 
@@ -50,7 +50,11 @@ class Pieces(NamedTuple):
 
 
 def choose_pieces(
-    operations: list[Operation], plans: list[Plan], split: list[Layout], total: int, halo: int
+    operations: list[Operation],
+    plans: list[TransferPlan],
+    split: list[Layout],
+    total: int,
+    halo: int,
 ) -> Pieces:
     """Large enough to hide the cost of a piece, small enough to overlap and to fit.
 
@@ -93,15 +97,15 @@ class Stage:
         self.label = operation.label or ("pipeline", threading.get_ident())
         self.halos: dict[Any, Any] = {}  # of resident operands: the last piece's old rows
 
-    def step(self, index: int, slot: int, main: Operation) -> "Step":
+    def step(self, index: int, slot: int, main: Operation) -> "PieceRun":
         """Piece `index`, in a slot of this device's workspace."""
         self.after = tuple(fence for fence in self.after if not fence.done())
         operation, pieces = self.operation, self.pieces
         address = operation.base + round_up(operation.plan.block_size, UNIT)
-        return Step(self, main, index, address + slot * pieces.slot_bytes)
+        return PieceRun(self, main, index, address + slot * pieces.slot_bytes)
 
 
-class Step:
+class PieceRun:
     """One piece."""
 
     results: Results | None = None
@@ -125,7 +129,7 @@ class Step:
         self._queue = stage.operation.device.watched(
             stage.operation, self._backend.queue(stage.label)
         )
-        self._copies: list[tuple[Stream, Layout, Layout]] = []
+        self._copies: list[tuple[SplitOperand, Layout, Layout]] = []
         for stream in pieces.streams:
             host = stream.host.rows(*self._rows)
             self._copies.append((stream, host, host.packed(address)))

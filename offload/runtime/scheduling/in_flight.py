@@ -13,13 +13,13 @@ from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.planner import Planner
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.mapping.table_errors import root_of
-from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, Plan
+from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, TransferPlan
 from offload.runtime.memory.host_memory import HostPools, Lease
 from offload.runtime.scheduling.operation import Operation, Step
 from offload.runtime.scheduling.tags import Tags
 
 
-class Ledger:
+class InFlight:
     """Operations in the order of their issue, with what each touches."""
 
     def __init__(self, pools: HostPools) -> None:
@@ -33,7 +33,7 @@ class Ledger:
         # So synchronous calls from one thread never pay for ordering.
         self._unindexed: Operation | None = None
 
-    def plan(self, op: Operation) -> Plan:
+    def plan(self, op: Operation) -> TransferPlan:
         """Validates an operation against the table. Changes only the cache, and dead entries."""
         table = op.device.table
         if table.dead:
@@ -47,7 +47,7 @@ class Ledger:
                 table.remember(key, plan)
         return plan
 
-    def admit(self, op: Operation, plan: Plan) -> None:
+    def admit(self, op: Operation, plan: TransferPlan) -> None:
         """Commits an operation, unless it is over the memory limit."""
         if nbytes := plan.new_bytes + op.workspace:
             op.room = op.device.memory.charge(nbytes, self.in_flight)
@@ -83,10 +83,10 @@ class Ledger:
         if op.tag is not None and op.reported:
             self.tags.forget(op)
 
-    def undo(self, op: Operation) -> Plan:
+    def undo(self, op: Operation) -> TransferPlan:
         """Puts back what a failed synchronous operation freed. Gives the plan for the rest."""
         table, memory = op.device.table, op.device.memory
-        rest = Plan()
+        rest = TransferPlan()
         for entry, change in op.plan.counts:
             if entry in op.freed:
                 if change < 0 and table.has_room_for(entry):
@@ -144,7 +144,7 @@ class Ledger:
             self.failed[op] = None
         op.device.table.plans.clear()  # allocating its entries again now clears their marks
 
-    def _change_table(self, op: Operation, plan: Plan) -> None:
+    def _change_table(self, op: Operation, plan: TransferPlan) -> None:
         table = op.device.table
         for entry, index in plan.made:
             table.add(entry)

@@ -12,7 +12,14 @@ from offload.layout import Array
 from offload.runtime.context import running
 from offload.runtime.mapping.operands import Operand
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD, Access, Bound, Plan
+from offload.runtime.mapping.transfer_plan import (
+    BODY,
+    DOWNLOAD,
+    UPLOAD,
+    Access,
+    Bound,
+    TransferPlan,
+)
 from offload.runtime.memory.arena import Block
 from offload.runtime.memory.temporaries import Temporaries, take_swallowed_refusal
 from offload.runtime.sites import Site, format_site
@@ -23,7 +30,7 @@ if TYPE_CHECKING:
     from offload.runtime.scheduling.borrowing import Borrowed
 
 Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
-NO_PLAN = Plan()
+NO_PLAN = TransferPlan()
 _NOTHING_BOUND = Bound(0, [], [], [])
 NONE_FOR_EACH_PHASE = (), (), ()
 
@@ -79,7 +86,7 @@ class Operation:
     foreign: Fences = ()  # the caller's own work on memory that it shares with this operation
 
     # From admission:
-    plan: Plan = NO_PLAN
+    plan: TransferPlan = NO_PLAN
     accesses: Sequence[Access] = ()
     after: Sequence[Sequence[Step]] = NONE_FOR_EACH_PHASE  # the steps that each follows
     predecessors: Sequence["Operation"] = ()

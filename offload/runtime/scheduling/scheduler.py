@@ -29,10 +29,10 @@ from offload.backends.protocol import Queue
 from offload.errors import ClauseError, DeviceFaultError, OffloadError, OutOfDeviceMemoryError
 from offload.runtime import status
 from offload.runtime.mapping.device import Device
-from offload.runtime.mapping.transfer_plan import DOWNLOAD, Plan
+from offload.runtime.mapping.transfer_plan import DOWNLOAD, TransferPlan
 from offload.runtime.memory.host_memory import HostPools
 from offload.runtime.scheduling.deferrals import Deferrals
-from offload.runtime.scheduling.in_flight import Ledger
+from offload.runtime.scheduling.in_flight import InFlight
 from offload.runtime.scheduling.observer import Observer
 from offload.runtime.scheduling.operation import NONE_FOR_EACH_PHASE, Failure, Operation
 from offload.runtime.sites import Site, format_site
@@ -54,14 +54,14 @@ class Scheduler:
 
     def __init__(self, pools: HostPools) -> None:
         self.lock = threading.RLock()  # only so that a finalizer can tell that its thread has it
-        self.ledger = Ledger(pools)
+        self.ledger = InFlight(pools)
         self.deferrals = Deferrals(self.lock, self.submit)
         self.observers: list[Observer] = []
         self.fault: BaseException | None = None
         self._changed = Bell()
         self._sweep_at = 64
 
-    def issue(self, op: Operation, changes: Callable[[], Plan] | None = None) -> None:
+    def issue(self, op: Operation, changes: Callable[[], TransferPlan] | None = None) -> None:
         """Returns when a synchronous operation has retired, or a signalled one is under way.
 
         `changes` makes its plan, under the lock, if the operands do not.
@@ -180,7 +180,7 @@ class Scheduler:
             elif not op.held:
                 self.poll(op)
 
-    def recount(self, device: Device, site: Site, changes: Callable[[], Plan]) -> Operation:
+    def recount(self, device: Device, site: Site, changes: Callable[[], TransferPlan]) -> Operation:
         """Changes counts now, by a plan made under the lock; memory goes back behind its users."""
         op = Operation(device, (), (), site)
         op.signalled = True
@@ -193,7 +193,7 @@ class Scheduler:
         op.doomed()
         try:
             with self.lock:
-                self.ledger.admit(op, Plan())
+                self.ledger.admit(op, TransferPlan())
                 self.ledger.retire(op)
         except BaseException as error:
             self._rescue(op, error)
@@ -219,7 +219,7 @@ class Scheduler:
             assert op.failure is not None
             op.failure.seen = True  # the parent reports its own
 
-    def _postpone(self, op: Operation, changes: Callable[[], Plan] | None) -> None:
+    def _postpone(self, op: Operation, changes: Callable[[], TransferPlan] | None) -> None:
         """The garbage collector has run a finalizer in the middle of the runtime's own work."""
         if op.body or any(r.direction != "nocopy" or r.alloc_if for r, _, _ in op.operands):
             raise ClauseError("a finalizer may free device memory, and do nothing else with it")
