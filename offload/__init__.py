@@ -9,9 +9,11 @@ from offload.api.buffers import Buffer, allocate, buffer
 from offload.api.decorator import offload
 from offload.api.devices import devices, init, set_default_target, shutdown
 from offload.api.memory import Pool, host_access, managed_empty, pinned_empty, stats, trim
+from offload.api.pipeline import piece
 from offload.api.pragmas import pragma
 from offload.api.presence import device_view, is_present, present, release
 from offload.api.profiling import profile
+from offload.api.signals import Signal, offload_wait, signaled
 from offload.api.transfer import offload_transfer, resident
 from offload.clauses import ALLOC, FREE, RETAIN, REUSE, Var
 from offload.csource import c_function
@@ -31,8 +33,6 @@ from offload.observers import from_settings as _observers
 from offload.runtime import state as _state
 from offload.runtime.call.containers import register_type
 from offload.runtime.context import array_module, device_number, to_host
-from offload.runtime.directives.signals import Signal, offload_wait, signaled
-from offload.runtime.pipeline.pipeline import piece
 from offload.runtime.status import Status
 
 __version__ = "0.1.0"

@@ -149,6 +149,13 @@ def layout_of(array: Array) -> Layout:
     )
 
 
+def root_of(array: Array) -> Array:
+    """The array that `array` is a view of, or itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def _fingerprint(values: list[Any]) -> object:
     """Differs for two lists if a value's type does, or a plain array's layout.
 

@@ -13,23 +13,20 @@ from offload.clauses import Var
 from offload.errors import ClauseError, NotPresentError
 from offload.layout import Array, Shape, contiguous, format_bytes, native
 from offload.runtime import state
-from offload.runtime.call.operand_list import OperandList
 from offload.runtime.context import refuse_in_body
+from offload.runtime.directives.buffers import allocate_buffer, export, lower_count
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.signals import Signal
 from offload.runtime.mapping import sections
 from offload.runtime.mapping.map_request import describe
 from offload.runtime.mapping.operands import (
     DeviceData,
+    DevicePart,
     NewBuffer,
-    Region,
     check_dtype,
     freeze_section,
-    make_rule,
 )
-from offload.runtime.mapping.transfer_plan import BODY, Access, TransferPlan
-from offload.runtime.scheduling.operation import Operation
-from offload.runtime.sites import caller, format_site
+from offload.runtime.targets import parse_target
 
 _ADVICE = "It is on the device: pass it to an offloaded function, or get an array with .read()."
 
@@ -65,18 +62,18 @@ class Buffer(DeviceData):
     @property
     def name(self) -> str | None:
         """The name that finds it on its device, if it has one."""
-        entry = self._region.entry
+        entry = self._part.entry
         return entry.name if entry.named else None
 
     @property
     def shape(self) -> Shape:
         """As for an array."""
-        return self._region.layout.shape
+        return self._part.layout.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """As for an array."""
-        return native(self._region.layout.dtype)
+        return native(self._part.layout.dtype)
 
     @property
     def ndim(self) -> int:
@@ -86,7 +83,7 @@ class Buffer(DeviceData):
     @property
     def size(self) -> int:
         """As for an array."""
-        return self._region.layout.size
+        return self._part.layout.size
 
     @property
     def nbytes(self) -> int:
@@ -100,14 +97,14 @@ class Buffer(DeviceData):
 
     def read(self) -> Array:
         """A NumPy copy, made after the work already issued on it."""
-        distinct = self[tuple(slice(None if step else 1) for step in self._region.layout.strides)]
+        distinct = self[tuple(slice(None if step else 1) for step in self._part.layout.strides)]
         array = np.empty(distinct.shape, self.dtype)
         offload_transfer(out=Var(distinct, into=array))
         return array if array.shape == self.shape else np.broadcast_to(array, self.shape).copy()
 
     def free(self) -> None:
         """Frees the whole buffer, without waiting. Work already issued on it still finishes."""
-        lower_count(self._region, everything=False)
+        lower_count(self._part, everything=False)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -115,9 +112,9 @@ class Buffer(DeviceData):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> "Buffer":
-        device, entry, layout = self._region
+        device, entry, layout = self._part
         box = sections.to_box(layout, freeze_section(index, "a Buffer's index"), "a Buffer's index")
-        part: Buffer = self._over(Region(device, entry, layout.take(box)), self)
+        part: Buffer = self._over(DevicePart(device, entry, layout.take(box)), self)
         part._signal = self._signal
         return part
 
@@ -181,14 +178,14 @@ class Buffer(DeviceData):
         )
 
     def __repr__(self) -> str:
-        device, entry, layout = self._region
+        device, entry, layout = self._part
         name = "" if self.name is None else f" {self.name!r}"
         where = f"on device {device.number}" if entry.count else "freed"
         return f"<Buffer{name} {describe(layout)}, {format_bytes(self.nbytes)}, {where}>"
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not self._region.device.start().bodies_on_caller:
+        if not self._part.device.start().bodies_on_caller:
             raise AttributeError("a Buffer on the emulated device has no CUDA array interface")
         return {**self._export().__cuda_array_interface__, "stream": None}
 
@@ -196,27 +193,12 @@ class Buffer(DeviceData):
         return self._export().__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._region.device.start().dlpack_device
+        return self._part.device.start().dlpack_device
 
     def _export(self) -> Any:
         """The device's own array over it. Not every consumer obeys a stream, so this waits."""
         refuse_in_body("exporting a Buffer")
-        device, entry, layout = self._region
-        scheduler = state.current().scheduler
-        with scheduler.lock:
-            _check_live(self._region)
-            if not entry.exported:
-                entry.exported = True
-                device.table.plans.clear()
-            lo = layout.lo - entry.lo
-            access = Access(entry.hazards, lo, max(layout.hi - entry.lo, lo + 1), True, BODY)
-            steps = scheduler.ledger.conflicts([access])
-        for operation, _ in steps:
-            scheduler.wait(operation)
-        if entry.maker is not None and entry.maker.failure is not None:
-            entry.maker.failure.throw()
-        owner = self, entry.block and entry.block.slab.owner
-        return device.start().view(layout.moved(entry.address - entry.lo), owner)
+        return export(self._part, self)
 
 
 def allocate(
@@ -245,44 +227,25 @@ def allocate(
         raise ClauseError(f"allocate(name, shape, dtype): a name is text or None, not {name!r}")
     shape, dtype = checked_shape_and_dtype("allocate", shape, dtype)
     check_dtype(dtype, f"allocate({name!r})")
-    runtime, control = state.current(), Control(target, signal=signal, wait=wait)
-    device = control.choose(runtime, OperandList())
-    assert device is not None
-    layout = contiguous(0, shape, native(dtype))
     made: Buffer = object.__new__(Buffer)
-    operand = make_rule(name, "nocopy", True, False), NewBuffer(name, layout, exist_ok), None
-    operation = Operation(device, (operand,), [made], caller())
-    made._signal = control.issue(runtime, operation)
-    entry = operation.plan.places[0].entry
-    assert entry is not None
-    made._region = Region(device, entry, layout)
+    asked = NewBuffer(name, contiguous(0, shape, native(dtype)), exist_ok)
+    made._part, made._signal = allocate_buffer(
+        made, asked, Control(target, signal=signal, wait=wait)
+    )
     return made
 
 
 def buffer(name: str, target: int | str | None = None) -> Buffer:
     """The live buffer of this name on a device. Raises `NotPresentError` if there is none."""
-    device = state.current().device(state.parse_target(target), hurried=True)
+    device = state.current().device(parse_target(target), hurried=True)
     entry = device.table.names.get(name)
     if entry is None or entry.buffer is None:
         raise NotPresentError(
             f"there is no buffer named {name!r} on device {device.number}. "
             f"Make it with allocate({name!r}, shape, dtype)."
         )
-    found: Buffer = Buffer._over(Region(device, entry, entry.buffer))
+    found: Buffer = Buffer._over(DevicePart(device, entry, entry.buffer))
     return found
-
-
-def lower_count(region: Region, everything: bool) -> None:
-    """Lowers an entry's count by one, or to zero."""
-    refuse_in_body("freeing")
-
-    def changes() -> TransferPlan:
-        _check_live(region)
-        plan = TransferPlan()
-        plan.counts = [(region.entry, -region.entry.count if everything else -1)]
-        return plan
-
-    state.current().scheduler.recount(region.device, caller(), changes)
 
 
 def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
@@ -295,11 +258,3 @@ def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, n
     if any(count < 0 for count in counts) or item.hasobject or not item.itemsize:
         raise ClauseError(f"{what}: cannot make an array of shape {shape!r} and dtype {item}")
     return counts + item.shape, item.base
-
-
-def _check_live(region: Region) -> None:
-    if not region.entry.count:
-        raise NotPresentError(
-            f"{region.entry.name or 'this buffer'}, allocated at {format_site(region.entry.site)}, "
-            "has been freed"
-        )

@@ -3,6 +3,7 @@
 from offload.backends.protocol import DeviceInfo
 from offload.runtime import state
 from offload.runtime.context import refuse_in_body
+from offload.runtime.targets import parse_target
 
 
 def devices() -> list[DeviceInfo]:
@@ -13,7 +14,7 @@ def devices() -> list[DeviceInfo]:
 def init(target: int | str | None = None) -> None:
     """Starts every device, or one, so that no later directive pays for start-up."""
     runtime = state.current()
-    chosen = state.parse_target(target)
+    chosen = parse_target(target)
     for number in range(len(runtime.platform.devices)) if chosen is None else [chosen]:
         runtime.device(number).start()
 
@@ -29,4 +30,4 @@ def shutdown() -> None:
 
 def set_default_target(target: int | str | None) -> None:
     """Sets the device for directives with no `target`, until `shutdown()`. None clears it."""
-    state.current().default_target = state.parse_target(target)
+    state.current().set_default_target(parse_target(target))

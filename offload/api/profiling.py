@@ -26,12 +26,12 @@ def profile(*, repeats: bool = True) -> Iterator["Profile"]:
 
     refuse_in_body("profile")
     runtime = state.current()
-    scheduler, profiler = runtime.scheduler, Profiler(repeats)
-    scheduler.observers.append(profiler)
+    scheduler, profiler = runtime.scheduler, Profiler(repeats, runtime.settings.check)
+    scheduler.add_observer(profiler)
     try:
         yield Profile(profiler, runtime.settings.rank)
-        profiler.open = False
+        profiler.close()
         for operation in list(profiler.running):
             scheduler.wait(operation)
     finally:
-        scheduler.observers.remove(profiler)
+        scheduler.remove_observer(profiler)

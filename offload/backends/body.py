@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from offload.layout import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Fallback(NamedTuple):
@@ -34,13 +36,6 @@ class Services(Protocol):
         """Calls `check` once the body's kernels have ended. What it raises fails the call."""
 
 
-class Caller(Protocol):
-    """The operation whose body is running."""
-
-    def services(self) -> Services:
-        """Made only for a body that needs them."""
-
-
 class LibraryState(Protocol):
     """What the array library keeps for one body."""
 
@@ -52,8 +47,15 @@ class LibraryState(Protocol):
 
 
 class _Active(threading.local):
-    caller: Caller | None = None  # None outside a body
-    state: LibraryState | None = None  # None until the library needs it
+    caller: Services | None = None  # It is None outside a body.
+    state: LibraryState | None = None  # It is None until the library needs it.
 
 
 active = _Active()
+boundaries: set[CodeType] = set()
+
+
+def boundary(function: F) -> F:
+    """Marks a function whose frame separates a body's frames from those of its caller."""
+    boundaries.add(function.__code__)
+    return function

@@ -3,8 +3,8 @@
 Each is imported when it is first asked for.
 """
 
+from offload.runtime.core import Runtime
 from offload.runtime.scheduling.observer import Observer
-from offload.runtime.state import Runtime
 
 
 def from_settings(runtime: Runtime) -> list[Observer]:

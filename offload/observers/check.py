@@ -16,20 +16,19 @@ from functools import partial
 
 import numpy as np
 
-from offload.backends.protocol import Backend, Queue
+from offload.backends.protocol import Queue
 from offload.errors import CheckError
-from offload.layout import Layout, format_bytes, layout_of
+from offload.layout import Layout, format_bytes, layout_of, root_of
+from offload.observers.halves import Halves
 from offload.observers.mirrors import Loan, Loans
 from offload.observers.naming import use_of
 from offload.observers.probes import Case, CheckedQueue, ProbedBody, await_snapshots
 from offload.observers.shadows import Shadows, is_mirrored
-from offload.runtime.mapping.device import Device
-from offload.runtime.mapping.table_errors import root_of
+from offload.runtime.core import Runtime
 from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
 from offload.runtime.scheduling.observer import Observer
-from offload.runtime.scheduling.operation import Operation
+from offload.runtime.scheduling.operation import FINISHING, Body, Operation
 from offload.runtime.sites import Site, file_and_line
-from offload.runtime.state import Runtime
 
 # Past these the oldest directives retire when they finish, to bound a program that never waits.
 MOST_HELD = 256
@@ -40,6 +39,8 @@ _TURN_SECONDS = 5  # only a predecessor that was interrupted on its way here tak
 
 class Checker(Observer):
     """`OFFLOAD_CHECK=1`."""
+
+    second_cut = Halves
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -55,27 +56,25 @@ class Checker(Observer):
         self._loans = Loans()
         self._cases: dict[Operation, Case] = {}
 
-    def started(self, device: Device, backend: Backend) -> Backend:
-        device.poisons = True
-        return backend
-
     def admitted(self, operation: Operation) -> None:
         if self._process != os.getpid():
             self._reset()  # a forked child has none of the work that was in flight
         case = Case(operation, next(self._numbers))
         loans = self._loans_for(case)
         with self._lock:
-            if loans or operation.body is not None:
+            if loans or operation.request.body is not None:
                 self._lock.wait_for(partial(self._is_next, operation), _TURN_SECONDS)
             direct = any(map(self._loans.must_be_direct, loans))
         self._clear_the_way(operation, loans, direct)
         with self._lock:
             self._link(case)
             self._lock.notify_all()
-            operation.held = operation.signalled
+            case.held = operation.request.signalled
             if not operation.doomed():
                 self._examine_host(case)
-                lent = operation.signalled or any(self._loans.touching(x.layout) for x in loans)
+                lent = operation.request.signalled or any(
+                    self._loans.touching(x.layout) for x in loans
+                )
                 if lent and not direct:
                     for loan in loans:
                         self._loans.lend(loan, _whole_array(operation, loan.layout))
@@ -84,8 +83,14 @@ class Checker(Observer):
                     case.direct = loans
                     self._loans.direct += loans
             self._limit_held()
-        if case.around and operation.body is not None:
-            operation.body = ProbedBody(operation.body, case)
+
+    def watch_body(self, operation: Operation, body: Body) -> Body:
+        case = self._cases.get(operation)
+        return ProbedBody(body, case) if case is not None and case.around else body
+
+    def holds(self, operation: Operation) -> bool:
+        case = self._cases.get(operation)
+        return case is not None and case.held
 
     def watch(self, operation: Operation, queue: Queue) -> Queue:
         case = self._cases.get(operation)
@@ -123,14 +128,14 @@ class Checker(Observer):
             if case.finding is not None:  # a later directive has raised it already
                 operation.fail(case.finding)
                 assert operation.failure is not None
-                operation.failure.seen = True
+                operation.failure.mark_seen()
 
     def draining(self) -> None:
         with self._lock:
             cases = [case for case in self._cases.values() if case.main is None]
-        for operation in (case.operation for case in cases):
-            if operation.held and operation.failure is None:
-                tag = "" if operation.tag is None else f" {operation.tag!r}"
+        for operation in (case.operation for case in cases if case.held):
+            if operation.failure is None:
+                tag = "" if operation.request.tag is None else f" {operation.request.tag!r}"
                 self._unwaited[operation.site, f"the signal{tag} was never waited for"] += 1
 
     def closing(self) -> None:
@@ -164,8 +169,8 @@ class Checker(Observer):
     def _is_next(self, operation: Operation) -> bool:
         """Another thread may have issued a predecessor, and not yet have brought it here."""
         return all(
-            earlier in self._cases or earlier.concluded or earlier.submitted or not earlier.operands
-            for earlier in operation.predecessors
+            earlier in self._cases or earlier.state >= FINISHING or not earlier.request.operands
+            for earlier in operation.order.predecessors
         )
 
     def _clear_the_way(self, operation: Operation, loans: list[Loan], direct: bool) -> None:
@@ -174,25 +179,25 @@ class Checker(Observer):
             blocking = {other for loan in loans for other in in_the_way(loan.layout)}
             cases = [c for c in self._cases.values() if blocking and blocking & set(c.loans)]
         for case in cases:
-            if case.operation not in operation.companions:  # those wait for this one
+            if case.operation not in operation.request.companions:  # those wait for this one
                 self._runtime.scheduler.wait(case.operation)
 
     def _link(self, case: Case) -> None:
         operation = case.operation
-        for phase, steps in enumerate(operation.after):
+        for phase, steps in enumerate(operation.order.after):
             case.after[phase] += [(self._cases[op], at) for op, at in steps if op in self._cases]
-        for companion in operation.companions:
+        for companion in operation.request.companions:
             if other := self._cases.get(companion):
                 other.main = case
                 case.after[BODY].append((other, DOWNLOAD))
         self._cases[operation] = case
 
     def _limit_held(self) -> None:
-        held = [case for case in reversed(self._cases.values()) if case.operation.held]
+        held = [case for case in reversed(self._cases.values()) if case.held]
         weights = itertools.accumulate(case.weight for case in held)
         for newer, (case, weight) in enumerate(zip(held, weights, strict=True)):
             if newer >= MOST_HELD or (newer > 1 and weight > _MOST_HELD_BYTES):
-                case.operation.held = False
+                case.held = False
 
     def _examine_host(self, case: Case) -> None:
         """Raises what can be known before anything moves, and notes what the copies will do."""
@@ -204,7 +209,9 @@ class Checker(Observer):
             if shadow := self._shadows.of(move.place.entry):
                 shadow.touched(move.place.layout)
         outputs = []
-        for index, (rule, subject, _) in enumerate(operation.operands if operation.body else ()):
+        for index, (rule, subject, _) in enumerate(
+            operation.request.operands if operation.request.body else ()
+        ):
             entry, part = plan.parts[index] if plan.parts[index].layout.size else plan.places[index]
             shadow = self._shadows.of(entry) if isinstance(subject, Layout) and part.size else None
             if shadow is None or entry is None:
@@ -230,7 +237,7 @@ class Checker(Observer):
                 outputs.append((shadow, move.place.layout))
         for shadow, part in outputs:
             shadow.out_of_step(part)
-        for entry, part in plan.places if operation.body else ():
+        for entry, part in plan.places if operation.request.body else ():
             if part.size and (shadow := self._shadows.of(entry)):
                 shadow.touched(part)
 
@@ -238,7 +245,11 @@ class Checker(Observer):
         for entry, index in operation.plan.made:
             use, layout = use_of(operation, index), operation.plan.places[index].layout
             self._shadows.made(entry, use)
-            bare = use.direction == "nocopy" and operation.body is None and entry.buffer is None
+            bare = (
+                use.direction == "nocopy"
+                and operation.request.body is None
+                and entry.buffer is None
+            )
             shadow = self._shadows.of(entry) if bare and layout.size else None
             if shadow and not self._loans.owes(layout.moved(entry.lo)):
                 shadow.allocated(layout)
@@ -280,9 +291,11 @@ class Checker(Observer):
                 self._loans.direct.remove(loan)
         if not operation.doomed():
             (self._after_upload, self._after_body, self._after_download)[phase](case)
-        last = DOWNLOAD if case.downloads else BODY if operation.body is not None else UPLOAD
+        last = (
+            DOWNLOAD if case.downloads else BODY if operation.request.body is not None else UPLOAD
+        )
         if phase >= last:
-            operation.held = False
+            case.held = False
 
     def _after_upload(self, case: Case) -> None:
         case.note(self._overwritten(case))
@@ -297,7 +310,7 @@ class Checker(Observer):
         operation = case.operation
         await_snapshots(case)
         case.examine_pieces(everything=True)
-        for entry, layout in operation.plan.places if operation.body is not None else ():
+        for entry, layout in operation.plan.places if operation.request.body is not None else ():
             if layout.size and (shadow := self._shadows.of(entry)):
                 shadow.read(layout)
         for probe in case.around:
@@ -325,7 +338,7 @@ class Checker(Observer):
 def _whole_array(operation: Operation, layout: Layout) -> tuple[int, int]:
     """The span to mirror: the whole array's if that is known, since other parts may follow."""
     lo, hi = layout.lo, layout.hi
-    for array in [*operation.arrays, *getattr(operation.body, "others", ())]:
+    for array in [*operation.request.arrays, *getattr(operation.request.body, "others", ())]:
         if isinstance(array, np.ndarray):
             own, root = layout_of(array), layout_of(root_of(array))
             whole = root if root.hi - root.lo <= _LARGEST_MIRROR else own

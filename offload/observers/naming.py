@@ -26,10 +26,12 @@ class Use(NamedTuple):
 
 def use_of(operation: Operation, index: int) -> Use:
     """A transfer's operand goes by its buffer's name, its source text, or its dtype and shape."""
-    rule, place = operation.operands[index][0], operation.plan.places[index]
+    rule, place = operation.request.operands[index][0], operation.plan.places[index]
     name = rule.name or (place.entry.name if place.entry else None)
-    if not name and len(operation.operands) <= _MOST_SPELLED:
-        texts = spellings(operation.site, tuple(r.direction for r, _, _ in operation.operands))
+    if not name and len(operation.request.operands) <= _MOST_SPELLED:
+        texts = spellings(
+            operation.site, tuple(r.direction for r, _, _ in operation.request.operands)
+        )
         name = texts[index] if texts else None
     return Use(name or describe(place.layout), rule.direction, operation.site)
 
@@ -46,9 +48,11 @@ def moves_of(operation: Operation, moves: list[Move]) -> list[tuple[Move, Use]]:
 
 def title_of(operation: Operation) -> str:
     """The function's name, or else the kind of directive."""
-    if operation.body is None:
+    if operation.request.body is None:
         return "transfer"
-    call = getattr(operation.body, "_call", operation.body)  # a pipeline has one inside
+    call = getattr(
+        operation.request.body, "_call", operation.request.body
+    )  # a pipeline has one inside
     function = getattr(getattr(call, "program", None), "function", None)
     return str(getattr(function, "__name__", "body"))
 

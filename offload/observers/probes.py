@@ -80,6 +80,7 @@ class Probe:
 class Case:
     """What checking mode has gathered about one operation."""
 
+    held = False  # Only a wait or a poll of the program's own may retire the operation.
     queued = False  # it has its own queue, so any other is for a piece
     main: "Case | None" = None  # for a pipeline's share on another device
     finding: CheckError | None = None
@@ -96,7 +97,7 @@ class Case:
         self.after: list[list[tuple[Case, int]]] = [[], [], []]
         self.loans: list[Loan] = []
         self.direct: list[Loan] = []
-        self.around = _body_probes(operation) if operation.body is not None else []
+        self.around = _body_probes(operation) if operation.request.body is not None else []
         self.outputs: list[Probe] = []
         self.unsent: dict[Entry, CheckError] = {}  # findings, unless the body writes to the entry
         self.discarded = _freed_inputs(operation)
@@ -136,9 +137,6 @@ class ProbedBody:
         self._body = body
         self._case = case
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._body, name)
-
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Queues the work."""
         case = self._case
@@ -150,7 +148,7 @@ class ProbedBody:
         def snapshot(fences: Fences) -> Fences:
             """Not on the operation's own queue: a synchronous one makes only one download."""
             case.probed = side.download(fences + queue.mark(), copies)
-            operation.foreign += case.probed  # so that it outlasts them even if it is interrupted
+            operation.outlast(case.probed)
             return case.probed
 
         return snapshot(self._body.enqueue(operation, queue, snapshot(after)))
@@ -254,7 +252,7 @@ def _body_probes(operation: Operation) -> list[Probe]:
     operands = [
         (index, rule, place)
         for index, ((rule, _, _), place) in enumerate(
-            zip(operation.operands, plan.places, strict=True)
+            zip(operation.request.operands, plan.places, strict=True)
         )
         if index not in streamed and place.layout.size
     ]
@@ -270,9 +268,11 @@ def _body_probes(operation: Operation) -> list[Probe]:
 def _freed_inputs(operation: Operation) -> set[Entry | None]:
     """The entries that a directive uploads to and frees, and names only as inputs."""
     plan = operation.plan
-    operands = zip(operation.operands, plan.places, strict=False)
+    operands = zip(operation.request.operands, plan.places, strict=False)
     others = {place.entry for (rule, _, _), place in operands if rule.direction != "in"}
-    return {move.place.entry for move in plan.uploads}.intersection(operation.freed) - others
+    return {move.place.entry for move in plan.uploads}.intersection(
+        operation.recount.freed
+    ) - others
 
 
 def _meets(place: Place, others: Sequence[Place]) -> bool:

@@ -52,13 +52,17 @@ class HostCalls(NamedTuple):
 class Profiler(Recorder):
     """Watches the directives that are issued while it is `open`."""
 
-    def __init__(self, repeats: bool) -> None:
+    def __init__(self, repeats: bool, checking: bool) -> None:
         self.gathered: list[Record] = []
         super().__init__(self.gathered)
-        self.repeats = Repeats() if repeats else None
+        self.repeats = Repeats(checking) if repeats else None
         self.open = True
         self.fallbacks: dict[tuple[str, str], HostCalls] = {}
         self._counting = threading.Lock()
+
+    def close(self) -> None:
+        """Ignores the directives that are issued from now on."""
+        self.open = False
 
     def admitted(self, operation: Operation) -> None:
         if self.open:

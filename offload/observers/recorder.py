@@ -100,13 +100,13 @@ class Recorder(Observer):
             operation.site,
             operation.device.number,
             threading.current_thread().name,
-            operation.signalled,
-            None if operation.tag is None else repr(operation.tag),
-            None if operation.stream is None else repr(operation.stream),
+            operation.request.signalled,
+            None if operation.request.tag is None else repr(operation.request.tag),
+            None if operation.request.stream is None else repr(operation.request.stream),
             time.perf_counter(),
         )
         self.running[operation] = record, []
-        for companion in operation.companions:
+        for companion in operation.request.companions:
             if companion in self.running:
                 share, _ = self.running[companion]
                 share.title, share.is_share = record.title, True
@@ -137,18 +137,18 @@ class Recorder(Observer):
 
     def _link(self, operation: Operation, record: Record) -> None:
         """What it waits for, finished or not, and what the runtime has ordered it after."""
-        waited = [self._known.get(earlier) for earlier in operation.waits]
-        for tag in tags_in(operation.wait_clause):
+        waited = [self._known.get(earlier) for earlier in operation.request.waits]
+        for tag in tags_in(operation.request.wait_clause):
             waited += self._tagged.get(tag, {}).values()
         follows = {earlier: (DOWNLOAD, UPLOAD) for earlier in waited if earlier}
-        for phase, steps in enumerate(operation.after):
+        for phase, steps in enumerate(operation.order.after):
             for other, at in steps:
                 if earlier := self._known.get(other):
                     follows.setdefault(earlier, (at, phase))
         record.follows = [(earlier, *phases) for earlier, phases in follows.items()]
         self._known[operation] = record
-        if operation.tag is not None:
-            self._tagged.setdefault(operation.tag, {})[record.device] = record
+        if operation.request.tag is not None:
+            self._tagged.setdefault(operation.request.tag, {})[record.device] = record
 
     def _clock(self, device: Device) -> Callable[[str], Stopwatch]:
         if device not in self._clocks:

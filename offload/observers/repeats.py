@@ -29,7 +29,8 @@ class Repeat(NamedTuple):
 class Repeats:
     """Compares each upload's checksum with that of the array's last copy, either way."""
 
-    def __init__(self) -> None:
+    def __init__(self, checking: bool) -> None:
+        self._checking = checking
         self._checksums: dict[Hashable, int] = {}
         self._counts: Counter[tuple[str, str]] = Counter()
         self._bytes: Counter[tuple[str, str]] = Counter()
@@ -40,8 +41,9 @@ class Repeats:
 
     def uploading(self, operation: Operation) -> None:
         """At issue. Host memory that a download has yet to fill says nothing."""
-        unsettled = [operation] if operation.held else []  # checking mode has poisoned its outputs
-        unsettled += operation.predecessors
+        # Checking mode has poisoned the outputs of a signalled operation by now.
+        unsettled = [operation] if self._checking and operation.request.signalled else []
+        unsettled += operation.order.predecessors
         arriving = [host for other in unsettled for host, _ in _copies(other, upward=False)]
         for host, use in _copies(operation, upward=True):
             if any(share(host, other) for other in arriving):
@@ -66,7 +68,7 @@ class Repeats:
 
 def _copies(operation: Operation, upward: bool) -> list[tuple[Layout, Use]]:
     plan = operation.plan
-    if not upward and len(operation.operands) != len(plan.parts):
+    if not upward and len(operation.request.operands) != len(plan.parts):
         return []  # it has retired, or it only frees
     moves = moves_of(operation, plan.uploads if upward else plan.downloads)
     return [(move.host, use) for move, use in moves] + [

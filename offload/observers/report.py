@@ -59,7 +59,10 @@ def _sides(record: Record) -> tuple[str, str]:
 
 def _states_at_issue(operation: Operation, record: Record) -> list[tuple[str, str]]:
     host, device = _sides(record)
-    waits = [*tags_in(operation.wait_clause), *(earlier.tag for earlier in operation.waits)]
+    waits = [
+        *tags_in(operation.request.wait_clause),
+        *(earlier.request.tag for earlier in operation.request.waits),
+    ]
     waited = " ".join(dict.fromkeys("Signal" if tag is None else repr(tag) for tag in waits))
     signal = record.tag or ("Signal" if record.signalled else "none")
     lines = [
@@ -68,15 +71,16 @@ def _states_at_issue(operation: Operation, record: Record) -> list[tuple[str, st
         (f"{host} [Signal]", f"waits  : {waited or 'none'}"),
     ]
     if record.stream is not None:
-        lines.append((f"{host} [SplitOperand]", f"stream : {record.stream}"))
+        lines.append((f"{host} [Stream]", f"stream : {record.stream}"))
     lines += [
         (f"{host} [State]", f"Create buffer from MIC memory: size={entry.nbytes}")
-        for entry in operation.made
+        for entry in operation.recount.made
     ]
     uses = [
         use_of(operation, index)
-        for index, (rule, _, _) in enumerate(operation.operands)
-        if rule.name or operation.body is None  # a pipeline's share has blanks for what is split
+        for index, (rule, _, _) in enumerate(operation.request.operands)
+        if rule.name
+        or operation.request.body is None  # a pipeline's share has blanks for what is split
     ]
     return lines + [(f"{device} [Var]", f"{use.name}  {use.direction.upper()}") for use in uses]
 
@@ -87,7 +91,7 @@ def _states_at_end(operation: Operation, record: Record) -> list[tuple[str, str]
     if any(span.phase == BODY for span in record.spans):
         lines.append((f"{device} [State]", f"Start target function: {record.title}"))
     lines.append((f"{host} [State]", f"MIC->CPU pointer data {record.received}"))
-    if operation.freed:
+    if operation.recount.freed:
         lines.append((f"{host} [State]", "Destroy buffers"))
     if record.error is not None:
         lines.append((f"{host} [State]", f"Failed: {record.error}"))

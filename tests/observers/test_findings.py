@@ -23,7 +23,7 @@ def here():
 
 def let_the_device_finish():
     """Without the program's knowledge, and then gives the runtime every chance to notice."""
-    for operation in state.current().scheduler.in_flight():
+    for operation in state.current().scheduler.operations():
         deadline = time.monotonic() + PATIENCE
         while not operation.submitted and time.monotonic() < deadline:
             time.sleep(0.001)
@@ -325,5 +325,5 @@ def test_a_program_that_never_waits_holds_a_bounded_amount(monkeypatch):
     for _ in range(30):
         double.options(signal=True)(np.ones(4), np.zeros(4))
     let_the_device_finish()
-    assert len(state.current().scheduler.in_flight()) <= 5
+    assert len(state.current().scheduler.operations()) <= 5
     offload_wait()

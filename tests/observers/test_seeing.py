@@ -260,7 +260,7 @@ def test_nothing_is_loaded_or_installed_when_off():
         print(offload.runtime.state.current().scheduler.observers)
         """
     )
-    assert result.stdout.split() == ["[]", "[]"]
+    assert result.stdout.split() == ["[]", "()"]
 
 
 @pytest.mark.gpu

@@ -24,7 +24,7 @@ def test_signalled_calls_leave_nothing_behind(monkeypatch):
         for n in range(5 * fifth):
             bump.options(signal=n, stream=n if n % 2 else None)(a)
             if (n + 1) % fifth == 0:
-                pending = len(state.current().scheduler.ledger.in_flight)
+                pending = len(state.current().scheduler.in_flight)
                 assert pending < 1024
                 ol.offload_wait()
                 gc.collect()

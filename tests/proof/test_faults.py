@@ -13,7 +13,6 @@ from offload import ALLOC, FREE, Var, offload_transfer
 from offload.backends.emulated.backend import EmulatedPlatform
 from offload.backends.emulated.tasks import Task
 from offload.runtime import state
-from offload.runtime.scheduling.observer import Observer
 
 CALLS = {
     *("reserve", "scratch", "queue", "synchronous_queue", "has_room", "view", "locate"),
@@ -25,15 +24,16 @@ class Injected(Exception):
     pass
 
 
-class Saboteur(Observer):
+class Saboteur:
     """Fails one call into the backend, just before it or just after."""
 
     def __init__(self):
         self.left = None
         self.struck = []
 
-    def started(self, device, backend):
-        return Watched(backend, self)
+    def install(self, monkeypatch, platform):
+        real = platform.open
+        monkeypatch.setattr(platform, "open", lambda number: Watched(real(number), self))
 
     def step(self, name):
         if self.left is not None:
@@ -81,7 +81,7 @@ def a_transfer(new, old, **control):
 )
 def test_a_failure_at_each_backend_call(directive, signal, monkeypatch):
     saboteur = Saboteur()
-    monkeypatch.setattr(state, "observer_factories", [lambda runtime: [saboteur]])
+    saboteur.install(monkeypatch, state.current().platform)
     for point in itertools.count():
         new, old = np.ones(1 << 18), np.zeros(N)  # `new` needs a slab of its own
         ol.trim()

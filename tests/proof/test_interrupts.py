@@ -104,7 +104,7 @@ def test_at_every_point_of_a_call(kind):
         found = total.options(signal=True, detach=True)(u).result(PATIENCE)
         assert found in (expected, expected + N * (kind == "resident")), place
         assert earlier.done() and ol.device_number() == -1, place
-        for operation in state.current().scheduler.in_flight():
+        for operation in state.current().scheduler.operations():
             assert state.current().scheduler.wait(operation), place
         if not place:
             break

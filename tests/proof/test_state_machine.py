@@ -228,8 +228,8 @@ class Directives(RuleBasedStateMachine):
         for actual, expected in zip(self.arrays, self.model.host, strict=True):
             assert_agrees(actual, expected)
         runtime = state.current()
-        assert not ol.present() and not runtime.scheduler.in_flight()
-        assert not runtime.scheduler.ledger.host.conflicts(0, 1 << 64, write=True)
+        assert not ol.present() and not runtime.scheduler.operations()
+        assert not runtime.scheduler.in_flight.host.conflicts(0, 1 << 64, write=True)
         assert not any(device.memory.charged for device in runtime.devices.values())
         if os.environ["OFFLOAD_BACKEND"] == "emulated":
             ol.trim()

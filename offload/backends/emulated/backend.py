@@ -121,7 +121,7 @@ class EmulatedBackend:
     def to_host(self, value: Any) -> Array:
         present = None
         if type(value) is np.ndarray and active.caller is not None:
-            present = active.caller.services().device_copy(value, False)
+            present = active.caller.device_copy(value, False)
         return np.array(value if present is None else present)
 
     def capture(self, body: Callable[[], None], scratch: Scratch) -> Graph:

@@ -15,11 +15,12 @@ import numpy as np
 
 from offload.clauses import Scope
 from offload.errors import ClauseError
-from offload.layout import Layout, layout_of
+from offload.layout import Layout, layout_of, root_of
 from offload.runtime import state
 from offload.runtime.call.containers import INSTANCE, PLAIN_ARRAYS, SPARSE, kind_of
+from offload.runtime.call.evaluation import Evaluated, evaluate
 from offload.runtime.call.leaves import leaves
-from offload.runtime.call.operand_list import Evaluated, OperandList, evaluate, for_part
+from offload.runtime.call.operand_list import OperandList, for_part
 from offload.runtime.call.program import Arguments, Program, roots, unnamed_rule
 from offload.runtime.call.reach import Reach
 from offload.runtime.call.walk import Edge
@@ -34,7 +35,6 @@ from offload.runtime.mapping.operands import (
     renamed,
 )
 from offload.runtime.mapping.overlap import contains, share
-from offload.runtime.mapping.table_errors import root_of
 
 _EFFECT = attrgetter("direction", "unnamed", "yields", "read_only", "split")
 _OPERATIONS = {"__add__", "__mul__", "__getitem__", "__setitem__", "__array_ufunc__"}
@@ -338,7 +338,7 @@ def _presence(layout: Layout) -> str:
     with runtime.scheduler.lock:
         for device in runtime.devices.values() if layout.size else ():
             if device.table.dead:
-                runtime.scheduler.ledger.drop_dead(device)
+                device.drop_dead()
             if (entry := device.table.overlapping(layout.lo, layout.hi)) is not None:
                 return "whole" if entry.holds(layout) else "part"
     return "none"

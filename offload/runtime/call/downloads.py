@@ -9,9 +9,8 @@ import numpy as np
 from offload.backends.protocol import Copy
 from offload.layout import Array, Layout, byte_span, contiguous, layout_of, native
 from offload.runtime.call.views import Views, view_into
-from offload.runtime.mapping.exits import Heirs
-from offload.runtime.mapping.operands import DeviceData, Region, check_dtype
-from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.operands import DeviceData, DevicePart, check_dtype
+from offload.runtime.mapping.present_table import Entry, Heirs
 
 _LARGEST_MARKED = 256 << 10  # filling more at every step would cost more than a kernel
 
@@ -50,7 +49,7 @@ class Downloads:
             self._keep.append(array)
             is_operands = self._views.operand_holding(array) is not None
             # The next body may write to an operand while the download is still reading it.
-            is_raced = is_operands and (self._operation.signalled or self._views.in_pieces)
+            is_raced = is_operands and (self._operation.request.signalled or self._views.in_pieces)
             own = array.copy("K") if is_raced else array
             download = self._all[id(array)] = _Download(own, self._views.layout(own))
             if is_operands or not array.ndim or not array.size:
@@ -78,10 +77,9 @@ class Downloads:
         """With `fetch=False`: a copy in a buffer of its own, since the array may be a temporary."""
         check_dtype(array.dtype, "the result")
         layout = contiguous(0, array.shape, array.dtype)
-        entry = Entry(0, layout.nbytes, None, self._operation.site)
-        entry.buffer = layout
+        entry = Entry(0, layout.nbytes, None, self._operation.site, buffer=layout)
         self._fill(entry, layout, self._backend.array_module.asarray(array))
-        buffer = DeviceData._over(Region(self._operation.device, entry, layout))
+        buffer = DeviceData._over(DevicePart(self._operation.device, entry, layout))
         self._operation.device.table.watch(entry, buffer)
         return buffer
 
@@ -128,7 +126,7 @@ class Downloads:
         heirs.add(entry, download.host)
 
     def _fill(self, entry: Entry, layout: Layout, array: Any) -> None:
-        self._operation.device.memory.allocate_result(entry, self._operation)
+        self._operation.keep(entry)
         assert entry.block is not None
         self._backend.view(layout.moved(entry.address), entry.block.slab.owner)[...] = array
 

@@ -17,8 +17,9 @@ from offload.runtime.call.reach import Reach
 from offload.runtime.call.refusals import check_opaque, explain_read_only
 from offload.runtime.call.results import Outcome, Results, settle
 from offload.runtime.call.stand_ins import StandIns, current
-from offload.runtime.call.views import Views
+from offload.runtime.call.views import Views, pin_escaped_views
 from offload.runtime.context import HOST, Surroundings
+from offload.runtime.core import Runtime
 from offload.runtime.mapping.operands import Rule
 from offload.runtime.scheduling.operation import Operation
 
@@ -30,6 +31,7 @@ class Call(OperandList):
 
     def __init__(
         self,
+        runtime: Runtime,
         program: Program,
         arguments: Arguments,
         values: list[Any],
@@ -37,6 +39,7 @@ class Call(OperandList):
         instance: Any,
     ) -> None:
         sorting = arguments.sort(values)
+        self.runtime = runtime
         self.program = program
         self.values = values
         self.direct = sorting.direct  # the parameter for each of the first operands
@@ -60,7 +63,7 @@ class Call(OperandList):
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Queues the body."""
         scratch = operation.temporaries().scratch
-        work = partial(operation.guard, self.run, operation)
+        work = partial(self.runtime.bodies.guard, operation, self.run, operation)
         return queue.run(after, work, scratch, self.launches)
 
     def run(self, operation: Operation) -> None:
@@ -70,7 +73,7 @@ class Call(OperandList):
             if outcome.changes and self.turn.is_contended and _shares_arrays(outcome):
                 wait_for(operation.device.start().kernels())
             self.results = Results(outcome, self.fetch)
-            operation.fetches = self.results.fetches
+            operation.fetch(self.results.fetches)
         if self.reach is not None:
             self.turn.ran(self.results.pending if self.results else ())
         if self.pins and (outcome or self.reach or self.prepared.has_opaque):
@@ -81,7 +84,7 @@ class Call(OperandList):
         result = None if self.results is None else self.results.finish()
         if self._ran is not None:
             self.results = None
-            self._ran.pin_escaped_views()
+            pin_escaped_views(self._ran)
         return result
 
     def invoke(

@@ -13,7 +13,7 @@ from offload.errors import ClauseError
 from offload.layout import fingerprint, layout_of
 from offload.runtime.call.code_cache import CachedCode
 from offload.runtime.call.containers import ATOMS
-from offload.runtime.call.operand_list import Defaults, evaluate, flag
+from offload.runtime.call.evaluation import Defaults, evaluate, flag
 from offload.runtime.call.signature import Parameters
 from offload.runtime.mapping.operands import Operand, Rule, make_rule
 

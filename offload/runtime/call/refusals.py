@@ -59,7 +59,7 @@ def explain_read_only(error: BaseException, views: Views) -> ValueError | None:
     """If `error` is from a write to a global array, one that says so."""
     if type(error) is not ValueError or "read-only" not in str(error):
         return None
-    operands = views.operation.operands
+    operands = views.operation.request.operands
     names = {
         source.operands[0]: str(operands[source.operands[0]][0].name)
         for _, source in views.given.values()

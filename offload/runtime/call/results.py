@@ -19,7 +19,7 @@ from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.records import is_recarray, unwrapped
 from offload.runtime.call.stand_ins import StandIns
 from offload.runtime.call.views import Views
-from offload.runtime.mapping.exits import Heirs
+from offload.runtime.mapping.present_table import Heirs
 
 
 class Outcome(NamedTuple):
@@ -227,7 +227,7 @@ class _Returned(_Downloading):
         views = self._views
         source = views.given[id(view)][1]
         index = source.operands[0]
-        rule = views.operation.operands[index][0]
+        rule = views.operation.request.operands[index][0]
         own = source.original if isinstance(source.original, np.ndarray) else views.arrays[index]
         if source.host_side or rule.split or not is_whole_array(rule):
             return None
@@ -236,7 +236,7 @@ class _Returned(_Downloading):
         is_argument = id(view) in views.arguments or self._is_in_argument(view)
         if not is_argument or views.exit_of(index) is None:
             return None
-        views.operation.returned = [*views.operation.returned, own]
+        views.operation.note_returned(own)
         return own
 
     def _is_in_argument(self, view: Any) -> bool:

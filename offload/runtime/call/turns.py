@@ -20,7 +20,7 @@ from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.reach import Reach, is_own
 from offload.runtime.call.walk import Edge
 from offload.runtime.mapping.operands import is_array_type
-from offload.runtime.scheduling.operation import NO_PLAN, Operation
+from offload.runtime.scheduling.operation import NEW, Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 
 active: dict["Turn", None] = {}
@@ -132,7 +132,7 @@ def issued(token: object, scheduler: Scheduler, operation: Operation | None) -> 
     """When a call returns to its caller, in any way. Its turn lasts while it is in flight."""
     with _changed:
         for turn in [turn for turn in active if turn._token == id(token) and turn._thread]:
-            if operation is not None and operation.plan is not NO_PLAN:
+            if operation is not None and operation.state is not NEW:
                 turn._operation = scheduler, weakref.ref(operation)
             turn._thread = None
             if turn._is_over():

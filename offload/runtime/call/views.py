@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from offload.errors import ClauseError
-from offload.layout import Array, Layout, layout_of, native
+from offload.layout import Array, Layout, layout_of, native, root_of
 from offload.runtime.call.binding import Source
 from offload.runtime.call.records import as_recarray
-from offload.runtime.mapping.exits import Exit, Heirs
 from offload.runtime.mapping.operands import Foreign, can_hold
 from offload.runtime.mapping.overlap import contains, share
-from offload.runtime.mapping.table_errors import root_of
+from offload.runtime.mapping.present_table import Exit, Heirs
 from offload.runtime.mapping.transfer_plan import Place, locate
 from offload.runtime.memory.arena import Anchor
 from offload.runtime.scheduling.borrowing import device_copy
@@ -76,7 +75,7 @@ class Views:
             self._copies.append((array, self.layout(view)))
             return as_recarray(view) if isinstance(array, np.recarray) else view
         layout = layout_of(array)
-        for rule, whole, _ in self.operation.operands:
+        for rule, whole, _ in self.operation.request.operands:
             if isinstance(whole, Layout) and rule.direction != "in" and share(whole, layout):
                 raise ClauseError(
                     f"an array from a cache or a long list shares some of its elements with "
@@ -96,7 +95,7 @@ class Views:
 
     def host_view(self, array: Any, index: int) -> Array | None:
         """The same view of the caller's array as `array` is of an operand, if there is one."""
-        rule, whole, host = self.operation.operands[index]
+        rule, whole, host = self.operation.request.operands[index]
         if not isinstance(whole, Layout) or host is not None or rule.alloc is not None:
             return None
         part, device = self.layout(array), self.layout(self.views[index])
@@ -135,7 +134,7 @@ class Views:
 
     def exit_of(self, index: int) -> Exit | None:
         """The innermost open region that will copy all of an operand back."""
-        _, whole, host = self.operation.operands[index]
+        _, whole, host = self.operation.request.operands[index]
         entry = self.operation.plan.places[index].entry
         if entry is None or host is not None or not isinstance(whole, Layout) or self.in_pieces:
             return None
@@ -150,7 +149,7 @@ class Views:
     @cached_property
     def in_pieces(self) -> bool:
         """Whether the body runs once for each piece, and so again before the call has ended."""
-        return any(rule.split for rule, _, _ in self.operation.operands)
+        return any(rule.split for rule, _, _ in self.operation.request.operands)
 
     @cached_property
     def _on_device(self) -> _Spans:
@@ -161,14 +160,14 @@ class Views:
     @cached_property
     def _downloaded(self) -> _Spans:
         operation = self.operation
-        own = zip(operation.operands, operation.plan.parts, strict=True)
+        own = zip(operation.request.operands, operation.plan.parts, strict=True)
         parts = {id(part.layout) for (_, _, host), part in own if host is None}
         moves = enumerate(operation.plan.downloads)
         return _Spans((i, move.host) for i, move in moves if id(move.place.layout) in parts)
 
     def _view(self, source: Source) -> Any:
         operation, index = self.operation, source.operands[0]
-        rule, subject, _ = operation.operands[index]
+        rule, subject, _ = operation.request.operands[index]
         if source.host_side:
             return self._new_view(operation.plan.parts[index])
         if source.derived:
@@ -180,7 +179,7 @@ class Views:
             return self.arrays[index]
         if len(source.operands) == 1:
             return self.views[index]
-        usable = [i for i in source.operands if not operation.operands[i][0].read_only]
+        usable = [i for i in source.operands if not operation.request.operands[i][0].read_only]
         return max((self.views[i] for i in usable or source.operands), key=lambda view: view.size)
 
     def _new_view(self, place: Place) -> Any:
@@ -188,9 +187,19 @@ class Views:
         block = operation.block if place.entry is None else place.entry.block
         anchor = Anchor(block)
         if block is not None:
-            with operation.device.memory.lock:
-                operation.device.memory.arena.pin(block, anchor)
+            operation.device.memory.pin(block, anchor)
         return self.backend.view(locate(place, operation.base), anchor)
+
+
+def pin_escaped_views(operation: Operation) -> None:
+    """Keeps the memory under any view that the body has left where no walk finds it.
+
+    A generator or another library's object may hold one. Call this once the results are out.
+    """
+    for index in operation.bound.escaped():
+        entry = operation.plan.places[index].entry
+        if (block := operation.block if entry is None else entry.block) is not None:
+            operation.device.memory.pin(block, operation.bound.anchors[index])
 
 
 def view_into(array: Array, layout: Layout) -> Array:

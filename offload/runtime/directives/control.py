@@ -1,6 +1,6 @@
 """The control keywords that every directive shares, and the issuing that follows from them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from offload.errors import ClauseError, DeviceUnavailableError
@@ -8,16 +8,19 @@ from offload.layout import Layout
 from offload.runtime import status as statuses
 from offload.runtime.call.operand_list import OperandList
 from offload.runtime.context import HOST, running
+from offload.runtime.core import Runtime
 from offload.runtime.directives.host import await_host_memory
-from offload.runtime.directives.signals import Signal, device_number_of, waited_for
+from offload.runtime.directives.signals import Signal, waited_for
+from offload.runtime.failure import Failure
 from offload.runtime.mapping.device import Device
-from offload.runtime.mapping.operands import Foreign
+from offload.runtime.mapping.operands import Foreign, Operand
 from offload.runtime.mapping.overlap import share
-from offload.runtime.scheduling.operation import Failure, Operation
+from offload.runtime.memory.temporaries import Temporaries
+from offload.runtime.scheduling.operation import Body, Operation, Request
 from offload.runtime.scheduling.tags import tag_key
 from offload.runtime.sites import Site, format_site
-from offload.runtime.state import Runtime, parse_target
 from offload.runtime.status import Result, Status
+from offload.runtime.targets import parse_target
 
 
 class Control:
@@ -62,25 +65,37 @@ class Control:
             operand_list.settle(device)
         return device
 
-    def prepare(self, runtime: Runtime, operation: Operation) -> None:
-        """Copies the keywords to an operation."""
-        operation.signalled, operation.tag = self.signalled, self.tag
-        operation.stream, operation.status = self.stream, self.status
+    def request(
+        self,
+        runtime: Runtime,
+        device: Device,
+        operands: tuple[Operand, ...],
+        arrays: Sequence[object],
+        site: Site,
+        body: Body | None = None,
+        detach: bool = False,
+        pool: Callable[[Device], Temporaries] | None = None,
+    ) -> Request:
+        """The request for a directive with these keywords."""
+        waits: Sequence[Operation] = ()
         if self.wait is not None:
-            number = None if self.target is None else operation.device.number
-            operation.waits = waited_for(runtime, self.wait, number)
-            operation.wait_clause = self.wait
+            try:
+                waits = waited_for(
+                    runtime, self.wait, None if self.target is None else device.number
+                )
+            except BaseException as error:
+                statuses.fill(self.status, statuses.result_of(error), device.number)
+                raise
+        signalled = self.signalled
+        keywords = signalled, self.tag, self.stream, self.status, waits, self.wait
+        return Request(device, operands, arrays, site, body, *keywords, detach and signalled, pool)
 
     def issue(self, runtime: Runtime, operation: Operation) -> Any:
         """Gives a `Signal`, or else the result."""
-        if self.plain:
-            runtime.scheduler.issue(operation)
-            return operation.result
         try:
-            self.prepare(runtime, operation)
             runtime.scheduler.issue(operation)
         except BaseException as error:
-            if operation.failure is None:  # refused
+            if operation.failure is None:  # It was refused, so nothing else will fill the status.
                 statuses.fill(self.status, statuses.result_of(error), operation.device.number)
             raise
         return Signal(runtime.scheduler, operation) if self.signalled else operation.result
@@ -94,13 +109,15 @@ class Control:
     ) -> Any:
         """With `if_=False` or no device: runs `body`, after the work in flight on its arrays."""
         layouts = _host_layouts(runtime, operand_list, site) if body else []
-        number = device_number_of(runtime, self.target)
+        number = runtime.number_of(self.target)
         waits = waited_for(runtime, self.wait, number)
         device = runtime.placeholder(self.target)
-        operation = Operation(device, (), (), site)
-        operation.signalled, operation.tag, operation.waits = self.signalled, self.tag, waits
+        request = Request(device, (), (), site, None, self.signalled, self.tag, waits=waits)
+        operation = Operation(request)
         scheduler = runtime.scheduler
-        in_stream = (o for o in scheduler.in_flight() if o.stream == self.stream is not None)
+        in_stream = (
+            o for o in scheduler.operations() if o.request.stream == self.stream is not None
+        )
         for earlier in [*waits, *in_stream]:
             scheduler.wait(earlier)
         await_host_memory(runtime, layouts, write=True, copies_too=True)
@@ -109,9 +126,9 @@ class Control:
         if body is not None and not operation.doomed():
             running.inside = HOST
             try:
-                operation.result = body()
+                operation.note_result(body())
             except Exception as error:
-                operation.failure = Failure(error, site)
+                operation.inherit(Failure(error, site))
             finally:
                 running.inside = None
         signal: Signal[Any] = Signal(scheduler, operation)

@@ -14,14 +14,14 @@ import numpy as np
 
 from offload.errors import NotPresentError
 from offload.layout import Array, layout_of
+from offload.runtime.core import Runtime
 from offload.runtime.directives.host import await_host_memory, present_copy
 from offload.runtime.mapping.device import Device
 from offload.runtime.sites import Site
-from offload.runtime.state import Runtime
 
-LARGEST = 64 << 10  # comparing this many bytes costs a few microseconds
+_LARGEST = 64 << 10  # Comparing this many bytes costs a few microseconds.
 
-followed: dict[int, "InnerArray"] = {}  # by the id of each array, while its region is open
+followed: dict[int, "InnerArray"] = {}  # The key is the array's id.
 
 
 class InnerArray:
@@ -47,8 +47,24 @@ class InnerArray:
         self._before = array.tobytes()
 
 
+def follow(arrays: Iterable[Array], runtime: Runtime, device: Device) -> list[Array]:
+    """Starts to watch the small arrays that no outer region watches already, and gives those."""
+    chosen = [
+        x for x in arrays if x.nbytes <= _LARGEST and x.base is None and id(x) not in followed
+    ]
+    for array in chosen:
+        followed.setdefault(id(array), InnerArray(array, runtime, device))
+    return chosen
+
+
+def stop_following(arrays: Iterable[Array]) -> None:
+    """Undoes `follow`."""
+    for array in arrays:
+        followed.pop(id(array), None)
+
+
 def pass_on_writes(runtime: Runtime, arrays: Iterable[Any], site: Site) -> None:
-    """Before these arrays are used on the device."""
+    """Sends the host's changes to these arrays, which are about to be used on the device."""
     for array in arrays:
         each = followed.get(id(array)) or followed.get(id(getattr(array, "base", None)))
         if each is not None:

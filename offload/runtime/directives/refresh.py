@@ -21,7 +21,7 @@ Path = tuple[str, ...]  # a variable, and the attributes after it
 
 def refresh(scheduler: Scheduler, operation: Operation, caller: FrameType | None = None) -> None:
     """After the call's success. `caller` is the frame that is about to get its result."""
-    arrays, operation.returned = operation.returned, ()
+    arrays = operation.take_returned()
     paths = () if caller is None else _targets(caller.f_code, caller.f_lasti)
     if paths is None:
         return

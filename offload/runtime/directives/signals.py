@@ -1,18 +1,16 @@
-"""Signals, and the ways to wait for them."""
+"""Signals, and the waits for them and for their tags."""
 
 import time
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
-from offload.errors import DeviceUnavailableError, SignalError
-from offload.runtime import state
-from offload.runtime.context import refuse_in_body
+from offload.errors import SignalError
+from offload.runtime.core import Runtime
 from offload.runtime.directives.refresh import refresh
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 from offload.runtime.scheduling.tags import tag_key
 from offload.runtime.sites import format_site
-from offload.runtime.state import Runtime
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -65,45 +63,41 @@ class Signal(Generic[T_co]):
 
     def __repr__(self) -> str:
         operation = self._operation
-        tag = "" if operation.tag is None else f" {operation.tag!r}"
+        tag = "" if operation.request.tag is None else f" {operation.request.tag!r}"
         stage = "running" if not self.done() else "failed" if operation.failure else "done"
         return f"<Signal{tag} from {format_site(operation.site)}: {stage}>"
 
 
-def offload_wait(*tags: Any, target: int | str | None = None, stream: Hashable = None) -> None:
-    """Blocks until signalled work has finished. If it failed, raises its exception, once.
-
-    Args:
-        *tags: Tags, `Signal`s or lists of them. With none: everything outstanding.
-        target: Only this device. Otherwise a tag is covered on every device.
-        stream: Only this stream's work, or with tags, that as well.
-    """
-    refuse_in_body("offload_wait")
-    runtime = state.current()
+def await_signals(runtime: Runtime, tags: Sequence[Any], target: Any, stream: Hashable) -> None:
+    """Does the work of `offload_wait`."""
     scheduler = runtime.scheduler
-    number = device_number_of(runtime, target)
+    number = runtime.number_of(target)
     groups = [covered_by(runtime, tag, number) for tag in each_tag(list(tags))]
     whole = not tags or stream is not None
     stream = tag_key(stream)
 
     def chosen(operation: Operation) -> bool:
         here = number in (None, operation.device.number)
-        return here and operation.signalled and (stream is None or stream == operation.stream)
+        return (
+            here
+            and operation.request.signalled
+            and (stream is None or stream == operation.request.stream)
+        )
 
-    outstanding = list(filter(chosen, scheduler.in_flight())) if whole else []
+    outstanding = list(filter(chosen, scheduler.operations())) if whole else []
     for operation in [*outstanding, *(operation for group in groups for operation in group)]:
         scheduler.wait(operation)
     for group in groups:
         failed = [operation for operation in group if operation.failure and not operation.reported]
         for operation in failed:
-            operation.reported = True
+            operation.mark_reported()
         if failed:
             _raise_failure(scheduler, failed)
     with scheduler.lock:
-        failed = list(scheduler.ledger.failed) if whole else []
+        failed = scheduler.in_flight.failed() if whole else []
     for operation in filter(chosen, failed):
         if operation.failure is not None and not operation.failure.seen:
-            operation.reported = True
+            operation.mark_reported()
             _raise_failure(scheduler, [operation])
 
 
@@ -114,16 +108,8 @@ def _raise_failure(scheduler: Scheduler, failed: list[Operation]) -> NoReturn:
     with scheduler.lock:
         for operation in failed:
             if operation.failure is failure:
-                scheduler.ledger.forget_failure(operation)
+                scheduler.in_flight.forget_failure(operation)
     failure.throw()
-
-
-def signaled(tag: Any, target: int | str | None = None) -> bool:
-    """Whether everything that `tag` covers has finished. Never blocks."""
-    refuse_in_body("signaled")
-    runtime = state.current()
-    operations = waited_for(runtime, tag, device_number_of(runtime, target))
-    return all([runtime.scheduler.poll(operation) for operation in operations])  # noqa: C419
 
 
 def waited_for(runtime: Runtime, wait: Any, number: int | None) -> list[Operation]:
@@ -147,13 +133,4 @@ def covered_by(runtime: Runtime, tag: Any, number: int | None) -> list[Operation
         return [tag._operation]
     key = tag_key(tag)
     with runtime.scheduler.lock:
-        return runtime.scheduler.ledger.tags.find(key, number)
-
-
-def device_number_of(runtime: Runtime, target: Any) -> int | None:
-    """The device that an explicit target means; None for no target, or if there is no device."""
-    parsed = state.parse_target(target)
-    try:
-        return None if parsed is None else runtime.device(parsed, hurried=True).number
-    except DeviceUnavailableError:
-        return None
+        return runtime.scheduler.in_flight.tags.find(key, number)

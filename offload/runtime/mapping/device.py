@@ -1,27 +1,31 @@
-"""One device's share of the runtime. It exists, and takes directives, before it has started."""
+"""One device's data: its table, its memory and its plans.
+
+A device exists, and takes directives, before its backend has started.
+"""
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-from offload.backends.body import Services
-from offload.backends.protocol import Backend, Queue
+import numpy as np
+
+from offload.backends.protocol import Backend
 from offload.errors import DeviceFaultError
+from offload.layout import root_of
 from offload.runtime.context import Surroundings
+from offload.runtime.generation import Cache
 from offload.runtime.mapping.present_table import Entry, PresentTable
+from offload.runtime.mapping.transfer_plan import TransferPlan
 from offload.runtime.memory.device_memory import DeviceMemory
+from offload.runtime.memory.host_memory import Lease
 from offload.runtime.memory.temporaries import Temporaries
-from offload.runtime.scheduling.observer import Observer
-
-if TYPE_CHECKING:
-    from offload.runtime.scheduling.operation import Operation
 
 
 class Device:
-    """A table, its memory, and from start-up a backend."""
+    """Keeps the table and the memory in step: an entry that leaves one leaves the other."""
 
-    surroundings: Surroundings
+    surroundings: Surroundings  # These two are set when the device starts.
     temporaries: Temporaries
 
     def __init__(
@@ -31,21 +35,20 @@ class Device:
         limit: int | None,
         lock: threading.RLock,
         retire: Callable[[bool], None],
-        observers: Sequence[Observer],
-        services: Callable[["Operation"], Services],
+        checking: bool,
     ) -> None:
         self.number = number
         self.table = PresentTable()
         self.memory = DeviceMemory(number, self.table, limit, lock, retire)
+        self.plans: Cache[TransferPlan] = Cache()
         self.backend: Backend | None = None
+        # Each `Pool` has a share of the device, and each function with `graph=True` its captures.
         self.pools: weakref.WeakKeyDictionary[Any, Temporaries] = weakref.WeakKeyDictionary()
         self.captures: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self.poisons = False
+        self.poisons = checking  # Whether new memory is filled with a value that stands out.
         self.bytes_to_device = 0
         self.bytes_to_host = 0
-        self.services = services
         self._open = open_backend
-        self._observers = observers
         self._starting = threading.Lock()
 
     def start(self) -> Backend:
@@ -55,9 +58,7 @@ class Device:
         with self._starting:
             if self.backend is None:
                 backend = self._open(self.number)
-                for observer in self._observers:
-                    backend = observer.started(self, backend)
-                self.memory.backend = backend
+                self.memory.start(backend)
                 self.temporaries = Temporaries(self.memory)
                 self.surroundings = Surroundings(
                     self.number, backend.array_module, backend.translate, backend.to_host
@@ -65,12 +66,6 @@ class Device:
                 self.poisons |= not backend.bodies_on_caller
                 self.backend = backend
             return self.backend
-
-    def watched(self, operation: "Operation", queue: Queue) -> Queue:
-        """`queue`, as the observers wrap it."""
-        for observer in self._observers:
-            queue = observer.watch(operation, queue)
-        return queue
 
     def close(self) -> None:
         """Drops every entry and all memory. Nothing may be in flight."""
@@ -81,19 +76,67 @@ class Device:
                     self.table.remove(entry)
                     self.release(entry)
             for entry in entries:
-                entry.owner = entry.maker = None
+                entry.set_owner(None)
+                entry.set_maker(None)
             if self.backend is not None:
                 self.captures.clear()
                 self.pools.clear()
                 try:
                     self.memory.trim()
-                except Exception as error:  # a faulted device has lost its memory already
+                except Exception as error:  # A faulted device has lost its memory already.
                     if not isinstance(self.backend.diagnose(error), DeviceFaultError):
                         raise
                 self.backend.close()
 
+    # The methods below are called with the scheduler's lock held.
+
+    def count_copies(self, sent: int, received: int) -> None:
+        """Adds a finished directive's bytes to the counters."""
+        self.bytes_to_device += sent
+        self.bytes_to_host += received
+
+    def add(self, entry: Entry, value: object, count: int = 0) -> None:
+        """Puts an entry in the table, for as long as `value`, its host array or `Buffer`, lives.
+
+        Memory that NumPy does not own could be freed unseen, so the entry keeps that alive.
+        """
+        self.table.add(entry, count)
+        if entry.buffer is not None:
+            if entry.name is None:
+                self.table.watch(entry, value)
+            return
+        assert isinstance(value, np.ndarray)
+        root = root_of(value)
+        if root.flags.owndata or isinstance(root.base, Lease):
+            self.table.watch(entry, root)
+        else:
+            entry.set_owner(root)
+
+    def add_result(self, entry: Entry, failed: bool) -> None:
+        """Puts a body's result in the table, unless the program has dropped it already."""
+        if isinstance(entry.owner, weakref.ref) and entry.owner() is None:
+            self.memory.refund(entry.nbytes)  # Its host address may be another array's by now.
+            self.release(entry)
+            return
+        self.table.add(entry, 1)
+        if failed:
+            self.table.dead.append(entry)
+
     def release(self, entry: Entry) -> None:
-        """With the lock held: returns the memory of an entry that nothing uses any longer."""
-        if entry.block is not None:
-            block, entry.block = entry.block, None
-            self.memory.arena.give(block)
+        """Returns the memory of an entry that nothing uses any longer."""
+        if (block := entry.vacate()) is not None:
+            self.memory.give(block)
+
+    def drop_dead(self) -> None:
+        """Frees the entries whose arrays are garbage.
+
+        Work in flight keeps its arrays alive, so nothing can be using such an entry.
+        """
+        table = self.table
+        while table.dead:
+            entry = table.dead.popleft()
+            if entry in table.entries:
+                table.remove(entry)
+                self.memory.refund(entry.nbytes)
+                self.release(entry)
+                entry.set_owner(None)

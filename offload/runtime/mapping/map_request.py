@@ -8,7 +8,7 @@ import numpy as np
 from offload.errors import ClauseError, NotPresentError
 from offload.layout import Box, Layout, contiguous, native
 from offload.runtime.mapping import sections
-from offload.runtime.mapping.operands import Foreign, NewBuffer, Operand, Region, check_dtype
+from offload.runtime.mapping.operands import DevicePart, Foreign, NewBuffer, Operand, check_dtype
 from offload.runtime.mapping.present_table import Entry, PresentTable
 from offload.runtime.sites import Site, format_site
 
@@ -92,7 +92,7 @@ class MapRequest:
 
     def _resolve(
         self,
-        subject: Layout | Region | NewBuffer | Foreign | Entry,
+        subject: Layout | DevicePart | NewBuffer | Foreign | Entry,
         table: PresentTable,
         site: Site,
     ) -> Layout:
@@ -106,7 +106,7 @@ class MapRequest:
         if isinstance(subject, NewBuffer):
             return self._create(subject, table, site)
         self.entry = subject if isinstance(subject, Entry) else subject.entry
-        if isinstance(subject, Region) and self.entry not in table.entries:
+        if isinstance(subject, DevicePart) and self.entry not in table.entries:
             raise NotPresentError(
                 f"{self.where}: this buffer, allocated at {format_site(self.entry.site)}, has been "
                 "freed. Allocate it again."
@@ -125,8 +125,8 @@ class MapRequest:
                 raise self._exists(live)
             self.entry, self.alloc = live, live.failed
             return live.buffer
-        self.entry = Entry(0, asked.layout.nbytes, asked.name, site, self.rule.align)
-        self.entry.buffer, self.entry.named = asked.layout, asked.name is not None
+        layout, align = asked.layout, self.rule.align
+        self.entry = Entry(0, layout.nbytes, asked.name, site, align, buffer=layout)
         self.new = self.alloc = True
         return asked.layout
 
@@ -186,8 +186,8 @@ def describe(layout: Layout) -> str:
 def _name(name: str | None, subject: object) -> str:
     if name is not None:
         return name
-    if isinstance(subject, Region) and subject.entry.name:
+    if isinstance(subject, DevicePart) and subject.entry.name:
         return subject.entry.name
-    if isinstance(subject, Region | NewBuffer | Foreign):
+    if isinstance(subject, DevicePart | NewBuffer | Foreign):
         return describe(subject.layout)
     return describe(subject) if isinstance(subject, Layout) else str(subject)

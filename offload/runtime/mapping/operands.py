@@ -12,17 +12,15 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from offload.clauses import Direction
 from offload.errors import ClauseError
 from offload.layout import Array, Layout, layout_of
+from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.present_table import Entry
-
-if TYPE_CHECKING:
-    from offload.runtime.mapping.device import Device
 
 # An index with each slice as (start, stop, step), because slices do not hash before Python 3.12.
 Section = tuple[Any, ...]
@@ -58,10 +56,10 @@ def renamed(rule: Rule, name: str) -> Rule:
     return rule if name == rule.name else replace(rule, name=name)
 
 
-class Region(NamedTuple):
+class DevicePart(NamedTuple):
     """Part of an entry, reached through a `Buffer` and not through a host address."""
 
-    device: "Device"
+    device: Device
     entry: Entry
     layout: Layout
 
@@ -69,14 +67,14 @@ class Region(NamedTuple):
 class DeviceData:
     """The base of `Buffer`, for the layers below it."""
 
-    _region: Region
+    _part: DevicePart
     _keep: object = None  # what keeps the entry alive: the whole buffer, or the host array
 
     @staticmethod
-    def _over(region: Region, keep: object = None) -> Any:
+    def _over(region: DevicePart, keep: object = None) -> Any:
         """A `Buffer` over a region."""
         buffer = object.__new__(DeviceData.__subclasses__()[0])
-        buffer._region, buffer._keep = region, keep
+        buffer._part, buffer._keep = region, keep
         return buffer
 
 
@@ -95,7 +93,7 @@ class Foreign(NamedTuple):
 
 
 # Host memory that keys the table, a buffer, or a buffer's name.
-Subject = Layout | Region | NewBuffer | Foreign | str
+Subject = Layout | DevicePart | NewBuffer | Foreign | str
 # The rule, the device side, and the host side if `into` makes that another array.
 Operand = tuple[Rule, Subject, Layout | None]
 

@@ -1,7 +1,7 @@
 """Checks a directive's operands against the table, and makes its plan. Changes nothing."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from offload.errors import ClauseError
 from offload.layout import Layout, byte_span, round_up
@@ -25,15 +25,12 @@ from offload.runtime.memory.arena import UNIT
 from offload.runtime.memory.host_memory import HostPools
 from offload.runtime.sites import Site
 
-if TYPE_CHECKING:
-    from offload.runtime.scheduling.operation import Step
-
 
 class Planner:
     """Makes one plan. `host` orders host memory, and any device memory that has no entry."""
 
     def __init__(
-        self, table: PresentTable, host: "Hazards[Step]", pools: HostPools, site: Site, body: bool
+        self, table: PresentTable, host: Hazards[Any], pools: HostPools, site: Site, body: bool
     ) -> None:
         self._table = table
         self._host = host
@@ -79,8 +76,8 @@ class Planner:
     def _find(self, request: MapRequest) -> bool:
         """Settles an operand that needs no new memory."""
         if request.entry is None and (request.fixed or self._is_managed(request)):
-            request.entry = Entry(0, 0, None, self._site)  # its addresses are the device's already
-            request.entry.hazards = self._host
+            # Its addresses are the device's already, so an empty entry stands for it.
+            request.entry = Entry(0, 0, None, self._site, hazards=self._host)
             request.alloc = request.free = False
             self._plan.foreign |= request.fixed
             return True
@@ -154,8 +151,8 @@ class Planner:
     def _keep(self, members: list[MapRequest], requests: list[MapRequest], align: int) -> None:
         lo, hi = aliasing.span(members)
         largest = max(members, key=lambda request: request.footprint.nbytes)
-        entry = Entry(lo, hi, largest.rule.name, self._site, align)
-        entry.made_for = tuple(request.footprint for request in members)
+        made_for = tuple(request.footprint for request in members)
+        entry = Entry(lo, hi, largest.rule.name, self._site, align, made_for=made_for)
         for request in members:
             request.entry, request.shift, request.new = entry, -lo, True
         self._add_entry(entry, requests.index(largest), members)
@@ -279,7 +276,7 @@ class Planner:
         plan.counts = [(e, change) for e, change in changes.items() if change or e in made]
         plan.used = [entry for entry in dict.fromkeys(plan.used) if entry not in plan.revived]
 
-    def _touch(self, hazards: "Hazards[Step]", layout: Layout, write: bool, phase: int) -> None:
+    def _touch(self, hazards: Hazards[Any], layout: Layout, write: bool, phase: int) -> None:
         if layout.size:
             self._plan.accesses.append(Access(hazards, layout.lo, layout.hi, write, phase))
 

@@ -3,19 +3,12 @@
 import numpy as np
 
 from offload.errors import NotPresentError, OverlapError
-from offload.layout import Array, format_bytes, layout_of
+from offload.layout import format_bytes, layout_of, root_of
 from offload.runtime.mapping.map_request import MapRequest
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.sites import format_site
 
 _PHRASE = "partially overlaps with existing allocation"
-
-
-def root_of(array: Array) -> Array:
-    """The array that `array` is a view of, or itself."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
 
 
 def overlaps_entry(request: MapRequest, entry: Entry) -> OverlapError:

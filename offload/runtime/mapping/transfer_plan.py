@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from offload.backends.protocol import Backend, Copy, HostMemory
 from offload.layout import Layout, contiguous, layout_of, round_up
+from offload.runtime.generation import generation
 from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.memory.arena import Anchor, Block
-
-if TYPE_CHECKING:
-    from offload.runtime.scheduling.operation import Step
 
 UPLOAD, BODY, DOWNLOAD = range(3)
 
@@ -39,7 +37,7 @@ class Move(NamedTuple):
 class Access(NamedTuple):
     """Bytes, on the host or in an entry, that one phase of the directive touches."""
 
-    hazards: "Hazards[Step]"
+    hazards: Hazards[Any]
     lo: int
     hi: int
     write: bool
@@ -67,9 +65,9 @@ class Bound:
         downloads: list[Copy],
         anchors: Sequence[Anchor] = (),
     ) -> None:
-        self.base: int | None = base  # None once it may not be used again
+        self.base: int | None = base  # It becomes None once a body has spoiled a view.
         self.views = views
-        self.anchors = anchors  # one for each view
+        self.anchors = anchors  # There is one for each view.
         self.uploads = uploads
         self.downloads = downloads
         self.replay_key: str | None = None
@@ -78,13 +76,13 @@ class Bound:
         self._references = self._count_references()
 
     def check_views(self) -> None:
-        """Notices if a body has reshaped its argument in place, or made it read-only."""
+        """Retires this object if a body has reshaped a view in place, or made it read-only."""
         for view, shape in self._shapes:
             if view.shape != shape:
-                self.base = None
+                self._spoil()
         for view in self._writeable:
             if not view.flags.writeable:
-                self.base = None
+                self._spoil()
 
     def escaped(self) -> list[int]:
         """The operands whose views something other than this object still refers to."""
@@ -93,8 +91,13 @@ class Bound:
             return []
         return [index for index, count in enumerate(counts) if count != self._references[index]]
 
+    def _spoil(self) -> None:
+        self.base = None
+        generation.advance()
+
     def _count_references(self) -> list[int]:
-        """A view of one of NumPy's arrays refers to its `base`, and of CuPy's to its memory."""
+        """Views that a body makes of a view show up too: NumPy's hold its `base`, and CuPy's hold
+        its memory."""
         return [
             0
             if view is None
@@ -106,28 +109,29 @@ class Bound:
 
 
 class TransferPlan:
-    """Holds no array, and does not change once made, so equal directives can share it."""
+    """It holds no array, and does not change once it is made, so equal directives can share it."""
 
-    def __init__(self) -> None:
-        self.places: list[Place] = []  # for each operand, what the body gets
-        self.parts: list[Place] = []  # and the part of that which is copied
+    def __init__(self, counts: Sequence[tuple[Entry, int]] = ()) -> None:
+        self.generation = generation.number
+        self.places: list[Place] = []  # What the body gets for each operand.
+        self.parts: list[Place] = []  # The part of each of those that is copied.
         self.uploads: list[Move] = []
         self.downloads: list[Move] = []
         self.streams: list[SplitOperand] = []
-        self.fresh: list[Place] = []  # new memory that no upload fills
-        self.made: list[tuple[Entry, int]] = []  # each with the operand whose array owns it
-        self.revived: list[Entry] = []  # marked failed, and allocated again
-        self.used: list[Entry] = []  # whose contents matter
-        self.holds: list[tuple[Entry, Layout]] = []  # what a `resident` region would hold
-        self.counts: list[tuple[Entry, int]] = []
+        self.fresh: list[Place] = []  # New memory that no upload fills.
+        self.made: list[tuple[Entry, int]] = []  # Each has the operand whose array owns it.
+        self.revived: list[Entry] = []  # Entries whose maker failed, and that it allocates again.
+        self.used: list[Entry] = []  # Entries whose contents it needs.
+        self.holds: list[tuple[Entry, Layout]] = []  # What a `resident` region would hold.
+        self.counts = counts  # The change to each entry's count.
         self.accesses: list[Access] = []
-        self.block_size = 0  # of the call's own block, which holds its temporary operands
+        self.block_size = 0  # The size of the call's own block, for its temporary operands.
         self.block_align = 1
-        self.temporary_bytes = 0  # the same without padding
-        self.new_bytes = 0  # those, and the entries that it makes
+        self.temporary_bytes = 0  # The size of those operands, without padding.
+        self.new_bytes = 0  # The temporary operands and the new entries together.
         self.sent = 0
         self.received = 0
-        self.foreign = False  # touches memory that the caller's own streams may be using
+        self.foreign = False  # Whether it touches memory that the caller's own streams may use.
         self._bound: Bound | None = None
 
     def bind(

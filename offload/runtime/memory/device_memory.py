@@ -1,4 +1,4 @@
-"""One device's memory: the limit, the slabs, and loans for bodies' temporaries.
+"""One device's memory: the limit, the slabs, and the blocks lent out for bodies' temporaries.
 
 The limit is kept in two steps. When a directive is issued, its bytes are charged. If they fit only
 once earlier operations have freed theirs, it takes over those operations' charges and waits for
@@ -9,101 +9,169 @@ Temporaries cannot be known ahead, so they are checked when a body asks for them
 import gc
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from threading import RLock
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-from offload.backends.protocol import Backend, Fences, Reservation, wait_for
+from offload.backends.protocol import Backend, Fences, Reservation, Scratch, wait_for
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import format_bytes, round_up
-from offload.runtime.mapping.present_table import Entry, PresentTable
-from offload.runtime.memory.arena import UNIT, Arena, Block
-from offload.runtime.memory.temporaries import Temporaries
-from offload.runtime.sites import format_site
-
-if TYPE_CHECKING:
-    from offload.runtime.scheduling.operation import Operation
+from offload.runtime.generation import generation
+from offload.runtime.memory.arena import UNIT, Anchor, Arena, Block
+from offload.runtime.sites import Site, format_site
 
 _PAGE = 2 << 20
 _EXHAUSTED = "the device has no more"
+_ADVICE = "Free what you no longer need, or stream the data through the device with split=."
+_ADVICE_FOR_PIECES = (
+    "The call is split already, but a piece with its halo, the body's temporaries and the operands "
+    "that are not split must fit together. Free what you no longer need, split more operands, or "
+    "use a smaller halo."
+)
+
+
+class Holdings(Protocol):
+    """What the memory needs to know of the table of present data."""
+
+    nbytes: int
+
+    def largest(self, count: int) -> list[tuple[int, str | None, Site]]:
+        """The size, name and site of each of the largest entries."""
+
+
+class Borrower(Protocol):
+    """An allocator for temporaries, which caches the blocks that it has been lent."""
+
+    scratch: Scratch
+    captured: bool
 
 
 class DeviceMemory:
-    """Guarded by the scheduler's lock, which the methods that call the driver take themselves."""
+    """The scheduler's lock guards it. A method takes that lock itself unless it says otherwise."""
 
-    backend: Backend  # from start-up
+    backend: Backend  # It is set when the device starts.
 
     def __init__(
         self,
         number: int,
-        table: PresentTable,
+        table: Holdings,
         limit: int | None,
         lock: RLock,
         retire: Callable[[bool], None],
     ) -> None:
+        """`retire` retires the finished operations. Given True, it first waits for their frees."""
         self.limit = limit
         self.arena = Arena(_PAGE)
-        self.charged = 0  # the table, and whatever operations in flight will free
-        self.lent = 0  # to the allocators for temporaries, their caches included
+        self.charged = 0  # The bytes in the table, and those that work in flight will free.
+        self.lent = 0  # The bytes that the allocators for temporaries hold, with their caches.
         self.peak = 0
-        self.lenders: weakref.WeakSet[Temporaries] = weakref.WeakSet()
+        self.lock = lock
         self._number = number
         self._table = table
-        self.lock = lock
-        self._retire = retire  # retires finished work; given True, first waits for pending frees
-        self._returned: deque[_Returned] = deque()
-        self._fenced: dict[_Returned, Fences] = {}
+        self._retire = retire
+        self._borrowers: weakref.WeakSet[Borrower] = weakref.WeakSet()
+        self._releasing: dict[Any, int] = {}  # What each payer will free, in the order of issue.
+        self._returned: deque[_ReturnedBlock] = deque()
+        self._fenced: dict[_ReturnedBlock, Fences] = {}
 
-    def charge(self, nbytes: int, in_flight: Iterable["Operation"]) -> list["Operation"]:
-        """With the lock held. Gives the operations whose frees must come first."""
+    def start(self, backend: Backend) -> None:
+        """Gives it the backend that slabs come from."""
+        self.backend = backend
+
+    def charge(self, payer: Hashable, nbytes: int, temporary: int) -> list[Any]:
+        """With the lock held: charges `nbytes`, of which `settle` will take `temporary` off again.
+
+        Gives the earlier payers whose frees must come first. Raises if no frees would be enough.
+        """
         room = []
         if self.limit is not None and self.charged + nbytes > self.limit:
             if self._table.nbytes + nbytes > self.limit:
                 raise self.refusal(nbytes, self._over_limit())
-            for earlier in in_flight:
-                excess = self.charged + nbytes - self.limit
-                if excess <= 0:
-                    break
-                if earlier.releasing and earlier.device.memory is self:
-                    taken = min(excess, earlier.releasing)
-                    earlier.releasing -= taken
+            for earlier, releasing in self._releasing.items():
+                taken = min(self.charged + nbytes - self.limit, releasing)
+                if taken > 0:
+                    self._releasing[earlier] -= taken
                     self.charged -= taken
                     room.append(earlier)
         self.charged += nbytes
+        if temporary:
+            self._releasing[payer] = temporary
         if self.charged > self.peak:
             self.peak = self.charged
         return room
 
-    def provide(self, op: "Operation", patient: bool) -> bool:
-        """Finds blocks for an operation's new entries, and its own. They are charged already.
+    def has_room(self, nbytes: int) -> bool:
+        """With the lock held: whether `nbytes` could be charged with no wait for any free."""
+        return self.limit is None or self.charged + nbytes <= self.limit
 
-        Without `patient`, gives False rather than call the driver or wait.
+    def promise(self, payer: Hashable, nbytes: int) -> None:
+        """With the lock held: notes that the payer will free `nbytes` more."""
+        self._releasing[payer] = self._releasing.get(payer, 0) + nbytes
+
+    def retract(self, payer: Hashable, nbytes: int) -> None:
+        """With the lock held: undoes `promise`, even if later payers have counted on it."""
+        releasing = self._releasing.get(payer, 0)
+        self.charged += max(0, nbytes - releasing)
+        self._releasing[payer] = max(0, releasing - nbytes)
+
+    def hand_over(self, payer: Hashable, successor: Hashable) -> None:
+        """With the lock held: makes another payer responsible for what `payer` will free."""
+        if payer in self._releasing:
+            self._releasing[successor] = self._releasing[payer]
+            del self._releasing[payer]
+
+    def settle(self, payer: Hashable) -> None:
+        """With the lock held: takes what the payer has freed off the charge. It may be repeated."""
+        if payer in self._releasing:
+            self.charged -= self._releasing[payer]
+            del self._releasing[payer]
+
+    def refund(self, nbytes: int) -> None:
+        """With the lock held: takes off the charge an entry that no operation has freed."""
+        self.charged -= nbytes
+
+    def take(self, nbytes: int, align: int, patient: bool) -> Block | None:
+        """A block for bytes that are charged already.
+
+        Unless it is `patient`, it gives None rather than call the driver or wait.
         """
-        for entry in op.made:
-            if entry.block is None:
-                if (block := self._allocate(entry.nbytes, entry.align, patient)) is None:
-                    return False
-                entry.block, entry.address = block, round_up(block.address, entry.align)
-        plan = op.plan
-        if (plan.block_size or op.workspace) and op.block is None:
-            size = plan.block_size + (op.workspace and op.workspace + UNIT)
-            if (block := self._allocate(size, plan.block_align, patient)) is None:
-                return False
-            op.block, op.base = block, round_up(block.address, plan.block_align)
-        return True
+        size = nbytes + align - UNIT if align > UNIT else nbytes or 1
+        return self._cached(size, 0) or (self._find(size, 0) if patient else None)
 
-    def allocate_result(self, entry: Entry, operation: "Operation") -> None:
-        """Memory for a result that stays. It enters the table when the operation retires."""
-        size = entry.nbytes
-        if operation.signalled and not self.backend.bodies_on_caller:
-            block = self._without_waiting(size or 1, operation.plan.temporary_bytes)
-        else:
-            block = self._cached(size or 1, size) or self._find(size or 1, size)
+    def take_for_result(self, nbytes: int, held: int | None) -> Block:
+        """A block for a result that stays on the device. Its bytes have yet to be charged.
+
+        A body that runs on a queue must not wait for frees, which may be behind it there. For such
+        a body, `held` is the size of its own temporary operands. For any other it is None.
+        """
+        size = nbytes or 1
+        if held is None:
+            return self._cached(size, nbytes) or self._find(size, nbytes)
+        self._retire(False)
+        fits = self.limit is None or self._table.nbytes + held + size <= self.limit
+        if fits and (block := self._cached(size, 0) or self._grow(size, 0)):
+            return block
         with self.lock:
-            entry.block, entry.address = block, block.address
-            self.charged += size
-            self.peak = max(self.peak, self.charged)
-            operation.kept = [*operation.kept, entry]
+            raise self.refusal(size, _EXHAUSTED if fits else self._over_limit())
+
+    def charge_result(self, nbytes: int) -> None:
+        """With the lock held: charges a result whose block `take_for_result` has found."""
+        self.charged += nbytes
+        self.peak = max(self.peak, self.charged)
+
+    def give(self, block: Block) -> None:
+        """With the lock held: takes back a block that no work uses any longer."""
+        self.arena.give(block)
+
+    def pin(self, block: Block, anchor: Anchor) -> None:
+        """Keeps a block from being taken again for as long as `anchor` lives."""
+        with self.lock:
+            self.arena.pin(block, anchor)
+
+    def add_borrower(self, borrower: Borrower) -> None:
+        """Counts an allocator's temporaries from now on, and trims it when memory is short."""
+        with self.lock:
+            self._borrowers.add(borrower)
 
     def lend(self, nbytes: int) -> Reservation:
         """Memory for temporaries. It comes back, behind a fence, when its owner is garbage."""
@@ -111,49 +179,51 @@ class DeviceMemory:
         with self.lock:
             self.lent += block.size
             self.peak = max(self.peak, self.charged + self.in_temporaries() + nbytes)
-        return Reservation(block.address, _Loan(block, self._returned))
+        return Reservation(block.address, _LentBlock(block, self._returned))
 
     def in_temporaries(self) -> int:
-        """Bytes in bodies' live temporaries."""
-        return sum(lender.scratch.used() for lender in self.lenders)
+        """With the lock held: the bytes in bodies' live temporaries."""
+        return sum(borrower.scratch.used() for borrower in self._borrowers)
 
-    def trim(self, lenders: Iterable[Temporaries] = ()) -> None:
-        """Releases the caches of `lenders`, or of all, and then every free slab."""
+    def trim(self, borrowers: Iterable[Borrower] = ()) -> None:
+        """Releases the caches of `borrowers`, or of all of them, and then every free slab."""
         self.backend.trim()
         with self.lock:
-            lenders = list(lenders or self.lenders)
-        for lender in lenders:
-            if not lender.captured:
-                lender.scratch.trim()
+            borrowers = list(borrowers or self._borrowers)
+        for borrower in borrowers:
+            if not borrower.captured:
+                borrower.scratch.trim()
         self._take_back(wait=True)
         self._release_slabs()
 
+    def await_frees(self) -> None:
+        """Waits for the operations in flight that will free memory."""
+        self._retire(True)
+
     def refusal(self, nbytes: int, why: str) -> OutOfDeviceMemoryError:
-        """With the lock held."""
+        """With the lock held: the error for a request that cannot be met."""
         temporaries = self.in_temporaries()
-        largest = sorted(self._table.entries, key=lambda entry: -entry.nbytes)[:5]
         holders = [
-            f"\n  {format_bytes(e.nbytes):>10}  {e.name or 'an array'}, "
-            f"allocated at {format_site(e.site)}"
-            for e in largest
+            f"\n  {format_bytes(size):>10}  {name or 'an array'}, allocated at {format_site(site)}"
+            for size, name, site in self._table.largest(5)
         ] + [f"\n  {format_bytes(temporaries):>10}  temporaries of bodies"] * bool(temporaries)
         return OutOfDeviceMemoryError(
             f"cannot allocate {format_bytes(nbytes)} ({nbytes} bytes) on device {self._number}: "
             f"{why}\n  in use: {format_bytes(self._table.nbytes + temporaries)}; "
             f"largest free block: {format_bytes(self.arena.largest_free())}"
             + ("\nThe largest holders:" + "".join(holders) if holders else "")
-            + "\nFree what you no longer need, or stream the data through the device with split=."
+            + f"\n{_ADVICE}"
         )
-
-    def _allocate(self, nbytes: int, align: int, patient: bool) -> Block | None:
-        size = nbytes + align - UNIT if align > UNIT else nbytes or 1
-        return self._cached(size, 0) or (self._find(size, 0) if patient else None)
 
     def _over_limit(self) -> str:
         return f"OFFLOAD_MEMORY_LIMIT is {format_bytes(self.limit or 0)}"
 
     def _fits(self, size: int, extra: int) -> bool:
-        """By the charges, or else by the blocks: a call that has not begun holds none yet."""
+        """Whether a block fits the limit. `extra` is the part of it that has not been charged.
+
+        It is enough that the blocks in use leave room, even if the charges do not, because a call
+        that has been charged and has not begun holds no block yet.
+        """
         if self.limit is None or not (extra or self.lent):
             return True
         by_blocks = max(self.arena.in_use + size, self._table.nbytes + self.lent + extra)
@@ -164,7 +234,7 @@ class DeviceMemory:
             return self.arena.take(size) if self._fits(size, extra) else None
 
     def _find(self, size: int, extra: int) -> Block:
-        """After a miss. `extra` is how much of `size` has not been charged."""
+        """When no free block fits: tries ever more costly ways to get one, and then raises."""
         self._retire(False)
         self._take_back(wait=False)
         for relieve in (None, self.await_frees, gc.collect):
@@ -176,16 +246,6 @@ class DeviceMemory:
         with self.lock:
             why = _EXHAUSTED if self._fits(size, extra) else self._over_limit()
             raise self.refusal(size, why)
-
-    def _without_waiting(self, size: int, own: int) -> Block:
-        """For a body that runs on a queue, and holds `own` bytes. Pending frees may be behind it
-        there, so it counts on them and does not wait."""
-        self._retire(False)
-        fits = self.limit is None or self._table.nbytes + own + size <= self.limit
-        if fits and (block := self._cached(size, 0) or self._grow(size, 0)):
-            return block
-        with self.lock:
-            raise self.refusal(size, _EXHAUSTED if fits else self._over_limit())
 
     def _grow(self, size: int, extra: int) -> Block | None:
         if not self._fits(size, extra):
@@ -201,42 +261,46 @@ class DeviceMemory:
 
     def _release_slabs(self) -> None:
         with self.lock:
-            self._table.plans.clear()  # their views hold slabs, and may pin blocks
+            generation.advance()  # The views in cached plans hold slabs, and may pin blocks.
             slabs = self.arena.trim()
-        slabs.clear()
+        slabs.clear()  # This calls the driver, so it comes after the lock is released.
 
     def _take_back(self, wait: bool) -> None:
-        """Kernels may still be using what an allocator has dropped, so it waits behind them."""
+        """Frees the blocks that allocators have dropped, behind the kernels queued so far."""
         if returned := self._returned.copy():
             fences = self.backend.kernels()
             with self.lock:
-                for loan in returned:  # another thread may have seen them too
-                    if self._returned and self._returned[0] is loan:
+                for each in returned:  # Another thread may have moved some of them meanwhile.
+                    if self._returned and self._returned[0] is each:
                         self._fenced[self._returned.popleft()] = fences
-        for loan, fences in self._fenced.copy().items():
+        for each, fences in self._fenced.copy().items():
             if wait:
                 wait_for(fences)
             if all(fence.done() for fence in fences):
                 with self.lock:
-                    if self._fenced.pop(loan, None) is not None:
-                        self.lent -= loan.block.size
-                        self.arena.give(loan.block)
-
-    def await_frees(self) -> None:
-        """Waits for the operations in flight that will free memory."""
-        self._retire(True)
+                    if self._fenced.pop(each, None) is not None:
+                        self.lent -= each.block.size
+                        self.arena.give(each.block)
 
 
-class _Returned:
-    """One return of a block. The same block may be lent and returned again."""
+def advise_for_pieces(error: BaseException) -> None:
+    """Corrects the advice in a refusal that has reached a call which has `split=` already."""
+    if isinstance(error, OutOfDeviceMemoryError):
+        error.args = (str(error).replace(_ADVICE, _ADVICE_FOR_PIECES),)
+
+
+class _ReturnedBlock:
+    """One return of a block. It has an identity because a block may be lent and returned again."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
 
 
-class _Loan:
-    def __init__(self, block: Block, returned: deque[_Returned]) -> None:
-        self._end = _Returned(block)
+class _LentBlock:
+    """The owner of a lent block, which queues the block for return when it becomes garbage."""
+
+    def __init__(self, block: Block, returned: deque[_ReturnedBlock]) -> None:
+        self._end = _ReturnedBlock(block)
         self._returned = returned
 
     def __del__(self) -> None:

@@ -14,6 +14,7 @@ from sortedcontainers import SortedDict
 from offload.backends.protocol import HostMemory, Platform, Reservation
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import Array, Layout, Shape, byte_span, format_bytes, round_up
+from offload.runtime.generation import generation
 from offload.runtime.memory.arena import Arena, Block
 
 
@@ -41,7 +42,6 @@ class HostPools:
     """One platform's host memory, and an index that recognises any view of it."""
 
     def __init__(self) -> None:
-        self.changed: Callable[[], None] = lambda: None  # called when an address changes its kind
         self.lock = threading.Lock()
         kinds: tuple[HostMemory, ...] = ("pinned", "managed", "attached")
         self.arenas = {memory: Arena(mmap.PAGESIZE) for memory in kinds}
@@ -94,7 +94,7 @@ class HostPools:
             raise OutOfDeviceMemoryError(
                 f"managed_empty: {format_bytes(math.prod(shape) * dtype.itemsize)} is more than "
                 f"device {number} has free, and oversubscribing can hang a GPU. "
-                "SplitOperand an ordinary array through the device with split= instead."
+                "Stream an ordinary array through the device with split= instead."
             )
         return array
 
@@ -108,7 +108,7 @@ class HostPools:
             for slab in slabs:
                 del self._slabs[slab.address]
         if slabs:
-            self.changed()
+            generation.advance()  # A cached plan knows the kind of each host address.
 
     def reset(self) -> None:
         """At shutdown."""
@@ -165,5 +165,5 @@ class HostPools:
         with self.lock:
             self._slabs[slab.address] = memory, byte_span(slab.address, size)
             block = arena.add(slab, size, size if whole_slab else nbytes)
-        self.changed()
+        generation.advance()
         return block

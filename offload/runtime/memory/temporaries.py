@@ -3,15 +3,12 @@
 import gc
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from offload.backends.protocol import Reservation
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import format_bytes
 from offload.runtime.context import running
-
-if TYPE_CHECKING:
-    from offload.runtime.memory.device_memory import DeviceMemory
+from offload.runtime.memory.device_memory import DeviceMemory
 
 
 class Temporaries:
@@ -19,13 +16,14 @@ class Temporaries:
 
     def __init__(
         self,
-        memory: "DeviceMemory",
+        memory: DeviceMemory,
         limit: int | None = None,
         outside: Callable[[int], Reservation] | None = None,
+        captured: bool = False,
     ) -> None:
         self.peak = 0
         self.driver_allocations = 0
-        self.captured = False  # a graph uses its blocks, even those that look free
+        self.captured = captured  # A graph uses all its blocks, even those that look free.
         self._memory = memory
         self._limit = limit
         self._outside = outside
@@ -33,8 +31,7 @@ class Temporaries:
         # A cycle would keep the memory until a collection.
         source = weakref.WeakMethod(self._source)
         self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
-        with memory.lock:
-            memory.lenders.add(self)
+        memory.add_borrower(self)
 
     def trim(self) -> None:
         """Releases its cache, and the slabs that this leaves free."""

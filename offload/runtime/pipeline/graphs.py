@@ -179,8 +179,7 @@ class ReplayedCall(Call):
         if self.prepared.reach is not None:
             translate = operation.device.surroundings.translate
             Constants(self.prepared.reach, {}, translate).under([self.program.function])
-        temporaries = Temporaries(operation.device.memory)
-        temporaries.captured = True
+        temporaries = Temporaries(operation.device.memory, captured=True)
         outcomes: list[Outcome | None] = []
         try:
             graph = operation.device.start().capture(

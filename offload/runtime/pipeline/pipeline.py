@@ -17,22 +17,17 @@ from offload.layout import Layout, byte_span
 from offload.runtime.call.invocation import Call
 from offload.runtime.call.leaves import leaves
 from offload.runtime.context import Piece, running
-from offload.runtime.directives.control import Control
+from offload.runtime.core import Runtime
+from offload.runtime.failure import Failure
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import Operand, is_data, make_rule
 from offload.runtime.mapping.transfer_plan import TransferPlan
-from offload.runtime.pipeline.stages import PieceRun, Pieces, Stage, choose_pieces
-from offload.runtime.scheduling.operation import Failure, Operation
-from offload.runtime.state import Runtime
+from offload.runtime.memory.device_memory import advise_for_pieces
+from offload.runtime.pipeline.pieces import Pieces, choose_pieces
+from offload.runtime.pipeline.stages import PieceRun, Stage
+from offload.runtime.scheduling.operation import Operation, Request
 
 _ABSENT: Operand = make_rule(None, "nocopy"), byte_span(0, 0), None
-
-
-def piece() -> Piece:
-    """Inside a body with `split=`: the `start` and `stop` of its rows, halo included."""
-    if running.piece is None:
-        raise ClauseError("piece() is known only inside the body of a function with split=")
-    return running.piece
 
 
 class Splitting(NamedTuple):
@@ -80,52 +75,53 @@ class Pipeline:
         self._folded: list[Any] = []
         self._bar: Any = None
 
-    def issue(self, main: Operation, control: Control) -> Any:
-        """Sizes the pieces, and issues the operations."""
+    def cut(self, request: Request) -> Request:
+        """Sizes the pieces. Gives the call's request, with its workspace and its companions."""
         scheduler, splitting = self._runtime.scheduler, self._splitting
-        main.body = self
-        main.companions = [self._companion(main, device) for device in self._other_devices(main)]
+        main = request._replace(body=self)
+        requests = [main, *(self._companion(main, device) for device in self._other_devices(main))]
         with scheduler.lock:
-            plans = [scheduler.ledger.plan(operation) for operation in (main, *main.companions)]
+            plans = [scheduler.in_flight.plan(each) for each in requests]
         split = [
             p.layout for (r, _, _), p in zip(main.operands, plans[0].places, strict=True) if r.split
         ]
         rows = _row_count(splitting.names, self._call, split)
         if splitting.everywhere:
             _check_spreadable(main, plans[0])
-        self._pieces: Pieces = choose_pieces(
-            [main, *main.companions], plans, split, rows, splitting.halo
-        )
+        devices = [each.device for each in requests]
+        self._pieces: Pieces = choose_pieces(devices, plans, split, rows, splitting.halo)
         self._bar = _progress_bar(splitting.progress, self._runtime, rows)
-        admitted = []
+        workspace = self._pieces.slots * self._pieces.slot_bytes
+        companions = [Operation(each._replace(workspace=workspace)) for each in requests[1:]]
+        return main._replace(workspace=workspace, companions=companions)
+
+    def issue(self, main: Operation, issue: Callable[[Operation], Any]) -> Any:
+        """Admits the companions, and then calls `issue` on the call's own operation."""
+        scheduler, admitted = self._runtime.scheduler, []
         try:
-            for companion in main.companions:
-                if control.wait is not None:
-                    control.prepare(self._runtime, main)
-                companion.waits = main.waits
+            for companion in main.request.companions:
                 scheduler.admit(companion)
                 admitted.append(companion)
-            return control.issue(self._runtime, main)
+            return issue(main)
         except BaseException as error:
-            if main.failure is None:  # it was refused
+            if main.failure is None:  # It was refused, so it will never submit its companions.
+                advise_for_pieces(error)
                 failure = Failure(error, main.site)
-                failure.seen = True
+                failure.mark_seen()
                 scheduler.cancel(admitted, failure)
             raise
 
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Called for each device in turn, nested, so that every one ends behind the pieces."""
         after += queue.mark()
-        checks = self._runtime.settings.check
-        self._stages.append(Stage(operation, after, self._call, self._pieces, checks))
+        self._stages.append(Stage(operation, after, self._call, self._pieces))
         main = self._stages[0].operation
-        if operation is not main:  # a failure of either dooms both
-            operation.waits, main.waits = [*operation.waits, main], [*main.waits, operation]
-            operation.context = main.context
-        if len(self._stages) <= len(main.companions):
-            companion = main.companions[len(self._stages) - 1]
+        if operation is not main:
+            main.share_fate(operation)
+        if len(self._stages) <= len(main.request.companions):
+            companion = main.request.companions[len(self._stages) - 1]
             self._runtime.scheduler.submit(companion)
-            main.failure = main.failure or companion.failure
+            main.inherit(companion.failure)
         else:
             self._run(main)
         return after + self._fences
@@ -139,19 +135,18 @@ class Pipeline:
         self._stages.clear()
         return self._folded[0] if self._folded else None
 
-    def _other_devices(self, main: Operation) -> list[Device]:
+    def _other_devices(self, main: Request) -> list[Device]:
         count = len(self._runtime.platform.devices) if self._splitting.everywhere else 0
         return [self._runtime.device(n) for n in range(count) if n != main.device.number]
 
-    def _companion(self, main: Operation, device: Device) -> Operation:
+    def _companion(self, main: Request, device: Device) -> Request:
+        """The same unsplit operands on another device. The pieces bring the split ones."""
         operands = tuple(
             _ABSENT if rule.split and not _is_empty(subject) else (rule, subject, host)
             for rule, subject, host in main.operands
         )
-        companion = Operation(device, operands, main.arrays, main.site)
-        companion.body, companion.pool = _Companion(self), main.pool
-        companion.signalled = companion.detached = True
-        return companion
+        request = Request(device, operands, main.arrays, main.site, _Companion(self), True)
+        return request._replace(waits=main.waits, detached=True, pool=main.pool)
 
     def _run(self, main: Operation) -> None:
         pieces, stages = self._pieces, self._stages
@@ -160,7 +155,7 @@ class Pipeline:
 
         def upload(index: int) -> None:
             reused = steps.pop(0).fences if len(steps) == window else ()
-            if not main.signalled or main.detached:
+            if not main.request.signalled or main.on_worker:
                 wait_for(reused)
             while self._steps and self._steps[0].is_done() and not main.doomed():
                 self._fold(self._steps.popleft())
@@ -185,8 +180,7 @@ class Pipeline:
                 step.download(behind + steps[-1].uploaded if pieces.halo else ())
                 behind = step.uploaded
         except BaseException as error:
-            main.fail(error)
-            main.interrupted = not isinstance(error, Exception)
+            main.cut_short(error)
         if main.failure is not None and self._bar is not None:
             self._bar.close()
         self._fences = tuple(fence for step in steps for fence in step.settle())
@@ -229,7 +223,7 @@ def _row_count(names: frozenset[str], call: Call, layouts: list[Layout]) -> int:
     return counts.pop() or 0
 
 
-def _check_spreadable(main: Operation, plan: TransferPlan) -> None:
+def _check_spreadable(main: Request, plan: TransferPlan) -> None:
     streamed = {index for stream in plan.streams for index in stream.operands}
     for index, ((rule, subject, _), place) in enumerate(
         zip(main.operands, plan.places, strict=True)

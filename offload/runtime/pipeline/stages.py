@@ -1,9 +1,9 @@
-"""The pieces of a pipeline: how large they are, and the three steps of each."""
+"""One device's share of a pipeline, and the three steps of each piece on it."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Protocol
 
 from offload.backends.protocol import Copy, Fences
 from offload.errors import ClauseError
@@ -12,84 +12,33 @@ from offload.runtime.call.invocation import Call
 from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.results import Results, settle
 from offload.runtime.context import Piece, running
-from offload.runtime.mapping.transfer_plan import SplitOperand, TransferPlan, poisoning
+from offload.runtime.mapping.transfer_plan import SplitOperand, poisoning
 from offload.runtime.memory.arena import UNIT
+from offload.runtime.pipeline.pieces import Pieces
 from offload.runtime.scheduling.operation import Operation
 
-if TYPE_CHECKING:
-    from offload.observers.halves import Halves
 
-_SLOTS = 4
-_LARGEST_PIECE = 96 << 20  # all split operands together: a few milliseconds on the link
-_SMALLEST_USEFUL_PIECE = 6 << 20
-_SHARE_OF_MEMORY = 16  # a piece's; the ring takes 4 of these, and the rest is for temporaries
+class SecondCut(Protocol):
+    """Checking mode's test of one piece, which it runs again in two halves."""
 
+    fetches: list[Copy]
 
-class Pieces(NamedTuple):
-    """How the rows are cut."""
+    def run(self, views: Sequence[Any]) -> None:
+        """Called before the piece's own body."""
 
-    total: int
-    rows: int  # of one piece, without its halo
-    halo: int
-    slots: int
-    streams: Sequence[SplitOperand]
+    def keep(self, views: Sequence[Any]) -> None:
+        """Called after the piece's own body."""
 
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        """No rows still make one piece."""
-        return max(1, -(-self.total // self.rows))
-
-    def stream_bytes(self, stream: SplitOperand) -> int:
-        """What one operand needs of a slot."""
-        return round_up(min(self.total, self.rows + 2 * self.halo) * _row_bytes(stream.host), UNIT)
-
-    @property
-    def slot_bytes(self) -> int:
-        """What all of them need."""
-        return sum(map(self.stream_bytes, self.streams))
-
-
-def choose_pieces(
-    operations: list[Operation],
-    plans: list[TransferPlan],
-    split: list[Layout],
-    total: int,
-    halo: int,
-) -> Pieces:
-    """Large enough to hide the cost of a piece, small enough to overlap and to fit.
-
-    Sets each operation's workspace.
-    """
-    row = max(1, sum(map(_row_bytes, split)))
-    nbytes = min(_LARGEST_PIECE, max(_SMALLEST_USEFUL_PIECE, total * row // 32))
-    rows = min(nbytes // row, -(-total // (_SLOTS * len(operations))))
-    with operations[0].device.memory.lock:
-        free = [
-            limit - op.device.table.nbytes - plan.new_bytes - op.device.memory.in_temporaries()
-            for op, plan in zip(operations, plans, strict=True)
-            if (limit := op.device.memory.limit) is not None
-        ]
-    if free:
-        rows = min(rows, min(free) // _SHARE_OF_MEMORY // row - 2 * halo)
-    pieces = Pieces(total, max(1, halo, rows), halo, _SLOTS, plans[0].streams)
-    if free and pieces.slots * pieces.slot_bytes > min(free) // 2:
-        pieces = pieces._replace(slots=2)
-    for operation in operations:
-        operation.workspace = pieces.slots * pieces.slot_bytes
-    return pieces
-
-
-def _row_bytes(layout: Layout) -> int:
-    return layout.size // layout.shape[0] * layout.dtype.itemsize if layout.size else 0
+    def compare(self, value: Any, reduce: Callable[[Any, Any], Any] | None) -> None:
+        """Called once `fetches` have arrived. It raises if the halves gave other results."""
 
 
 class Stage:
     """One device's share of a pipeline."""
 
-    def __init__(
-        self, operation: Operation, after: Fences, call: Call, pieces: Pieces, checks: bool
-    ) -> None:
-        self.checks = checks
+    def __init__(self, operation: Operation, after: Fences, call: Call, pieces: Pieces) -> None:
+        observers = call.runtime.scheduler.observers
+        self.second_cut = next((each.second_cut for each in observers if each.second_cut), None)
         self.operation = operation
         self.after = after
         self.call = call
@@ -111,7 +60,7 @@ class PieceRun:
     results: Results | None = None
     uploaded: Fences = ()
     fences: Fences = ()
-    halves: "Halves | None" = None  # in checking mode
+    halves: SecondCut | None = None
     queued = False
     returned = False
 
@@ -126,7 +75,7 @@ class PieceRun:
         self._main = main
         self._operation = stage.operation
         self._backend = stage.operation.device.start()
-        self._queue = stage.operation.device.watched(
+        self._queue = stage.call.runtime.scheduler.watched(
             stage.operation, self._backend.queue(stage.label)
         )
         self._copies: list[tuple[SplitOperand, Layout, Layout]] = []
@@ -163,7 +112,7 @@ class PieceRun:
         if self._main.doomed():
             return []
         copies = [Copy(host, device, s.memory) for s, host, device in self._copies if s.uploads]
-        self._operation.sent += sum(copy.device.nbytes for copy in copies)
+        self._operation.count_copies(sum(copy.device.nbytes for copy in copies), 0)
         if self._operation.device.poisons:
             copies += [poisoning(device) for s, _, device in self._copies if not s.uploads]
         return copies
@@ -177,17 +126,18 @@ class PieceRun:
             if stream.downloads
         ]
         copies += self.results.fetches if self.results else ()
-        self._operation.received += sum(copy.device.nbytes for copy in copies)
+        self._operation.count_copies(0, sum(copy.device.nbytes for copy in copies))
         return copies + self.halves.fetches if self.halves else copies
 
     def _guarded(self, may_return: bool) -> None:
         """However many devices fail, the call has one failure."""
         operation, main = self._operation, self._main
         try:
-            operation.guard(self._body, may_return)
+            self._stage.call.runtime.bodies.guard(operation, self._body, may_return)
         finally:
             if operation.failure is not None:
-                operation.failure = main.failure = main.failure or operation.failure
+                main.inherit(operation.failure)
+                operation.override_failure(main.failure)
 
     def _body(self, may_return: bool) -> None:
         operation, call = self._operation, self._stage.call
@@ -199,10 +149,8 @@ class PieceRun:
                 views[index] = view
                 streamed.add(index)
         copied = self._cut_resident(views, streamed)
-        if self._stage.checks:
-            from offload.observers.halves import Halves  # only checking mode pays for the import
-
-            self.halves = Halves(call, operation, self._rows, self.own, self._stage.pieces.halo)
+        if (second_cut := self._stage.second_cut) is not None:
+            self.halves = second_cut(call, operation, self._rows, self.own, self._stage.pieces.halo)
             self.halves.run(views)
         running.piece = self._rows
         try:

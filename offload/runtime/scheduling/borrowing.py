@@ -4,7 +4,7 @@ Such an array was unknown when the operation was admitted. So the body waits her
 work on it, and then enters the hazard maps so that later work follows the body.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from offload.backends.body import active
 from offload.errors import OffloadError, OverlapError
@@ -13,27 +13,17 @@ from offload.runtime.mapping.map_request import describe
 from offload.runtime.mapping.overlap import contains, share
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.mapping.transfer_plan import BODY, Access, Place, locate
+from offload.runtime.scheduling.operation import DEFERRED, Borrowed, Operation, Step
+from offload.runtime.scheduling.scheduler import Scheduler
 from offload.runtime.sites import format_site
-
-if TYPE_CHECKING:
-    from offload.runtime.scheduling.operation import Operation, Step
-    from offload.runtime.scheduling.scheduler import Scheduler
-
-
-class Borrowed(NamedTuple):
-    """An entry that a body has claimed through a host array, which this keeps alive."""
-
-    array: Array
-    entry: Entry
-    access: Access
 
 
 def device_copy(array: Array) -> Any:
     """Inside a body: the device's copy of a host array. It is None if there is none."""
-    return None if active.caller is None else active.caller.services().device_copy(array, True)
+    return None if active.caller is None else active.caller.device_copy(array, True)
 
 
-def borrow(scheduler: "Scheduler", operation: "Operation", array: Array, write: bool) -> Any:
+def borrow(scheduler: Scheduler, operation: Operation, array: Array, write: bool) -> Any:
     """`device_copy`, for the body of `operation`. Without `write`, the body only reads it."""
     layout = layout_of(array)
     if not layout.size or not array.dtype.isnative:
@@ -58,9 +48,11 @@ def borrow(scheduler: "Scheduler", operation: "Operation", array: Array, write: 
     return backend.view(locate(place, operation.base), block and block.slab.owner)
 
 
-def _among_operands(operation: "Operation", layout: Layout) -> Place | None:
+def _among_operands(operation: Operation, layout: Layout) -> Place | None:
     """An operand is on the device for the length of the call, whatever the table says."""
-    for (rule, host, _), place in zip(operation.operands, operation.plan.places, strict=False):
+    for (rule, host, _), place in zip(
+        operation.request.operands, operation.plan.places, strict=False
+    ):
         if not isinstance(host, Layout) or rule.split or host.shape != place.layout.shape:
             continue
         if host.same_as(layout):
@@ -76,39 +68,38 @@ def _among_operands(operation: "Operation", layout: Layout) -> Place | None:
 
 
 def _claim(
-    scheduler: "Scheduler", operation: "Operation", array: Array, write: bool
-) -> tuple[Entry | None, list["Step"]]:
+    scheduler: Scheduler, operation: Operation, array: Array, write: bool
+) -> tuple[Entry | None, list[Step]]:
     """With the lock held: the entry that holds the array, and the steps to wait for."""
-    ledger, layout = scheduler.ledger, layout_of(array)
+    in_flight, layout = scheduler.in_flight, layout_of(array)
     # A later directive may have freed an entry since. Its memory lasts until this body has ended.
     known = [each for each in operation.borrowed if each.entry.holds(layout)]
     for _, entry, claimed in known:
         covers = claimed.lo <= layout.lo - entry.lo and layout.hi - entry.lo <= claimed.hi
         if covers and (claimed.write or not write):
             return entry, []
-    ledger.drop_dead(operation.device)
+    operation.device.drop_dead()
     found = known[0].entry if known else _entry_of(operation, layout)
-    hazards, origin = (ledger.host, 0) if found is None else (found.hazards, found.lo)
+    hazards, origin = (in_flight.host, 0) if found is None else (found.hazards, found.lo)
     access = Access(hazards, layout.lo - origin, layout.hi - origin, write and bool(found), BODY)
-    steps = [step for step in ledger.conflicts([access]) if step[0] is not operation]
-    issued = list(ledger.in_flight) if steps else [operation]
+    steps = [step for step in in_flight.conflicts([access]) if step[0] is not operation]
+    issued = in_flight.operations() if steps else [operation]
     later = issued[issued.index(operation) :]
     for other, _ in steps:
         # Work that no worker has begun may be queued behind the worker that runs this body.
-        if other in later or (operation.deferred and other.deferred and not other.taken):
+        if other in later or (operation.on_worker and other.state is DEFERRED):
             raise OffloadError(
                 f"the body called at {format_site(operation.site)} met a host array, "
                 f"{describe(layout)}, too late to be ordered with the directive at "
                 f"{format_site(other.site)}, which uses it too. Pass the array as an argument."
             )
     if found is not None:
-        operation.borrowed = [*operation.borrowed, Borrowed(array, found, access)]
-        operation.accesses = [*operation.accesses, access]
-        hazards.record(access.lo, access.hi, access.write, (operation, BODY))
+        operation.note_borrowed(Borrowed(array, found, access))
+        in_flight.record(operation, access)
     return found, steps
 
 
-def _entry_of(operation: "Operation", layout: Layout) -> Entry | None:
+def _entry_of(operation: Operation, layout: Layout) -> Entry | None:
     for entry in operation.device.table.each_in(layout.lo, layout.hi):
         if entry.holds(layout):
             return entry

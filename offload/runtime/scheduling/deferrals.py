@@ -22,24 +22,26 @@ class Deferrals:
 
     def add(self, op: Operation) -> None:
         """Has the operation submitted once its predecessors have been."""
-        op.deferred = True
         with self._lock:
-            for earlier in reversed(op.predecessors):
+            if not op.defer():
+                return
+            request, order = op.request, op.order
+            for earlier in reversed(order.predecessors):
                 if not earlier.submitted:
                     self.behind.setdefault(earlier, []).append(op)
                     return
         # Work that may wait long has its own worker, and holds up no plain transfer.
-        key = "room" if op.room else "transfers" if op.body is None else (op.stream,)
+        key = "room" if order.room else "transfers" if request.body is None else (request.stream,)
         self.workers.put((op.device.number, key), partial(self._take_over, op))
 
     def release(self, earlier: Operation) -> None:
-        """After `earlier` has been submitted."""
+        """Moves on the operations that were waiting for `earlier` to be submitted."""
         for op in self.behind.get(earlier, ()):
             self.add(op)
         self.behind.pop(earlier, None)
 
     def _take_over(self, op: Operation) -> None:
         with self._lock:
-            taken, op.taken = op.taken, True
-        if not taken:
+            is_mine = op.take()
+        if is_mine:
             self._submit(op)

@@ -1,206 +1,205 @@
-"""The shared state of operations in flight, and its changes: admit, undo and retire.
+"""The operations in flight, and the changes that each makes to shared state: admit, undo, retire.
 
 Every method is called with the scheduler's lock held, and none blocks or calls the driver.
 """
 
-import weakref
 from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
 
-import numpy as np
-
+from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.planner import Planner
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.table_errors import root_of
 from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, TransferPlan
-from offload.runtime.memory.host_memory import HostPools, Lease
-from offload.runtime.scheduling.operation import Operation, Step
+from offload.runtime.memory.host_memory import HostPools
+from offload.runtime.scheduling.operation import Operation, Order, Recount, Request, Step
 from offload.runtime.scheduling.tags import Tags
 
 
 class InFlight:
-    """Operations in the order of their issue, with what each touches."""
+    """Operations in the order of their issue, with the bytes that each touches."""
 
     def __init__(self, pools: HostPools) -> None:
-        self.pools = pools
-        self.in_flight: dict[Operation, None] = {}
-        self.failed: dict[Operation, None] = {}  # signalled, and perhaps seen by nobody
         self.tags = Tags()
-        self.host: Hazards[Step] = Hazards()
-        self._streams: dict[tuple[Device, Hashable], Operation] = {}
+        self.host: Hazards[Step] = Hazards()  # The users of host memory. Each entry has its own.
+        self._pools = pools
+        self._operations: dict[Operation, None] = {}
+        self._failed: dict[Operation, None] = {}  # Signalled ones, which nobody may have seen.
+        self._streams: dict[tuple[Device, Hashable], Operation] = {}  # The newest on each.
+        self._recorded: dict[Operation, list[Access]] = {}  # What each has in the hazard maps.
         # The newest operation enters the hazard maps only if another is issued before it retires.
         # So synchronous calls from one thread never pay for ordering.
-        self._unindexed: Operation | None = None
+        self._unrecorded: Operation | None = None
 
-    def plan(self, op: Operation) -> TransferPlan:
-        """Validates an operation against the table. Changes only the cache, and dead entries."""
-        table = op.device.table
-        if table.dead:
-            self.drop_dead(op.device)
-        key = op.operands, op.body is None
-        plan = table.plans.get(key)
-        if plan is None:
-            planner = Planner(table, self.host, self.pools, op.site, op.body is not None)
-            plan = planner.plan(op.operands, op.arrays)
+    def __len__(self) -> int:
+        """This and `in` need no lock."""
+        return len(self._operations)
+
+    def __contains__(self, op: Operation) -> bool:
+        return op in self._operations
+
+    def operations(self) -> list[Operation]:
+        """Those that have not retired, oldest first."""
+        return list(self._operations)
+
+    def oldest(self) -> Operation | None:
+        """The first of `operations`."""
+        return next(iter(self._operations), None)
+
+    def failed(self) -> list[Operation]:
+        """The signalled operations that have failed, unless a wait has raised their failure."""
+        return list(self._failed)
+
+    def plan(self, request: Request) -> TransferPlan:
+        """Validates a request against the table. It changes only the cache, and dead entries."""
+        device, has_body = request.device, request.body is not None
+        if device.table.dead:
+            device.drop_dead()
+        key = request.operands, has_body
+        plan = device.plans.get(key)
+        if plan is None or plan.generation != generation.number:
+            planner = Planner(device.table, self.host, self._pools, request.site, has_body)
+            plan = planner.plan(request.operands, request.arrays)
             if not plan.made and not plan.revived:
-                table.remember(key, plan)
+                device.plans.store(key, plan)
         return plan
 
     def admit(self, op: Operation, plan: TransferPlan) -> None:
-        """Commits an operation, unless it is over the memory limit."""
-        if nbytes := plan.new_bytes + op.workspace:
-            op.room = op.device.memory.charge(nbytes, self.in_flight)
-            op.releasing = plan.temporary_bytes + op.workspace
-        op.plan, op.accesses = plan, plan.accesses
-        self.in_flight[op] = None
-        for entry in plan.used:
-            entry.is_used = True
-            if entry.maker is not None:
-                op.makers = [*op.makers, (entry, entry.maker)]
+        """Commits an operation. It raises, with nothing changed, if that is over the limit."""
+        request = op.request
+        makers = [(e, cast(Operation, maker)) for e in plan.used if (maker := e.note_use())]
+        room: Sequence[Operation] = ()
+        if nbytes := plan.new_bytes + request.workspace:
+            room = op.device.memory.charge(op, nbytes, plan.temporary_bytes + request.workspace)
+        self._operations[op] = None
+        op.admit(plan, makers)
         if plan.counts or plan.revived:
             self._change_table(op, plan)
-        if len(self.in_flight) > 1:
-            self._order(op)
-        self._unindexed = op
-        if op.stream is not None:
-            self._streams[op.device, op.stream] = op
-        if op.tag is not None:
+        if len(self._operations) > 1:
+            self._order(op, room)
+        self._unrecorded = op
+        if request.stream is not None:
+            self._streams[op.device, request.stream] = op
+        if request.tag is not None:
             self.tags.add(op)
 
     def conflicts(self, accesses: Iterable[Access]) -> list[Step]:
         """The steps in flight that these accesses would have to follow."""
-        if (op := self._unindexed) is not None:
-            op.indexed = True
-            for access in op.accesses:
-                access.hazards.record(access.lo, access.hi, access.write, (op, access.phase))
-            self._unindexed = None
+        self._record_newest()
         return [step for a in accesses for step in a.hazards.conflicts(a.lo, a.hi, a.write)]
 
-    def forget_failure(self, op: Operation) -> None:
-        """Once it has been raised. Its traceback holds arrays, so nothing here may keep it."""
-        self.failed.pop(op, None)
-        if op.tag is not None and op.reported:
-            self.tags.forget(op)
+    def record(self, op: Operation, access: Access) -> None:
+        """Makes later work follow an access. The operation must have followed its `conflicts`."""
+        self._recorded.setdefault(op, []).append(access)
+        access.hazards.record(access.lo, access.hi, access.write, (op, access.phase))
 
     def undo(self, op: Operation) -> TransferPlan:
         """Puts back what a failed synchronous operation freed. Gives the plan for the rest."""
-        table, memory = op.device.table, op.device.memory
-        rest = TransferPlan()
+        table, counts = op.device.table, []
         for entry, change in op.plan.counts:
-            if entry in op.freed:
+            if entry in op.recount.freed:
                 if change < 0 and table.has_room_for(entry):
-                    op.freed = [other for other in op.freed if other is not entry]
-                    memory.charged += max(0, entry.nbytes - op.releasing)
-                    op.releasing = max(0, op.releasing - entry.nbytes)
-                    table.add(entry)
-                    entry.count = op.counts_before[entry]
-            elif entry in table.entries:
-                rest.counts.append((entry, -change))
-        return rest
+                    made, freed, before = op.recount
+                    assert before is not None
+                    op.note_recount(Recount(made, [e for e in freed if e is not entry], before))
+                    op.device.memory.retract(op, entry.nbytes)
+                    table.add(entry, before[entry])
+            elif entry in table.entries and op.recount.counts_before is not None:
+                counts.append((entry, -change))
+        return TransferPlan(counts)
 
     def retire(self, op: Operation) -> None:
         """Returns an operation's memory, and forgets what it touched."""
-        device = op.device
-        # No call comes between these, so an interrupt cannot leave it half retired.
-        del self.in_flight[op]
-        op.submitted = op.retired = True
-        device.memory.charged -= op.releasing
-        device.bytes_to_device += op.sent
-        device.bytes_to_host += op.received
-        if self._unindexed is op:
-            self._unindexed = None
-        if op.indexed:
-            for access in op.accesses:
+        device, request = op.device, op.request
+        device.memory.settle(op)
+        op.retire()
+        del self._operations[op]
+        if self._unrecorded is op:
+            self._unrecorded = None
+        if op.sent or op.received:
+            device.count_copies(op.sent, op.received)
+        if op in self._recorded:
+            for access in self._recorded.pop(op):
                 access.hazards.forget(access.lo, access.hi, (op, access.phase))
         if op.block is not None:
-            device.memory.arena.give(op.block)
-        if op.freed or op.kept or op.made:
-            if op.kept:
-                self.drop_dead(device)  # a new host array may have the address of a dead one
+            device.memory.give(op.block)
+        if op.kept or op.recount.counts_before is not None:
             _settle_entries(op)
-        if op.signalled and op.failure is not None:
+        if request.signalled and op.failure is not None:
             self._remember_failure(op)
-        if op.stream is not None and self._streams.get((device, op.stream)) is op:
-            del self._streams[device, op.stream]
-        if op.tag is not None:
+        if request.stream is not None and self._streams.get((device, request.stream)) is op:
+            del self._streams[device, request.stream]
+        if request.tag is not None:
             self.tags.retire(op)
 
-    def drop_dead(self, device: Device) -> None:
-        """Work in flight keeps its arrays alive, so nothing is using a dead entry."""
-        table = device.table
-        while table.dead:
-            entry = table.dead.popleft()
-            if entry in table.entries:
-                table.remove(entry)
-                device.memory.charged -= entry.nbytes
-                device.release(entry)
-                entry.owner = None
+    def forget_failure(self, op: Operation) -> None:
+        """Drops an operation whose failure has been raised, because its traceback holds arrays."""
+        self._failed.pop(op, None)
+        if op.request.tag is not None and op.reported:
+            self.tags.forget(op)
 
     def _remember_failure(self, op: Operation) -> None:
-        while self.failed and (oldest := next(iter(self.failed))).failure and oldest.failure.seen:
-            del self.failed[oldest]
+        failed = self._failed
+        while failed and (oldest := next(iter(failed))).failure and oldest.failure.seen:
+            del failed[oldest]
         if op.failure is not None and not op.failure.seen:
-            self.failed[op] = None
-        op.device.table.plans.clear()  # allocating its entries again now clears their marks
+            failed[op] = None
+        generation.advance()  # A plan that allocates its entries must now make them valid again.
 
     def _change_table(self, op: Operation, plan: TransferPlan) -> None:
-        table = op.device.table
+        device = op.device
         for entry, index in plan.made:
-            table.add(entry)
-            _attach_owner(op.device, entry, op.arrays[index])
-        op.made = [entry for entry, _ in plan.made] + plan.revived
-        for entry in op.made:
-            entry.maker = op
-        op.counts_before = {entry: entry.count for entry, _ in plan.counts}
-        op.freed = table.recount(plan.counts)
-        if op.freed:
-            op.releasing += sum(entry.nbytes for entry in op.freed)
-            last = [Access(e.hazards, 0, e.nbytes or 1, True, DOWNLOAD) for e in op.freed]
-            op.accesses = [*plan.accesses, *last]
+            device.add(entry, op.request.arrays[index])
+        made = [entry for entry, _ in plan.made] + plan.revived
+        for entry in made:
+            entry.set_maker(op)
+        before = {entry: entry.count for entry, _ in plan.counts}
+        freed = device.table.recount(plan.counts)
+        op.note_recount(Recount(made, freed, before))
+        if freed:
+            device.memory.promise(op, sum(entry.nbytes for entry in freed))
 
-    def _order(self, op: Operation) -> None:
-        self.conflicts(())
+    def _record_newest(self) -> None:
+        if (op := self._unrecorded) is not None:
+            for access in _accesses(op):
+                self.record(op, access)
+            self._unrecorded = None
+
+    def _order(self, op: Operation, room: Sequence[Operation]) -> None:
+        self._record_newest()
+        request = op.request
         after: Sequence[dict[Step, None]] = ({}, {}, {})
-        for hazards, lo, hi, write, phase in op.accesses:
+        for hazards, lo, hi, write, phase in _accesses(op):
             for step in hazards.conflicts(lo, hi, write):
                 after[phase][step] = None
-        first = [*op.waits, *op.room]
-        if op.stream is not None and (op.device, op.stream) in self._streams:
-            first.append(self._streams[op.device, op.stream])
-        after[UPLOAD].update(
-            {(earlier, DOWNLOAD): None for earlier in first if not earlier.retired}
-        )
+        first = [*request.waits, *room]
+        if request.stream is not None and (op.device, request.stream) in self._streams:
+            first.append(self._streams[op.device, request.stream])
+        after[UPLOAD].update({(other, DOWNLOAD): None for other in first if not other.retired})
         predecessors = list({earlier: None for steps in after for earlier, _ in steps})
-        op.after, op.predecessors = [list(steps) for steps in after], predecessors
+        op.note_order(Order([list(steps) for steps in after], predecessors, room))
+
+
+def _accesses(op: Operation) -> Sequence[Access]:
+    """An operation that frees an entry writes all of it last, and so follows all of its users."""
+    if not op.recount.freed:
+        return op.plan.accesses
+    return [*op.plan.accesses, *map(_whole, op.recount.freed)]
+
+
+def _whole(entry: Entry) -> Access:
+    return Access(entry.hazards, 0, entry.nbytes or 1, True, DOWNLOAD)
 
 
 def _settle_entries(op: Operation) -> None:
     device = op.device
-    for entry in op.freed:
+    if op.kept:
+        device.drop_dead()  # A new host array may have the address of a dead one.
+    for entry in op.recount.freed:
         device.release(entry)
     for entry in op.kept:
-        if isinstance(entry.owner, weakref.ref) and entry.owner() is None:
-            device.memory.charged -= entry.nbytes  # its host address may be another array's by now
-            device.release(entry)
-            continue
-        entry.count = 1
-        device.table.add(entry)
-        if op.failure is not None:
-            device.table.dead.append(entry)
+        device.add_result(entry, failed=op.failure is not None)
     if op.failure is None:
-        for entry in op.made:
-            entry.maker = None
-
-
-def _attach_owner(device: Device, entry: Entry, value: object) -> None:
-    if entry.buffer is not None:
-        if not entry.named:
-            device.table.watch(entry, value)
-        return
-    assert isinstance(value, np.ndarray)
-    root = root_of(value)
-    if root.flags.owndata or isinstance(root.base, Lease):
-        device.table.watch(entry, root)
-    else:
-        entry.owner = root
+        for entry in op.recount.made:
+            entry.set_maker(None)

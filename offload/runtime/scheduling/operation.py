@@ -1,38 +1,65 @@
-"""One directive's record, from issue to retirement, and the steps that it puts on a queue."""
+"""An operation: a directive's frozen request, and the record of what has become of it.
+
+The record is changed only by the methods here. Its state moves only forward:
+
+    NEW -> ADMITTED -+------------------------+-> SUBMITTED -> CONCLUDED -> RETIRED
+                     +-> DEFERRED -> TAKEN ---+                    ^           ^
+                     +-> FINISHING --------------- it failed ------+           |
+                             +-------------------- it succeeded ---------------+
+
+A synchronous operation records no fences, so nobody can queue work behind it. It therefore counts
+as submitted only once it has retired or failed. A directive that ran on the host, and the work that
+a forked child inherits, go straight to RETIRED.
+
+Ctrl-C
+------
+Python raises `KeyboardInterrupt` on entering a Python function, on leaving a C function, and at the
+end of a loop. An operation that was admitted and never submitted would hang all that follow it, so
+an interrupt must not end the issue of one halfway. Masking the signal would make a long body or a
+wait deaf to Ctrl-C, and swapping the handler costs more than a directive does. So we let the
+exception come, and keep three rules:
+
+1. Changes that belong together are made with no call between them.
+2. Every transition, and every step of the scheduler, may be repeated.
+3. Whoever issues an operation catches `BaseException`, reads the state to see how far it got, and
+   calls `Scheduler.rescue` to carry it forward. The operation fails and is marked `interrupted`. It
+   stays in flight until the work that it queued has ended, but its caller does not wait for that.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
 
-from offload.backends.body import Services, active
-from offload.backends.protocol import Copy, Fences, Queue, wait_for
+from offload.backends.protocol import Copy, Fences, Queue
 from offload.errors import DeviceFaultError, OffloadError
-from offload.layout import Array
-from offload.runtime.context import running
+from offload.layout import Array, round_up
+from offload.runtime.failure import Failure
+from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import Operand
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.transfer_plan import (
-    BODY,
-    DOWNLOAD,
-    UPLOAD,
-    Access,
-    Bound,
-    TransferPlan,
-)
+from offload.runtime.mapping.transfer_plan import BODY, Access, Bound, TransferPlan
 from offload.runtime.memory.arena import Block
-from offload.runtime.memory.temporaries import Temporaries, take_swallowed_refusal
+from offload.runtime.memory.device_memory import advise_for_pieces
+from offload.runtime.memory.temporaries import Temporaries
 from offload.runtime.sites import Site, format_site
 from offload.runtime.status import Status
 
-if TYPE_CHECKING:
-    from offload.runtime.mapping.device import Device
-    from offload.runtime.scheduling.borrowing import Borrowed
 
-Step = tuple["Operation", int]  # an operation's UPLOAD, BODY or DOWNLOAD
-NO_PLAN = TransferPlan()
-_NOTHING_BOUND = Bound(0, [], [], [])
-NONE_FOR_EACH_PHASE = (), (), ()
+class State(IntEnum):
+    """How far an operation has come."""
+
+    NEW = 0
+    ADMITTED = 1  # It has its place in the table and in the order.
+    DEFERRED = 2  # A worker is to submit it.
+    TAKEN = 3  # A worker has begun to submit it.
+    FINISHING = 4  # It is synchronous, its work has ended, and its caller is building the result.
+    SUBMITTED = 5  # Its fences exist, so later operations can be queued behind it.
+    CONCLUDED = 6  # Its result has been built or has failed, and the observers have been told.
+    RETIRED = 7  # Its memory has been returned, and its outcome is final.
+
+
+NEW, ADMITTED, DEFERRED, TAKEN, FINISHING, SUBMITTED, CONCLUDED, RETIRED = State
 
 
 class Body(Protocol):
@@ -42,108 +69,207 @@ class Body(Protocol):
         """Queues the work."""
 
     def finish(self) -> Any:
-        """Once everything has arrived, and only on success: gives the result."""
+        """Gives the result. It is called only on success, once every download has arrived."""
 
 
-class Failure:
-    """An exception on its way to whoever waits. Operations that it dooms share it."""
+class Request(NamedTuple):
+    """What a directive asks for."""
 
-    def __init__(self, error: BaseException, site: Site, cause: "Failure | None" = None) -> None:
-        self.error = error
-        self.site = site
-        self.cause = cause
-        self.seen = False
-        self._traceback = error.__traceback__
-
-    def throw(self) -> NoReturn:
-        """Raises the exception as it was first raised."""
-        self.seen = True
-        if self.cause:
-            self.cause.seen = True
-        raise self.error.with_traceback(self._traceback)
-
-
-@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
-class Operation:
-    """Slots, because CPython reads an attribute several times slower if the class has a default."""
-
-    # What was asked for:
-    device: "Device"
+    device: Device
     operands: tuple[Operand, ...]
-    arrays: Sequence[object]  # one for each operand, then any others to keep alive
+    arrays: Sequence[object]  # There is one for each operand, and then any others to keep alive.
     site: Site
     body: Body | None = None
     signalled: bool = False
-    detached: bool = False
     tag: Hashable = None
     stream: Hashable = None
-    waits: Sequence["Operation"] = ()
-    wait_clause: Any = None  # as written; a tag that has finished is not in `waits`
     status: Status | None = None
-    pool: Callable[["Device"], Temporaries] | None = None
-    workspace: int = 0  # bytes for the body's own use, after the operands in the block
-    companions: Sequence["Operation"] = ()  # on other devices; its body submits them
-    foreign: Fences = ()  # the caller's own work on memory that it shares with this operation
+    waits: Sequence["Operation"] = ()
+    wait_clause: Any = None  # As it was written, since `waits` leaves out the finished tags.
+    detached: bool = False
+    pool: Callable[[Device], Temporaries] | None = None
+    workspace: int = 0  # The bytes for the body's own use, after the operands in the block.
+    companions: Sequence["Operation"] = ()  # The body submits these, on other devices.
 
-    # From admission:
-    plan: TransferPlan = NO_PLAN
-    accesses: Sequence[Access] = ()
-    after: Sequence[Sequence[Step]] = NONE_FOR_EACH_PHASE  # the steps that each follows
-    predecessors: Sequence["Operation"] = ()
-    room: Sequence["Operation"] = ()  # predecessors whose memory it needs
-    makers: Sequence[tuple[Entry, "Operation"]] = ()  # of entries that it uses, not yet succeeded
+
+Step = tuple["Operation", int]  # An operation's UPLOAD, BODY or DOWNLOAD.
+
+
+class Order(NamedTuple):
+    """What an operation has to follow. It is kept only until the operation is submitted."""
+
+    after: Sequence[Sequence[Step]] = ((), (), ())  # The steps that each of its phases follows.
+    predecessors: Sequence["Operation"] = ()  # The operations of all those steps.
+    room: Sequence["Operation"] = ()  # The predecessors whose memory it needs.
+
+
+class Recount(NamedTuple):
+    """What an operation's admission did to the table."""
+
     made: Sequence[Entry] = ()
     freed: Sequence[Entry] = ()
-    counts_before: dict[Entry, int] = field(init=False)
-    releasing: int = 0  # bytes to take off the charge when it retires
-    indexed: bool = False  # whether its accesses are in the hazard maps
-    deferred: bool = False  # a worker is to submit it
-    taken: bool = False  # and one has begun to
-    held: bool = False  # by checking mode: only a wait or a poll of the program's own may retire it
-    label: Hashable = None  # of its queue
-    context: Context | None = None  # the caller's, for a body that another thread may run
+    counts_before: dict[Entry, int] | None = None
 
-    # From submission:
-    block: Block | None = None
-    base: int = 0
-    bound: Bound = _NOTHING_BOUND
-    fetches: Sequence[Copy] = ()  # the body's results
-    kept: Sequence[Entry] = ()  # and those of them that stay on the device
-    borrowed: Sequence["Borrowed"] = ()  # present arrays that the body met by itself
-    late_checks: Sequence[Callable[[], None]] = ()  # for errors that its kernels have found
-    unchecked: Sequence["Operation"] = ()  # those it depends on, whose late checks may yet fail
-    started: Fences = ()  # of work queued before a failure
-    fences: Sequence[Fences] = NONE_FOR_EACH_PHASE
-    submitted: bool = False
-    slow: bool = False  # a caller has given up waiting for it to make room in the queue
-    sent: int = 0
-    received: int = 0
 
-    # At the end:
-    interrupted: bool = False  # by Ctrl-C or the like, on the thread that was submitting it
-    undoing: "Operation | None" = None  # takes back its changes, after a synchronous failure
-    concluded: bool = False  # its result has been built, and the observers told
-    claimed: bool = False  # someone is retiring it
-    retired: bool = False
-    reported: bool = False  # `offload_wait` has raised its failure
-    failure: Failure | None = None
-    result: Any = None
-    returned: Sequence[Array] = ()  # arrays in the result that a region has yet to copy out
+class Borrowed(NamedTuple):
+    """An entry that a body has claimed through a host array, which this keeps alive."""
 
-    def temporaries(self) -> Temporaries:
-        """Where the body's temporaries come from. The device must have started."""
-        return self.device.temporaries if self.pool is None else self.pool(self.device)
+    array: Array
+    entry: Entry
+    access: Access
+
+
+_NO_PLAN, _NO_ORDER, _NO_RECOUNT = TransferPlan(), Order(), Recount()
+_NOTHING_BOUND = Bound(0, [], [], [])
+_NO_FENCES: Sequence[Fences] = (), (), ()
+
+
+class Operation:
+    """Read its attributes freely, and change them only through its methods."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.device = request.device
+        self.site = request.site
+        self.state = NEW
+
+        # These are set at admission.
+        self.plan = _NO_PLAN
+        self.order = _NO_ORDER
+        self.recount = _NO_RECOUNT
+        self.makers: Sequence[tuple[Entry, Operation]] = ()  # They have yet to succeed.
+        self.fails_with = request.waits
+
+        # These are set on the way to submission.
+        self.label: Hashable = None  # It names the operation's queue.
+        self.on_worker = request.detached  # Whether it may hold the thread that submits it.
+        self.context: Context | None = None  # The caller's, for a body on another thread.
+        self.block: Block | None = None  # It holds the temporary operands and the workspace.
+        self.base = 0
+        self.bound = _NOTHING_BOUND
+        self.outlasts: Fences = ()  # Other work on its memory, which it has to follow.
+        self.fences = _NO_FENCES  # One set for the end of each phase.
+
+        # These are added while the body runs.
+        self.fetches: Sequence[Copy] = ()  # The downloads of the body's results.
+        self.kept: Sequence[Entry] = ()  # The results that stay on the device.
+        self.returned: Sequence[
+            Array
+        ] = ()  # Arrays in the result that a region has not copied out.
+        self.borrowed: Sequence[Borrowed] = ()
+        self.late_checks: Sequence[Callable[[], None]] = ()  # They raise what kernels have found.
+        self.unchecked: Sequence[Operation] = ()  # Earlier work whose late checks may yet fail.
+
+        # These make up the outcome.
+        self.sent = 0
+        self.received = 0
+        self.result: Any = None
+        self.failure: Failure | None = None
+        self.interrupted = False  # Whether Ctrl-C or the like struck the thread that issued it.
+        self.undoing: Operation | None = None  # It takes back a failed synchronous one's counts.
+        self.reported = False  # Whether a wait for its tag has raised its failure.
+
+    @property
+    def submitted(self) -> bool:
+        """Whether later operations can be queued behind it."""
+        return self.state >= SUBMITTED
+
+    @property
+    def retired(self) -> bool:
+        """Whether its outcome is final."""
+        return self.state is RETIRED
+
+    # The transitions.
+
+    def admit(self, plan: TransferPlan, makers: Sequence[tuple[Entry, "Operation"]]) -> None:
+        """NEW to ADMITTED, under the lock."""
+        self.plan, self.makers, self.state = plan, makers, ADMITTED
+
+    def defer(self) -> bool:
+        """To DEFERRED, under the lock. Gives False if a worker has taken it already."""
+        if self.state < DEFERRED:
+            self.state = DEFERRED
+        return self.state is DEFERRED
+
+    def take(self) -> bool:
+        """DEFERRED to TAKEN, under the lock. It gives True to only one worker."""
+        if self.state is not DEFERRED:
+            return False
+        self.state = TAKEN
+        return True
+
+    def mark_submitted(self) -> None:
+        """To SUBMITTED, under the lock, or to CONCLUDED if building its result has failed."""
+        if self.state < SUBMITTED:
+            self.state = CONCLUDED if self.state is FINISHING else SUBMITTED
+        self.order = _NO_ORDER
+
+    def conclude(self) -> None:
+        """Builds the result, which can run user code. It is done once, even if it is cut short."""
+        self.state = CONCLUDED if self.state >= SUBMITTED else FINISHING
+        try:
+            if self.late_checks or self.unchecked or self.request.companions:
+                self.run_late_checks()
+            if not self.doomed() and self.request.body is not None:
+                self.result = self.request.body.finish()
+        except BaseException as error:
+            self.fail(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def retire(self) -> None:
+        """To RETIRED, under the lock."""
+        self.state = RETIRED
+
+    def release(self) -> None:
+        """After retirement and outside the lock: drops all but the outcome, and so its arrays."""
+        for entry in self.recount.freed:
+            entry.set_owner(None)
+        request = self.request
+        self.request = Request(
+            self.device, (), (), self.site, None, request.signalled, request.tag, request.stream
+        )
+        if request.signalled or self.failure is not None:  # Nothing else keeps an operation alive.
+            if request.body is not None:
+                self.plan = _NO_PLAN
+            self.order, self.recount, self.block, self.context = _NO_ORDER, _NO_RECOUNT, None, None
+            self.makers = self.fails_with = self.outlasts = self.fetches = self.kept = ()
+            self.late_checks = self.unchecked = self.borrowed = ()
+            self.fences, self.bound = _NO_FENCES, _NOTHING_BOUND
+
+    # Failures.
 
     def fail(self, error: BaseException) -> None:
-        """Records the first failure."""
+        """Records an exception, unless it has failed already."""
         if self.failure is None:
+            if any(rule.split for rule, _, _ in self.request.operands):
+                advise_for_pieces(error)
             backend = self.device.backend
             self.failure = Failure(backend.diagnose(error) if backend else error, self.site)
 
+    def cut_short(self, error: BaseException) -> None:
+        """Records an exception that has stopped its submission."""
+        self.fail(error)
+        self.interrupted = self.state is not TAKEN and not isinstance(error, Exception)
+
+    def inherit(self, failure: Failure | None) -> None:
+        """Takes on another operation's failure, unless it has one of its own."""
+        self.failure = self.failure or failure
+
+    def share_fate(self, companion: "Operation") -> None:
+        """Makes a failure of either doom both, and runs both bodies in the same context."""
+        companion.fails_with = [*companion.fails_with, self]
+        self.fails_with = [*self.fails_with, companion]
+        companion.context = self.context
+
+    def override_failure(self, failure: Failure | None) -> None:
+        """Replaces its failure, so that a call on several devices has only one."""
+        self.failure = failure
+
     def doomed(self) -> bool:
         """Whether it, something that it waits for, or the maker of an entry has failed."""
-        if (self.waits or self.makers) and self.failure is None:
-            for earlier in self.waits:
+        if (self.fails_with or self.makers) and self.failure is None:
+            for earlier in self.fails_with:
                 if earlier.failure is not None:
                     self.failure = earlier.failure
                     return True
@@ -153,10 +279,6 @@ class Operation:
                     return True
         return self.failure is not None
 
-    def services(self) -> Services:
-        """What the runtime does for its running body."""
-        return self.device.services(self)
-
     def run_late_checks(self) -> None:
         """Takes on the errors that kernels have found, in the work that it depends on first.
 
@@ -164,138 +286,108 @@ class Operation:
         """
         sources = [s for s in self.unchecked if all(fence.done() for fence in s.fences[BODY])]
         for source in (*sources, self):
-            for part in (source, *source.companions):
+            for part in (source, *source.request.companions):
                 try:
                     for check in part.late_checks if source.failure is None else ():
                         check()
                 except Exception as error:
                     source.fail(error)
-            self.failure = self.failure or source.failure
+            self.inherit(source.failure)
 
-    def would_wait_for_a_worker(self) -> bool:
-        """Whether submitting it could mean waiting for another body, or for a copy."""
-        backend, plan = self.device.backend, self.plan
-        if backend is not None:
-            if self.room and not backend.bodies_on_caller:
-                return True
-            if backend.copies_block and (self.body or plan.uploads or plan.downloads):
-                return True
-        return any(not e.submitted and (e.detached or not e.signalled) for e in self.predecessors)
+    def undo_by(self, undoing: "Operation") -> None:
+        """Notes the operation that takes back its changes of count."""
+        self.undoing = undoing
 
-    def enqueue(self, queue: Queue) -> None:
-        """Puts every step on `queue`. Each step's fences imply those of the one before."""
-        bound, ordered, fences = self.bound, self.predecessors, self.foreign
-        if ordered:
-            fences += self._fences_before(UPLOAD)
-            self.unchecked = self._unchecked()
-            if self.unchecked and not self.signalled:  # it would wait for these fences anyway
-                wait_for(fences)
-                self.run_late_checks()
-        if bound.uploads:
-            fences = queue.upload(fences, self._uploads)
-        uploaded, may_fetch = fences, False
-        if self.body is not None:
-            if ordered:
-                fences += self._fences_before(BODY)
-            fences = self.body.enqueue(self, queue, fences)
-            may_fetch = self.signalled and not self.device.memory.backend.bodies_on_caller
-        computed = fences
-        if ordered:
-            fences += self._fences_before(DOWNLOAD)
-        if bound.downloads or self.fetches or may_fetch:
-            fences = queue.download(fences, self._downloads)
-        self.fences = uploaded, computed, queue.finish(fences)
+    def mark_reported(self) -> None:
+        """Keeps a later wait for its tag from raising its failure again."""
+        self.reported = True
 
-    def forward(self) -> None:
-        """In place of `enqueue`, after a failure: those who follow it still follow the rest."""
-        fences = self.started + self.foreign + self.fences[DOWNLOAD]
-        for phase in (UPLOAD, BODY, DOWNLOAD):
-            fences += self._fences_before(phase)
-        self.fences = fences, fences, fences
+    # What the scheduler notes on the way.
 
-    def release(self) -> None:
-        """After retirement: keeps only the outcome, so that a `Signal` holds no memory."""
-        if self.freed:
-            for entry in self.freed:
-                entry.owner = None
-        if self.signalled or self.failure is not None:  # otherwise nothing keeps the operation
-            if self.body is not None:
-                self.plan = NO_PLAN
-            self.block = self.pool = self.wait_clause = self.context = None
-            self.late_checks = self.unchecked = self.borrowed = ()
-            self.operands = self.fetches = self.waits = self.makers = self.accesses = ()
-            self.companions = self.room = self.made = self.freed = self.kept = ()
-            self.predecessors, self.after = (), NONE_FOR_EACH_PHASE
-            self.fences, self.bound = NONE_FOR_EACH_PHASE, _NOTHING_BOUND
-        self.body, self.arrays = None, ()
+    def note_order(self, order: Order) -> None:
+        """Notes what it has to follow."""
+        self.order = order
 
-    def guard(self, work: Callable[[Any], None], argument: Any) -> None:
-        """Runs user code as this operation's body, unless it is doomed."""
-        if self.doomed():
-            return
-        running.inside = self.device.surroundings
-        active.caller = self
-        try:
-            if self.context is None:
-                work(argument)
-            else:
-                self.context.copy().run(work, argument)
-            if active.state is not None:
-                active.state.finish()
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                self.fail(error)
-                raise
-            self.fail(take_swallowed_refusal() or error)
-        finally:
-            state = active.state
-            running.inside = active.caller = active.state = None
-            if state is not None:
-                state.close()
-            if running.refusal is not None and (refusal := take_swallowed_refusal()):
-                self.fail(refusal)
+    def note_recount(self, recount: Recount) -> None:
+        """Notes what it has done to the table."""
+        self.recount = recount
 
-    def pin_escaped_views(self) -> None:
-        """Once the results are out: keeps the memory under any view that the body has left where
-        no walk finds it, as in a generator or in another library's object."""
-        for index in self.bound.escaped():
-            entry = self.plan.places[index].entry
-            if (block := self.block if entry is None else entry.block) is not None:
-                with self.device.memory.lock:
-                    self.device.memory.arena.pin(block, self.bound.anchors[index])
+    def route(self, label: Hashable, on_worker: bool, context: Context | None) -> None:
+        """Notes where a signalled operation will run."""
+        self.label, self.on_worker, self.context = label, on_worker, context
 
-    def _unchecked(self) -> list["Operation"]:
-        direct = [*self.waits, *(maker for _, maker in self.makers)]
-        sources = [*(earlier for source in direct for earlier in source.unchecked), *direct]
-        return [
-            source
-            for source in dict.fromkeys(sources)
-            if source.submitted and (source.late_checks or source.companions or source.failure)
-        ]
+    def place(self, block: Block) -> None:
+        """Gives it the block for its temporary operands and its workspace."""
+        self.block, self.base = block, round_up(block.address, self.plan.block_align)
 
-    def _fences_before(self, phase: int) -> Fences:
-        fences = dict.fromkeys(f for earlier, at in self.after[phase] for f in earlier.fences[at])
-        return tuple(fence for fence in fences if not fence.done())
+    def bind(self, bound: Bound) -> None:
+        """Gives it the device addresses of its plan."""
+        self.bound = bound
 
-    def _uploads(self) -> Sequence[Copy]:
-        if self.doomed():
-            return ()
-        self.sent += self.plan.sent
-        return self.bound.uploads
+    def outlast(self, fences: Fences) -> None:
+        """Keeps it in flight until this other work on its memory has ended, even if it fails."""
+        self.outlasts += fences
 
-    def _downloads(self) -> Sequence[Copy]:
-        if self.doomed():
-            return [copy for copy in self.bound.downloads if copy.memory == "attached"]
-        self.received += self.plan.received
-        if not self.fetches:
-            return self.bound.downloads
-        self.received += sum(copy.device.nbytes for copy in self.fetches)
-        return [*self.bound.downloads, *self.fetches]
+    def note_unchecked(self, sources: Sequence["Operation"]) -> None:
+        """Notes the earlier operations whose late checks decide its own fate."""
+        self.unchecked = sources
+
+    def note_fences(self, uploaded: Fences, computed: Fences, finished: Fences) -> None:
+        """Notes the fences at the end of each phase."""
+        self.fences = uploaded, computed, finished
+
+    def count_copies(self, sent: int, received: int) -> None:
+        """Adds to the bytes that it has moved."""
+        self.sent += sent
+        self.received += received
+
+    # What its body notes.
+
+    def temporaries(self) -> Temporaries:
+        """Where the body's temporaries come from. The device must have started."""
+        pool = self.request.pool
+        return self.device.temporaries if pool is None else pool(self.device)
+
+    def fetch(self, copies: Sequence[Copy]) -> None:
+        """Adds the downloads of the body's results."""
+        self.fetches = copies
+
+    def keep(self, entry: Entry) -> None:
+        """Finds memory for a result that stays. It enters the table when the operation retires."""
+        memory = self.device.memory
+        on_queue = self.request.signalled and not memory.backend.bodies_on_caller
+        held = self.plan.temporary_bytes if on_queue else None
+        block = memory.take_for_result(entry.nbytes, held)
+        with memory.lock:
+            entry.place(block)
+            memory.charge_result(entry.nbytes)
+            self.kept = [*self.kept, entry]
+
+    def note_returned(self, array: Array) -> None:
+        """Notes that the result has an array whose host copy a region has left out of date."""
+        self.returned = [*self.returned, array]
+
+    def take_returned(self) -> Sequence[Array]:
+        """Gives the arrays from `note_returned`, once."""
+        arrays, self.returned = self.returned, ()
+        return arrays
+
+    def note_borrowed(self, borrowed: Borrowed) -> None:
+        """Notes a present array that the body has met by itself."""
+        self.borrowed = [*self.borrowed, borrowed]
+
+    def check_later(self, check: Callable[[], None]) -> None:
+        """Calls `check` once the body's kernels have ended. What it raises fails the operation."""
+        self.late_checks = [*self.late_checks, check]
+
+    def note_result(self, result: Any) -> None:
+        """Notes the result of a body that has run on the host."""
+        self.result = result
 
 
 def _failed_entry(entry: Entry, cause: Failure, site: Site) -> Failure:
     cause = cause.cause or cause
-    if isinstance(cause.error, DeviceFaultError):  # allocating it again would not help
+    if isinstance(cause.error, DeviceFaultError):  # Allocating the entry again would not help.
         return cause
     error = OffloadError(
         f"the directive at {format_site(site)} uses {entry.name or 'an array'}, whose device copy "

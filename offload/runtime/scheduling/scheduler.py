@@ -1,189 +1,197 @@
-"""The one path of every directive, and the one lock.
+"""The general path of every directive, and the one lock.
 
-1. Admit, locked: validate against the table, then commit counts, budget, order and tag.
-2. Submit, unlocked: allocate, then queue uploads, body and downloads behind their fences.
-3. Retire, once: publish the result or failure, return blocks, drop references.
+1. Admit, under the lock: validate against the table, then commit counts, charge, order and tag.
+2. Submit, outside it: allocate, then queue the uploads, body and downloads behind their fences.
+3. Retire, once: publish the result or the failure, return blocks, and drop references.
 
 An operation is submitted only after its predecessors, because a fence that has not been recorded
 cannot be waited for. Normally the caller submits. An operation that would make a signalled caller
 wait is deferred: a worker submits it, once its predecessors have been submitted.
 
-A synchronous operation records no fences, and counts as submitted only when it has retired.
-Nothing retires in the background: whoever waits, polls or issues next does it.
-
 The lock is never held across a driver call, user code, a wait or the last reference to an array.
-
-Ctrl-C can strike after any call, and an operation that was admitted but never submitted would hang
-all that follow it. So `issue` finishes whatever step was cut short, and each step can be repeated.
+`operation.py` explains the states, and how these steps survive Ctrl-C.
 """
 
 import contextlib
 import gc
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextvars import copy_context
 from functools import partial
 
 from offload.backends.protocol import Queue
 from offload.errors import ClauseError, DeviceFaultError, OffloadError, OutOfDeviceMemoryError
-from offload.runtime import status
+from offload.runtime.failure import Failure
+from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
-from offload.runtime.mapping.transfer_plan import DOWNLOAD, TransferPlan
+from offload.runtime.mapping.transfer_plan import TransferPlan
 from offload.runtime.memory.host_memory import HostPools
+from offload.runtime.scheduling import steps
 from offload.runtime.scheduling.deferrals import Deferrals
 from offload.runtime.scheduling.in_flight import InFlight
 from offload.runtime.scheduling.observer import Observer
-from offload.runtime.scheduling.operation import NONE_FOR_EACH_PHASE, Failure, Operation
+from offload.runtime.scheduling.operation import DEFERRED, TAKEN, Operation, Request
+from offload.runtime.scheduling.retirement import Retirement
 from offload.runtime.sites import Site, format_site
-from offload.workers import Bell
 
-_DEEP_QUEUE = 512  # with more operations than this in flight, a caller lets the device catch up
-_CATCH_UP_SECONDS = 0.05  # but gives up on an operation that takes longer
+_DEEP_QUEUE = 512  # With more operations than this in flight, a caller lets the device catch up.
+
+Changes = Callable[[], TransferPlan]
 
 
 class _Issuing(threading.local):
-    operation: Operation | None = None
+    operation: Operation | None = None  # The one that this thread is in the middle of issuing.
 
 
 _issuing = _Issuing()
 
 
-class Scheduler:
+class Scheduler(Retirement):
     """Runs operations on any number of devices."""
 
     def __init__(self, pools: HostPools) -> None:
-        self.lock = threading.RLock()  # only so that a finalizer can tell that its thread has it
-        self.ledger = InFlight(pools)
+        # The lock is re-entrant only so that a finalizer can tell that its own thread holds it.
+        super().__init__(threading.RLock(), InFlight(pools), self._release_deferred)
         self.deferrals = Deferrals(self.lock, self.submit)
-        self.observers: list[Observer] = []
-        self.fault: BaseException | None = None
-        self._changed = Bell()
-        self._sweep_at = 64
 
-    def issue(self, op: Operation, changes: Callable[[], TransferPlan] | None = None) -> None:
+    def add_observer(self, observer: Observer) -> None:
+        """Shows it the operations that are issued from now on."""
+        with self.lock:
+            self.observers += (observer,)
+            generation.advance()
+
+    def remove_observer(self, observer: Observer) -> None:
+        """Undoes `add_observer`."""
+        with self.lock:
+            self.observers = tuple(each for each in self.observers if each is not observer)
+
+    def issue(self, op: Operation, changes: Changes | None = None) -> None:
         """Returns when a synchronous operation has retired, or a signalled one is under way.
 
-        `changes` makes its plan, under the lock, if the operands do not.
+        `changes` makes the plan, under the lock, for an operation that has no operands.
         """
         if self.lock._is_owned():  # type: ignore[attr-defined]
-            self._postpone(op, changes)
+            self._postpone(op.request, changes)
             return
         outer = _issuing.operation
         if outer is not None and changes is None:
-            self._refuse_to_follow(outer, op)
+            self._refuse_to_follow(outer, op.request)
         try:
             _issuing.operation = op
             if changes is None:
                 self.admit(op)
             else:
                 with self.lock:
-                    self.ledger.admit(op, changes())
-            if op.signalled:
+                    self.in_flight.admit(op, changes())
+            if op.request.signalled:
                 self._start(op)
             else:
                 self.submit(op)
         except BaseException as error:
-            self._rescue(op, error)
+            self.rescue(op, error)
             raise
         finally:
             _issuing.operation = outer
-        if op.failure is None or (op.signalled and not op.interrupted):
+        if op.failure is not None:
+            self.raise_to_issuer(op)
+
+    def admit(self, op: Operation) -> None:
+        """Raises, with nothing changed, if the operation is refused."""
+        in_flight = self.in_flight
+        if self.fault is not None:
+            raise DeviceFaultError(*self.fault.args) from self.fault.__cause__
+        if in_flight:
+            self.retire_oldest()
+        try:
+            with self.lock:
+                in_flight.admit(op, in_flight.plan(op.request))
+        except OutOfDeviceMemoryError:
+            self._admit_after_collection(op)
+        if op.plan.foreign or self.observers:
+            self._note_on_issuing_thread(op)
+
+    def submit(self, op: Operation) -> None:
+        """Queues an admitted operation from this thread. A failure is recorded, not raised."""
+        queue, request = None, op.request
+        try:
+            for earlier in op.order.predecessors:
+                self.await_submission(earlier)
+            for earlier in op.order.room:
+                self.wait(earlier)
+            backend = op.device.backend or op.device.start()
+            if op.doomed():
+                steps.forward(op)
+            else:
+                steps.allocate(op, backend, patient=True)
+                queue = (
+                    backend.queue(op.label) if request.signalled else backend.synchronous_queue()
+                )
+                body, watched = request.body, queue
+                if self.observers:
+                    watched = self.watched(op, queue)
+                    for observer in self.observers:
+                        body = body and observer.watch_body(op, body)
+                steps.enqueue(op, body, watched)
+        except BaseException as error:
+            self.abandon(op, error, queue)
+            return
+        self.complete_submission(op)
+
+    def complete_submission(self, op: Operation) -> None:
+        """Ends a submission: a synchronous success retires, and any other becomes SUBMITTED."""
+        if op.request.signalled or op.failure is not None or not self.conclude(op):
+            self._roll_back(op)
+            self._mark_submitted(op)
+        else:
+            self.publish(op)
+
+    def raise_to_issuer(self, op: Operation) -> None:
+        """Raises a failure that has been recorded, unless it belongs to a later wait."""
+        if op.failure is None or (op.request.signalled and not op.interrupted):
             return
         if not op.interrupted:
             self.wait(op)
             self.wait(op.undoing or op)
-        op.reported = True
+        op.mark_reported()
         op.failure.throw()
 
-    def admit(self, op: Operation) -> None:
-        """Raises, with nothing changed, if the operation is refused."""
-        ledger = self.ledger
-        if self.fault is not None:
-            raise DeviceFaultError(*self.fault.args) from self.fault.__cause__
-        if ledger.in_flight:
-            self._retire_oldest()
-        try:
-            with self.lock:
-                ledger.admit(op, ledger.plan(op))
-        except OutOfDeviceMemoryError:
-            self._admit_after_collection(op)
-        if op.plan.foreign or self.observers:
-            self._greet(op)
+    def rescue(self, op: Operation, error: BaseException) -> None:
+        """Carries an operation forward after an exception at any point of its issue."""
+        if op.state is DEFERRED:
+            self.deferrals.add(op)
+        elif op.submitted:
+            self.announce(op)
+        elif op.state is not TAKEN and op in self.in_flight:  # Otherwise it may have been refused.
+            self.abandon(op, error, None)
+        if op.failure is not None and op.failure.error is error:
+            op.failure.mark_seen()
+            op.mark_reported()
 
-    def submit(self, op: Operation) -> None:
-        """Queues an admitted operation from this thread. A failure is recorded, not raised."""
-        queue = None
-        try:
-            if op.predecessors:
-                self._await_predecessors(op)
-            device = op.device
-            backend = device.backend or device.start()
-            if op.doomed():
-                op.forward()
-            else:
-                plan = op.plan
-                if op.made or plan.block_size or op.workspace:
-                    device.memory.provide(op, patient=True)
-                op.bound = plan.bind(
-                    backend, op.block, op.base, op.body is not None, device.poisons
-                )
-                queue = backend.queue(op.label) if op.signalled else backend.synchronous_queue()
-                op.enqueue(device.watched(op, queue) if self.observers else queue)
-        except BaseException as error:
-            self._abandon(op, error, queue)
+    def abandon(self, op: Operation, error: BaseException, queue: Queue | None) -> None:
+        """Fails an operation that is half submitted. It stays until what it started has ended."""
+        op.cut_short(error)
+        self._roll_back(op)
+        # These calls fail only if the device has faulted, and then nothing is running any longer.
+        with contextlib.suppress(Exception):
+            op.outlast(() if queue is None else queue.mark())
+        if not all(earlier.submitted for earlier in op.order.predecessors):
+            op.note_order(op.order._replace(room=()))
+            op.route(op.label, True, op.context)
+            self.deferrals.add(op)
             return
-        if op.signalled or op.failure is not None or not self._conclude(op):
-            self._roll_back(op)
-            self._mark_submitted(op)
-        else:
-            self._publish(op)
+        with contextlib.suppress(DeviceFaultError):
+            steps.forward(op)
+        self._mark_submitted(op)
 
-    def wait(self, op: Operation, deadline: float | None = None, phase: int = DOWNLOAD) -> bool:
-        """Blocks until the operation has retired, or has passed `phase`. False at `deadline`."""
-        if not op.submitted and not self._changed.wait(lambda: op.submitted, deadline):
-            return False
-        try:
-            for fence in op.fences[phase]:
-                if not fence.wait(deadline):
-                    return False
-            if phase != DOWNLOAD:
-                for observer in self.observers:
-                    observer.passed(op, phase)
-                return True
-        except DeviceFaultError as error:
-            op.fail(error)
-        return self._retire(op) or self._changed.wait(partial(self._retire, op), deadline)
+    def watched(self, op: Operation, queue: Queue) -> Queue:
+        """`queue`, as the observers wrap it."""
+        for observer in self.observers:
+            queue = observer.watch(op, queue)
+        return queue
 
-    def poll(self, op: Operation) -> bool:
-        """Retires the operation if it has finished. Never blocks."""
-        if op.retired or not op.submitted:
-            return op.retired
-        try:
-            for fence in op.fences[DOWNLOAD]:
-                if not fence.done():
-                    return False
-        except DeviceFaultError as error:
-            op.fail(error)
-        return self._retire(op)
-
-    def in_flight(self) -> list[Operation]:
-        """The operations that have not retired, oldest first."""
-        with self.lock:
-            return list(self.ledger.in_flight)
-
-    def sweep(self, wait_for_frees: bool = False) -> None:
-        """Retires everything that has finished. What is not submitted yet may be the caller."""
-        for op in self.in_flight():
-            if wait_for_frees and op.submitted and (op.block or op.freed or op.fetches):
-                self.wait(op)
-            elif not op.held:
-                self.poll(op)
-
-    def recount(self, device: Device, site: Site, changes: Callable[[], TransferPlan]) -> Operation:
-        """Changes counts now, by a plan made under the lock; memory goes back behind its users."""
-        op = Operation(device, (), (), site)
-        op.signalled = True
+    def recount(self, device: Device, site: Site, changes: Changes) -> Operation:
+        """Changes counts now, by a plan made under the lock. Memory goes back behind its users."""
+        op = Operation(Request(device, (), (), site, signalled=True))
         self.issue(op, changes)
         self.poll(op)
         return op
@@ -193,10 +201,10 @@ class Scheduler:
         op.doomed()
         try:
             with self.lock:
-                self.ledger.admit(op, TransferPlan())
-                self.ledger.retire(op)
+                self.in_flight.admit(op, TransferPlan())
+                self.in_flight.retire(op)
         except BaseException as error:
-            self._rescue(op, error)
+            self.rescue(op, error)
             raise
         op.release()
 
@@ -204,54 +212,60 @@ class Scheduler:
         """Fails admitted operations that another was to submit, and now will not."""
         for op in companions:
             if not op.submitted:
-                op.failure = op.failure or failure
+                op.inherit(failure)
                 self.deferrals.add(op)
 
     def after_fork(self, error: Exception, may_poll: bool) -> None:
         """In a child process, whose other threads are gone: fails the work that was in flight."""
-        self._changed = Bell()
+        self._forget_other_threads()
         self.deferrals = Deferrals(self.lock, self.submit)
-        for op in self.in_flight():
+        for op in self.operations():
             if not (may_poll and self.poll(op)):
                 op.fail(error)
-                self._publish(op)
-        for op in self.ledger.failed:
+                self.publish(op)
+        for op in self.in_flight.failed():
             assert op.failure is not None
-            op.failure.seen = True  # the parent reports its own
+            op.failure.mark_seen()  # The parent reports its own failures.
 
-    def _postpone(self, op: Operation, changes: Callable[[], TransferPlan] | None) -> None:
-        """The garbage collector has run a finalizer in the middle of the runtime's own work."""
-        if op.body or any(r.direction != "nocopy" or r.alloc_if for r, _, _ in op.operands):
+    def _release_deferred(self, op: Operation) -> None:
+        if self.deferrals.behind:
+            self.deferrals.release(op)
+
+    def _postpone(self, request: Request, changes: Changes | None) -> None:
+        """Hands a worker the directive of a finalizer that has struck inside the runtime's lock."""
+        if request.body or any(
+            r.direction != "nocopy" or r.alloc_if for r, _, _ in request.operands
+        ):
             raise ClauseError("a finalizer may free device memory, and do nothing else with it")
 
         def issue() -> None:
-            with contextlib.suppress(OffloadError):  # it has been freed meanwhile
-                self.issue(op, changes)
+            with contextlib.suppress(OffloadError):  # The memory may have been freed meanwhile.
+                self.issue(Operation(request._replace(signalled=True)), changes)
 
-        op.signalled = True
         self.deferrals.workers.put("finalizers", issue)
 
-    def _refuse_to_follow(self, outer: Operation, op: Operation) -> None:
-        """A signal handler has issued `op` while its thread was in the middle of `outer`."""
-        if op.signalled or outer.submitted or outer.deferred:
+    def _refuse_to_follow(self, outer: Operation, request: Request) -> None:
+        """A signal handler cannot wait for `outer`, which its own thread has yet to finish."""
+        if request.signalled or outer.submitted or outer.state in (DEFERRED, TAKEN):
             return
         with self.lock:
-            earlier = [each for each, _ in self.ledger.conflicts(self.ledger.plan(op).accesses)]
-        earlier += op.waits
-        for each in earlier:  # it grows
+            accesses = self.in_flight.plan(request).accesses
+            earlier = [each for each, _ in self.in_flight.conflicts(accesses)]
+        earlier += request.waits
+        for each in earlier:  # The list grows, so this searches all that the request would follow.
             if each is outer:
                 raise ClauseError(
                     f"this directive has to follow the one at {format_site(outer.site)}, which "
                     "the same thread has not finished. In a signal handler, set a flag and act on "
                     "it after that call."
                 )
-            earlier += [before for before in each.predecessors if before not in earlier]
+            earlier += [before for before in each.order.predecessors if before not in earlier]
 
-    def _greet(self, op: Operation) -> None:
-        """What an admitted operation needs of the thread that issued it."""
+    def _note_on_issuing_thread(self, op: Operation) -> None:
+        """Takes the caller's own fences and tells the observers, which a worker could not do."""
         try:
             if op.plan.foreign:
-                op.foreign = op.device.start().caller_fences()
+                op.outlast(op.device.start().caller_fences())
             for observer in self.observers:
                 observer.admitted(op)
         except Exception as error:
@@ -263,164 +277,68 @@ class Scheduler:
         gc.collect()
         try:
             with self.lock:
-                self.ledger.admit(op, self.ledger.plan(op))
+                self.in_flight.admit(op, self.in_flight.plan(op.request))
         except OutOfDeviceMemoryError as error:
             raise error from None
 
     def _start(self, op: Operation) -> None:
         """Submits a signalled operation, or defers it."""
-        has_body = op.body is not None
-        op.label = (op.stream, op.detached, op.stream is None and threading.get_ident())
+        request = op.request
+        has_body, stream = request.body is not None, request.stream
+        label = stream, request.detached, stream is None and threading.get_ident()
         try:
             if has_body:
-                op.context = copy_context()  # it holds NumPy's `errstate`
-                if not op.detached:
+                if not request.detached:
                     op.device.start()
-                op.detached = deferred = op.detached or op.would_wait_for_a_worker()
+                deferred = request.detached or _would_wait_for_a_worker(op)
+                op.route(label, deferred, copy_context())  # The context has NumPy's `errstate`.
             else:
-                op.detached = op.would_wait_for_a_worker()
-                deferred = not self._can_submit_now(op)
+                op.route(label, _would_wait_for_a_worker(op), None)
+                deferred = not _can_submit_now(op)
         except BaseException as error:
-            self._abandon(op, error, None)
+            self.abandon(op, error, None)
             return
         if deferred:
             self.deferrals.add(op)
             return
         self.submit(op)
-        if has_body and len(self.ledger.in_flight) > _DEEP_QUEUE:
-            oldest = self._oldest()
-            if oldest is not None and not oldest.held and not oldest.slow:
-                oldest.slow = not self.wait(oldest, time.monotonic() + _CATCH_UP_SECONDS)
-
-    def _can_submit_now(self, op: Operation) -> bool:
-        device, backend = op.device, op.device.backend
-        if backend is None or op.room or not all(e.submitted for e in op.predecessors):
-            return False
-        if op.doomed():
-            return True
-        if not device.memory.provide(op, patient=False):
-            return False
-        bound = op.plan.bind(backend, op.block, op.base, False, device.poisons)
-        return backend.has_room(bound.uploads, bound.downloads)
-
-    def _await_predecessors(self, op: Operation) -> None:
-        for earlier in op.predecessors:
-            if not earlier.submitted:
-                self._changed.wait(partial(getattr, earlier, "submitted"))
-        for earlier in op.room:
-            self.wait(earlier)
-
-    def _rescue(self, op: Operation, error: BaseException) -> None:
-        """After an exception anywhere in `issue`. A refused operation needs nothing."""
-        if op.deferred:
-            self.deferrals.add(op)
-        elif op.submitted:
-            self._announce(op)
-        elif op in self.ledger.in_flight:
-            self._abandon(op, error, None)
-        if op.failure is not None and op.failure.error is error:
-            op.failure.seen = op.reported = True
-
-    def _abandon(self, op: Operation, error: BaseException, queue: Queue | None) -> None:
-        """After an exception in `submit`. The operation stays until what it started has ended."""
-        op.fail(error)
-        op.interrupted = not op.taken and not isinstance(error, Exception)
-        self._roll_back(op)
-        # These fail only if the device has faulted, and then nothing is running any longer.
-        with contextlib.suppress(Exception):
-            op.started = () if queue is None else queue.mark()
-        if not all(earlier.submitted for earlier in op.predecessors):
-            op.room, op.detached = (), True
-            self.deferrals.add(op)
-            return
-        with contextlib.suppress(DeviceFaultError):
-            op.forward()
-        self._mark_submitted(op)
+        if has_body and len(self.in_flight) > _DEEP_QUEUE:
+            self.let_device_catch_up()
 
     def _roll_back(self, op: Operation) -> None:
         """Takes back the changes that a failed synchronous operation made to the table."""
-        if not op.signalled and op.undoing is None:
-            op.undoing = self.recount(op.device, op.site, partial(self.ledger.undo, op))
+        if not op.request.signalled and op.undoing is None:
+            op.undo_by(self.recount(op.device, op.site, partial(self.in_flight.undo, op)))
 
     def _mark_submitted(self, op: Operation) -> None:
-        if op.companions:
-            self.cancel(op.companions, op.failure)
+        if op.request.companions:
+            self.cancel(op.request.companions, op.failure)
         with self.lock:
-            op.submitted = True
-        op.after, op.predecessors, op.room = NONE_FOR_EACH_PHASE, (), ()
-        self._announce(op)
+            op.mark_submitted()
+        self.announce(op)
 
-    def _announce(self, op: Operation) -> None:
-        """After it has been submitted, and after it has retired."""
-        if self._changed.sleepers:
-            self._changed.ring()
-        if self.deferrals.behind:
-            self.deferrals.release(op)
 
-    def _oldest(self) -> Operation | None:
-        with self.lock:
-            return next(iter(self.ledger.in_flight), None)
+def _would_wait_for_a_worker(op: Operation) -> bool:
+    """Whether submitting an operation could mean waiting for another body, or for a copy."""
+    backend, plan = op.device.backend, op.plan
+    if backend is not None:
+        if op.order.room and not backend.bodies_on_caller:
+            return True
+        if backend.copies_block and (op.request.body or plan.uploads or plan.downloads):
+            return True
+    return any(
+        not earlier.submitted and (earlier.on_worker or not earlier.request.signalled)
+        for earlier in op.order.predecessors
+    )
 
-    def _retire_oldest(self) -> None:
-        """Keeps memory flat in a program that never waits, at a constant cost for each issue."""
-        while (oldest := self._oldest()) and not oldest.held and self.poll(oldest):
-            pass
-        if len(self.ledger.in_flight) >= self._sweep_at:
-            self.sweep()
-            self._sweep_at = 64 + 2 * len(self.ledger.in_flight)
-        elif oldest is None:
-            self._sweep_at = 64
 
-    def _retire(self, op: Operation) -> bool:
-        """Once its fences are done. False while another thread is retiring it."""
-        mine = False
-        try:
-            with self.lock:
-                if not op.claimed and not op.retired:
-                    op.claimed = mine = True
-            if mine:
-                if not op.concluded:
-                    self._conclude(op)
-                self._publish(op)
-        finally:
-            if mine:
-                op.claimed = False  # after an interrupt, whoever looks next carries on
-        return op.retired
-
-    def _conclude(self, op: Operation) -> bool:
-        """Builds the result, which can run user code. Gives False if that fails."""
-        op.concluded = True
-        try:
-            try:
-                if op.late_checks or op.unchecked or op.companions:
-                    op.run_late_checks()
-                if not op.doomed() and op.body is not None:
-                    op.result = op.body.finish()
-            except Exception as error:
-                op.fail(error)
-            if self.observers:
-                self._show_finished(op)
-        except BaseException as interrupt:
-            op.fail(interrupt)
-            raise
-        return op.failure is None
-
-    def _show_finished(self, op: Operation) -> None:
-        for observer in self.observers:
-            try:
-                observer.finished(op)
-            except Exception as error:
-                op.fail(error)
-
-    def _publish(self, op: Operation) -> None:
-        error = op.failure.error if op.failure else None
-        if error is not None and isinstance(error, DeviceFaultError):
-            self.fault = error
-        if op.status is not None:
-            parts = [op, *op.companions]
-            sent, received = sum(o.sent for o in parts), sum(o.received for o in parts)
-            status.fill(op.status, status.result_of(error), op.device.number, sent, received)
-        with self.lock:
-            self.ledger.retire(op)
-        self._announce(op)
-        op.release()
+def _can_submit_now(op: Operation) -> bool:
+    """Whether a signalled transfer can be queued with no wait and no driver allocation."""
+    backend, order = op.device.backend, op.order
+    if backend is None or order.room or not all(each.submitted for each in order.predecessors):
+        return False
+    if op.doomed():
+        return True
+    if not steps.allocate(op, backend, patient=False):
+        return False
+    return backend.has_room(op.bound.uploads, op.bound.downloads)

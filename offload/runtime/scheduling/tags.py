@@ -29,7 +29,7 @@ def tag_key(tag: Any) -> Hashable:
     if isinstance(tag, np.ndarray):
         return Address(Address, layout_of(tag).address)
     if isinstance(tag, DeviceData):
-        return tag._region.entry, tag._region.layout.address
+        return tag._part.entry, tag._part.layout.address
     try:
         hash(tag)
     except TypeError:
@@ -49,7 +49,7 @@ class Tags:
 
     def add(self, operation: Operation) -> None:
         """Adds to what its tag covers. A failure that somebody has seen is no longer covered."""
-        key = operation.device.number, operation.tag
+        key = operation.device.number, operation.request.tag
         self._numbers.add(key[0])
         self._live.setdefault(key, {})[operation] = None
         if failed := self._finished.get(key):
@@ -57,7 +57,7 @@ class Tags:
 
     def retire(self, operation: Operation) -> None:
         """Keeps the tag, and the operation only if it failed."""
-        key = operation.device.number, operation.tag
+        key = operation.device.number, operation.request.tag
         failed = self._finished.get(key, ())
         self._finished[key] = (*failed, operation) if operation.failure else failed
         self._finished.move_to_end(key)
@@ -70,7 +70,7 @@ class Tags:
 
     def forget(self, operation: Operation) -> None:
         """Keeps the tag, and no longer the failed operation."""
-        key = operation.device.number, operation.tag
+        key = operation.device.number, operation.request.tag
         if key in self._finished:
             self._finished[key] = tuple(op for op in self._finished[key] if op is not operation)
 

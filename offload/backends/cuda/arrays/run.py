@@ -16,7 +16,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from offload.backends.body import Services, active
+from offload.backends.body import Services, active, boundaries
 from offload.backends.cuda.arrays import kernels
 from offload.backends.cuda.arrays.classes import package_of, watched
 from offload.backends.protocol import NotWarm
@@ -178,7 +178,7 @@ def current() -> Run:
     if run is None:
         if active.caller is None:
             return Run(None)
-        run = active.state = Run(active.caller.services())
+        run = active.state = Run(active.caller)
     return run  # type: ignore[no-any-return]
 
 
@@ -198,10 +198,7 @@ def user_frame() -> FrameType:
 
 def _may_be_caught(frame: FrameType | None) -> bool:
     """Whether some frame of the body is inside a `try` or a `with`."""
-    while (
-        frame is not None
-        and frame.f_globals.get("__name__") != "offload.runtime.scheduling.operation"
-    ):
+    while frame is not None and frame.f_code not in boundaries:
         if package_of(frame) != "offload" and _is_handled(frame.f_code, frame.f_lasti):
             return True
         frame = frame.f_back

@@ -1,0 +1,102 @@
+"""Runs user code as a body, and does what the backend's array library asks of the runtime."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from offload.backends.body import Fallback, active, boundary
+from offload.errors import HostFallbackWarning
+from offload.layout import Array, format_bytes
+from offload.runtime.context import Surroundings, running
+from offload.runtime.memory.temporaries import take_swallowed_refusal
+from offload.runtime.scheduling.borrowing import borrow
+from offload.runtime.scheduling.operation import Operation
+from offload.runtime.scheduling.scheduler import Scheduler
+from offload.runtime.sites import file_and_line
+
+
+class Bodies:
+    """What all the bodies of one runtime share."""
+
+    def __init__(self, scheduler: Scheduler, numpy_random: bool) -> None:
+        self.scheduler = scheduler
+        self.numpy_random = numpy_random
+        self._warned: set[tuple[str, int]] = set()
+
+    def guard(self, operation: Operation, work: Callable[[Any], None], argument: Any) -> None:
+        """Runs `work` as the operation's body, unless that is doomed. An exception fails it."""
+        if operation.doomed():
+            return
+        request, inside = operation.request, operation.device.surroundings
+        # A wait in one piece of a pipeline would stop the next piece from being queued.
+        may_wait = (not request.signalled or operation.on_worker) and not request.workspace
+        services = BodyServices(self, may_wait, lambda: operation)
+        try:
+            if operation.context is None:
+                run_body(services, inside, work, argument)
+            else:
+                operation.context.copy().run(run_body, services, inside, work, argument)
+        except BaseException as error:
+            operation.fail(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def warn_once(self, fallback: Fallback) -> None:
+        """Warns of the first fallback on each line."""
+        line = file_and_line(fallback.site)
+        if line not in self._warned:
+            message = (
+                f"{fallback.name} ran on the host ({format_bytes(fallback.bytes_to_host)} down, "
+                f"{format_bytes(fallback.bytes_to_device)} up). The result is right, and the GPU "
+                "waits meanwhile. offload.profile() shows what it costs."
+            )
+            warnings.warn_explicit(message, HostFallbackWarning, *line)
+            self._warned.add(line)
+
+
+class BodyServices:
+    """The services of one body. `operation` is called only when the operation is needed."""
+
+    def __init__(self, bodies: Bodies, may_wait: bool, operation: Callable[[], Operation]) -> None:
+        self.may_wait = may_wait
+        self.numpy_random = bodies.numpy_random
+        self._bodies = bodies
+        self._operation = operation
+
+    def device_copy(self, array: Array, write: bool) -> Any:
+        """The device's copy of a host array, or None. With `write`, the body may change it."""
+        return borrow(self._bodies.scheduler, self._operation(), array, write)
+
+    def fell_back(self, fallback: Fallback) -> None:
+        """Warns of a fallback, and shows it to the observers."""
+        for observer in self._bodies.scheduler.observers:
+            observer.fell_back(self._operation(), fallback)
+        self._bodies.warn_once(fallback)
+
+    def check_later(self, check: Callable[[], None]) -> None:
+        """Calls `check` once the body's kernels have ended. What it raises fails the call."""
+        self._operation().check_later(check)
+
+
+@boundary
+def run_body(
+    services: BodyServices, inside: Surroundings, work: Callable[[Any], None], argument: Any
+) -> None:
+    """Calls `work` with this thread marked as running a body."""
+    try:
+        running.inside = inside
+        active.caller = services
+        work(argument)
+        if active.state is not None:
+            active.state.finish()
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            running.refusal = None
+        raise
+    finally:
+        state = active.state
+        running.inside = active.caller = active.state = None
+        if state is not None:
+            state.close()
+        if running.refusal is not None and (refusal := take_swallowed_refusal()):
+            raise refusal from None
