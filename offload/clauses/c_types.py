@@ -21,7 +21,7 @@ _TYPES = {
     "double": "float64",
 }
 TYPE_WORDS = {*_TYPES, *_SIGNS, "void", "struct", "const"} - {""}
-# These bound the look-ahead.
+# These limits bound how far `bracketed_type` looks ahead.
 _LONGEST_TYPE = 40  # tokens
 _DEEPEST_TEMPLATE = 3
 
@@ -31,7 +31,10 @@ def is_pointer(name: str) -> bool:
 
 
 def dtype_of(name: str) -> np.dtype[np.generic] | None:
-    """The NumPy type for a C type whose words are set apart by blanks, if it is a plain number."""
+    """The NumPy dtype of a C type, or None if the type is not a plain number.
+
+    Blanks must separate the words of `name`.
+    """
     words = [word for word in name.split() if word not in _QUALIFIERS]
     known = _TYPES.get(" ".join(word for word in words if word not in _SIGNS)) if words else None
     if known is None:

@@ -1,4 +1,4 @@
-"""The rules for a modifier's value, the same whether it is known when parsing or at the call."""
+"""Checks on a modifier's value, which are the same at parse time and at call time."""
 
 from offload.clauses.operations import describe, number
 from offload.clauses.source import shorten
@@ -15,7 +15,7 @@ def whole(value: object) -> int | None:
 
 
 def check_length(value: object, text: str) -> int:
-    """`value` as a count of elements. `text` is the expression that gave it."""
+    """Checks `value` as a count of elements. `text` is the expression that gave the value."""
     length = whole(value)
     if length is None or length < 0:
         hint = " Divide with // to round down." if length is None and "/" in text else ""
@@ -27,7 +27,7 @@ def check_length(value: object, text: str) -> int:
 
 
 def check_align(value: object, text: str) -> int:
-    """`value` as an alignment in bytes. `text` is the expression that gave it."""
+    """Checks `value` as an alignment in bytes. `text` is the expression that gave the value."""
     align = whole(value)
     if align is None or align < 1 or align & (align - 1):
         raise ClauseError(

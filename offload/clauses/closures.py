@@ -16,14 +16,18 @@ Step = Callable[[Any, Scope], Any]
 
 
 class EvaluationError(ClauseError):
-    """An expression failed. It keeps its place, for when that happens while parsing."""
+    """An expression could not be evaluated.
+
+    The error keeps its reason and position, so that a failure during parsing can be reported as a
+    syntax error.
+    """
 
     reason = ""
     position = 0
 
 
 class Compiler:
-    """Compiles one expression, and notes what it reads."""
+    """Compiles one expression, and records the names that the expression reads."""
 
     def __init__(self, source: Source, dialect: Dialect) -> None:
         self._text = source.original
@@ -37,7 +41,7 @@ class Compiler:
         return build(node)
 
     def apply(self, node: Node, function: Callable[..., Any], *arguments: Closure) -> Closure:
-        """`function` of the arguments' values, with a failure laid at `node`."""
+        """A closure that calls `function` on the arguments' values, and blames errors on `node`."""
 
         def applied(scope: Scope) -> Any:
             try:
@@ -183,7 +187,12 @@ class Compiler:
         return lambda owner, scope: owner[subscript(scope)]
 
     def _address(self, node: Node, operand: Node) -> Closure:
-        """A tag: the value, or a view that starts at the element, or else a key from the names."""
+        """Compiles `&operand`, which is used as a tag.
+
+        The closure gives the value of a variable or a member, or a view that starts at an array's
+        element. If the variable is not in scope, or the element is not in an array, the closure
+        gives a key that is made of the names and indices.
+        """
         base, *steps = operand.children if operand.kind == "path" else (operand,)
         if refusal := refusal_of_steps(steps):
             return self._refuse(node, refusal)
@@ -218,7 +227,7 @@ class Compiler:
 
 
 def refusal_of_steps(steps: Sequence[Node]) -> str | None:
-    """Why the steps of a path cannot be followed, if they cannot."""
+    """The reason why the steps of a path cannot be followed, or None if they can."""
     for step in steps:
         if step.kind == "call":
             return "Only len, min and max can be called. Pass the result by name instead."

@@ -1,7 +1,7 @@
 """Parses one expression into a tree, by precedence climbing over a table for each dialect.
 
 C and Fortran are read in full, calls and pointers included, because the checker must read old code
-that could never run here. What has no value is refused later, by `closures`.
+that could never run here. An expression that cannot be evaluated is refused later, by `closures`.
 """
 
 import keyword
@@ -15,7 +15,7 @@ from offload.clauses.tokens import Cursor, Token
 from offload.clauses.tree import Node
 
 MAX_LEVELS = 50
-# Operators of mixed precedence deepen a tree without brackets. This keeps every walk over the
+# Operators of mixed precedence deepen a tree without brackets. This limit keeps every walk over the
 # tree, and the parser itself, well inside Python's recursion limit.
 _MAX_HEIGHT = 3 * MAX_LEVELS + 10
 _TOO_DEEP = f"The expression is nested more than {MAX_LEVELS} levels deep."
@@ -84,7 +84,7 @@ class Parser(Cursor):
         return node
 
     def items(self, closer: str) -> list[Node]:
-        """Expressions and slices with commas between them, up to `closer`, which is left."""
+        """Reads comma-separated expressions and slices, and stops before `closer`."""
         items = []
         while self.token.word != closer:
             items.append(self._item(closer))
@@ -196,7 +196,8 @@ class Parser(Cursor):
         token = self.take()
         name = self.spelling(token)
         refusal = refusal_of_attribute(name)
-        # `this->_n` is ordinary C++, so there it is read, and refused only if it is used.
+        # `this->_n` is ordinary C++, so outside Python a private name is parsed, and is refused
+        # only if it is evaluated.
         if refusal and (self.dialect == "python" or (name.startswith("__") and name[-2:] == "__")):
             raise self.error(refusal, token)
         return self.node(token, "member", name)
@@ -264,7 +265,10 @@ class Parser(Cursor):
         return self.node(first, "opaque", "The comma operator cannot be evaluated.", *items)
 
     def _function(self, name: Token) -> Node | None:
-        """A call of a function that the grammar knows, whose name was just taken."""
+        """Parses a call of a function that the grammar knows, or returns None.
+
+        `name` is the token that was just taken.
+        """
         word = name.word.lower() if name.word in ("MIN", "MAX") else name.word
         if self.dialect == "c":
             if word in _CPP_CASTS and self.token.word == "<":
@@ -288,7 +292,11 @@ class Parser(Cursor):
         return self.node(name, "builtin", word, *arguments)
 
     def _intrinsic(self, name: Token) -> Node | None:
-        """Fortran spells a call like a subscript, and an array may have an intrinsic's name."""
+        """Parses a call of a Fortran intrinsic, or returns None if `name` is not a known one.
+
+        Fortran spells a call like a subscript, and an array may have an intrinsic's name, so a
+        "call" with a section in it is read as a subscript.
+        """
         word = name.word
         if word not in {"size", "mod", *_BUILTINS, *_FORTRAN_CASTS, *_FORTRAN_INQUIRIES}:
             return None

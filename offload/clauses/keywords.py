@@ -26,7 +26,7 @@ def _within(what: str, error: ClauseSyntaxError) -> ClauseSyntaxError:
 
 
 def expression(value: Any, parameters: Collection[str], what: str) -> Expr:
-    """A constant, expression text or a callable, as given for the keyword `what`."""
+    """Compiles the constant, expression text or callable that was given for the keyword `what`."""
     if not isinstance(value, str):
         return from_callable(value, parameters, what) if callable(value) else constant(value)
     try:
@@ -39,7 +39,7 @@ def expression(value: Any, parameters: Collection[str], what: str) -> Expr:
 
 
 def parse_ref(text: str, parameters: Parameters) -> tuple[Ref, ...]:
-    """A list of references with commas. With `parameters=None` any root is allowed."""
+    """Parses comma-separated references. With `parameters=None`, any root name is allowed."""
     parser = _parser(text)
     reader = OperandReader(parser, parameters)
     refs = reader.refs("")
@@ -52,7 +52,7 @@ def parse_ref(text: str, parameters: Parameters) -> tuple[Ref, ...]:
 def parse_keyword(
     direction: Direction, value: Any, parameters: Collection[str]
 ) -> tuple[Clause, ...]:
-    """The clauses of one data keyword: text, a `Var`, a list of them, or `None`."""
+    """Parses the value of one data keyword, which is text, a `Var`, a list of those, or `None`."""
     if value is None:
         return ()
     what = "in_" if direction == "in" else direction

@@ -19,7 +19,7 @@ _UNSUPPORTED_SECTIONS = ("extent", "into_extent", "alloc_extent")
 
 
 class OperandReader:
-    """Reads one data clause. With `parameters`, it also checks every name against them."""
+    """Reads one data clause, and checks every name against `parameters` unless that is None."""
 
     def __init__(self, parser: Parser, parameters: Parameters) -> None:
         self._parser = parser
@@ -32,7 +32,10 @@ class OperandReader:
     def clauses(
         self, direction: Direction, closer: str, given: dict[str, Any] | None = None
     ) -> list[Clause]:
-        """Reads up to `closer`. `given` holds the modifiers that came beside the text."""
+        """Reads a clause up to and including `closer`, and returns a `Clause` for each operand.
+
+        `given` holds the modifiers that were passed outside the text, as a `Var`'s keywords.
+        """
         parser = self._parser
         refs = self.refs(closer)
         self._modifiers.update(given or {})
@@ -169,7 +172,8 @@ class OperandReader:
             try:
                 known = value.evaluate({})
             except ClauseError:
-                return value  # such as sizeof(T): readable, and refused when it is used
+                # A value such as sizeof(T) can be parsed, and is refused only when it is used.
+                return value
             try:
                 CHECKS[modifier](known, value.text)
             except ClauseError as error:
@@ -183,7 +187,10 @@ class OperandReader:
         return replace(clause, unsupported=(*self._unsupported, *unfollowed))
 
     def _check_roots(self, clause: Clause) -> None:
-        """Only the device side of `into` may be a buffer's name instead of a parameter."""
+        """Checks that the clause names parameters of the function.
+
+        Only the device side of a clause with `into` may be a buffer's name instead.
+        """
         ref, into = clause.ref, clause.into
         device_side = into if into is not None and clause.direction == "in" else ref
         if into is None or clause.direction == "in":

@@ -1,4 +1,4 @@
-"""What an expression may do to values. Anything else raises, and `closures` says where.
+"""The operations that clause text may apply to values. `closures` adds a position to their errors.
 
 Arithmetic takes plain numbers only. That one rule stops sequence repetition, string formatting
 and work on whole arrays, and since NumPy's scalars become Python's first, none can wrap.
@@ -23,7 +23,7 @@ _INTERNAL_TYPES = (types.ModuleType, types.FrameType, types.CodeType, types.Trac
 
 
 def describe(value: object) -> str:
-    """A short account of any value, which runs none of its code."""
+    """A short description of any value, made without running any of the value's own code."""
     if isinstance(value, int) and value.bit_length() > MAX_BITS:
         return f"<an integer of {value.bit_length()} bits>"
     if isinstance(value, np.number | np.bool_):
@@ -108,7 +108,8 @@ def _comparison(apply: Binary) -> Binary:
     def compare(left: Any, right: Any) -> bool:
         if type(left) is int and type(right) is int:
             return bool(apply(left, right))
-        if left is None or right is None:  # `p != NULL` asks about p, not its elements
+        if left is None or right is None:
+            # `p != NULL` asks about the pointer p, not about its elements.
             return bool(apply(left, right) if left is right else apply(None, object()))
         return bool(apply(_scalar(left), _scalar(right)))
 
@@ -151,7 +152,7 @@ BINARY: dict[str, Binary] = {
 
 
 def element_address(array: Any, index: Any) -> Any:
-    """A view that starts at the element, since an array used as a tag goes by its address."""
+    """A view of `array` from `index` on. An array used as a tag is identified by its address."""
     if _c_index(index) >= len(array):
         raise IndexError(f"The index {index} is past the end ({len(array)}).")
     return array[index:]
@@ -174,14 +175,14 @@ BUILTINS: dict[str, Callable[..., Any]] = {"len": len, "min": min, "max": max}
 
 
 def cast(value: Any, dtype: np.dtype[Any]) -> Any:
-    """C's conversion, except that a value that does not fit is an error."""
+    """Converts `value` as C does, except that a value that does not fit is an error."""
     if dtype.kind == "b":
         return bool(value)
     if dtype.kind == "f":
         with np.errstate(over="raise"):
             return float(dtype.type(number(value)))
     if isinstance(value, str | tuple) or np.ndim(value) > 0:
-        return value  # an address used as a tag, such as (size_t)&x
+        return value  # The value is an address that is used as a tag, such as (size_t)&x.
     result = int(number(value))
     if not np.iinfo(dtype).min <= result <= np.iinfo(dtype).max:
         raise OverflowError(f"{result} does not fit in {dtype}.")
@@ -189,7 +190,7 @@ def cast(value: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def refusal_of_attribute(name: str) -> str | None:
-    """Why text may not name this attribute, if it may not."""
+    """The reason why clause text may not name this attribute, or None if it may."""
     if name.startswith("_") or name in _INTERNAL_ATTRIBUTES:
         return f"The attribute {describe(name)} is private. Clause text reads only public ones."
     return None
@@ -241,7 +242,11 @@ def _stride(stride: Any) -> int | None:
 
 
 def _section(first: int, count: int, step: int | None) -> slice:
-    """The stop is one past the last element, so that it can be checked against the array's end."""
+    """The slice of `count` elements that starts at `first`.
+
+    The slice stops just past the last element, so that its stop can be checked against the array's
+    end.
+    """
     if count < 0:
         raise ValueError(f"The section has a negative length ({count}).")
     return slice(first, first + (count - 1) * (step or 1) + 1 if count else first, step)

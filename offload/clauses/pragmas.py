@@ -28,7 +28,10 @@ _DECLARATIONS = ("offload_attribute", "attributes", "options", "end")
 
 
 def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
-    """One directive as it was written. The sentinel tells the dialect; with none it is C."""
+    """Parses one directive as it was written in the source.
+
+    If `dialect` is not given, the sentinel decides it, and text with no sentinel is read as C.
+    """
     source = Source.of(text)
     dialect = dialect or detect_dialect(text)
     if dialect not in ("c", "fortran"):
@@ -56,7 +59,7 @@ def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
                 raise parser.error("offload_wait moves no data. Use offload_transfer.", token)
             clauses += OperandReader(parser, None).clauses(cast(Direction, word), ")")
             continue
-        if word == "pin":  # memory shared with target(gfx)
+        if word == "pin":  # `pin` names memory that is shared with target(gfx).
             pinned = OperandReader(parser, None).clauses("nocopy", ")")
             clauses += [replace(clause, unsupported=("pin",)) for clause in pinned]
             continue

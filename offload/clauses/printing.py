@@ -33,9 +33,10 @@ class _Text(NamedTuple):
 def to_python(tree: Node) -> str:
     """Python-dialect text for an expression, a reference or a subscript (as `[lo:hi]`).
 
-    The text does not tell a variable's type, so each is taken for an integer, and what is divided
-    for one that is not negative: `n / 2` becomes `n // 2`. At the top, `&&` and `||` keep their
-    truth but not their 0 or 1. What Python's dialect cannot say is a `ClauseError`.
+    The tree does not tell a variable's type, so every variable is assumed to be an integer, and
+    every dividend is assumed not to be negative: `n / 2` becomes `n // 2`. At the top of the tree,
+    `&&` and `||` keep their truth value but need not give 0 or 1. Anything that Python's dialect
+    cannot express raises a `ClauseError`.
     """
     return _write(tree).text
 
@@ -54,7 +55,7 @@ def _write(node: Node) -> _Text:
 
 
 def _value(node: Node) -> _Text:
-    """`node` where its value counts, and not just its truth."""
+    """Writes `node` for a context that uses its value, and not just its truth."""
     written = _write(node)
     if node.kind == "logic" and node.value in ("&&", "||"):
         return _Text(f"1 if {written.text} else 0", _CONDITIONAL)
@@ -151,7 +152,7 @@ def _cast(node: Node) -> _Text:
 
 
 def _plus(left: _Text, operator: str, right: _Text) -> _Text:
-    """A sum or a difference, worked out where the numbers are plain."""
+    """Writes a sum or a difference, and simplifies it where the operands allow."""
     if re.fullmatch("[0-9]+ [0-9]+", f"{left.text} {right.text}"):
         total = int(left.text) + int(operator + right.text)
         return _Text(str(total), _ATOM if total >= 0 else _SIGN)
@@ -190,7 +191,7 @@ def _path(node: Node) -> _Text:
         if step.kind == "member":
             pieces.append(f".{step.value}")
             in_section = False
-        elif in_section:  # C's a[i:n][j:m] is one section of two axes
+        elif in_section:  # C's a[i:n][j:m] is one section with two axes.
             pieces[-1] = f"{pieces[-1][:-1]}, {_items(step)}]"
         else:
             pieces.append(f"[{_items(step)}]")

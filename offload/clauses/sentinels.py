@@ -26,7 +26,7 @@ def detect_dialect(text: str) -> Dialect:
 
 
 def strip_c(source: Source) -> Source:
-    """Lines are joined before comments go, as a compiler does it."""
+    """Strips a C directive. As in a compiler, lines are joined before comments are removed."""
     source = source.remove(_C_SPLICE).remove(_C_COMMENT, " ")
     operator = _C_OPERATOR.fullmatch(source.text)
     if operator is None:
@@ -42,7 +42,7 @@ def strip_fortran(source: Source) -> Source:
 
 
 def _fortran_gaps(text: str) -> Iterator[tuple[int, int, str]]:
-    """The spans between one line's code and the next's, and what stands for each."""
+    """Yields each span between one line's code and the next's, with the text that replaces it."""
     gap = 0
     continued = False
     for match in re.finditer(r"[^\r\n]+", text):
@@ -59,7 +59,10 @@ def _fortran_gaps(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _code_start(line: str, first: bool, continued: bool) -> int | None:
-    """Where the code begins, past any sentinel and continuation mark; `None` for a comment."""
+    """The column where a line's code begins, or `None` if the line is a comment.
+
+    The code begins after any sentinel and continuation mark.
+    """
     fixed_form = not first and not continued
     start = 0
     if sentinel := _FORTRAN_SENTINEL.match(line):

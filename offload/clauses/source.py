@@ -30,14 +30,14 @@ def shorten(text: str) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or nothing if none is near."""
+    """A sentence that suggests the name in `known` nearest to `word`, or "" if none is near."""
     spellings = {name.lower(): name for name in sorted(known)}
     near = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f" Did you mean '{spellings[near[0]]}'?" if near else ""
 
 
 class ClauseSyntaxError(ClauseError):
-    """Text that is wrong at a known place: `position` is an offset into `text`."""
+    """An error at a known place in clause text. `position` is an offset into `text`."""
 
     def __init__(self, reason: str, text: str, position: int) -> None:
         super().__init__(reason, text, position)
@@ -51,7 +51,11 @@ class ClauseSyntaxError(ClauseError):
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """`text` is what is left of `original`; `offsets` leads each character, and the end, back."""
+    """Text that is being parsed, with a map back to the text that the user wrote.
+
+    `text` is what remains of `original` after edits. `offsets` gives the position in `original` of
+    each character of `text`, and of the end of `text`.
+    """
 
     original: str
     text: str
@@ -67,7 +71,7 @@ class Source:
         return cls(text, text, range(len(text) + 1))
 
     def replace(self, edits: Iterable[tuple[int, int, str]]) -> "Source":
-        """This source with each (start, end) span, in order, replaced by a string."""
+        """A copy of this source with each (start, end, replacement) edit made, in order."""
         pieces: list[str] = []
         offsets: list[int] = []
         done = 0
@@ -80,7 +84,10 @@ class Source:
         return Source(self.original, "".join(pieces) + self.text[done:], offsets)
 
     def remove(self, pattern: re.Pattern[str], filler: str = "") -> "Source":
-        """This source with `filler` for each match, except those of the group named `keep`."""
+        """A copy of this source with each match of `pattern` replaced by `filler`.
+
+        A match of the group named `keep` is left in place.
+        """
         matches = pattern.finditer(self.text)
         return self.replace((*m.span(), filler) for m in matches if m.lastgroup != "keep")
 

@@ -16,9 +16,9 @@ Scope = Mapping[str, Any]
 class Expr:
     """A value that may depend on a call's arguments. `evaluate` raises only `ClauseError`.
 
-    `names` must be in the scope; `optional_names` (the `x` of a tag `&x`) are read if they are.
-    A `volatile` value comes from a callable, which may answer differently each time. `tree` is
-    the syntax tree, where the value came from text.
+    `names` must be in the scope. `optional_names`, such as the `x` of a tag `&x`, are read only if
+    they are in the scope. A `volatile` value comes from a callable, which may answer differently
+    each time. `tree` is the syntax tree, if the value came from text.
     """
 
     text: str
@@ -30,7 +30,7 @@ class Expr:
 
     @property
     def constant(self) -> bool:
-        """Whether `evaluate({})`, called once, stands for every call."""
+        """Whether the value is the same in every call, so that one `evaluate({})` is enough."""
         return not (self.names or self.optional_names or self.volatile)
 
 

@@ -44,7 +44,7 @@ class Token(NamedTuple):
 
 
 class Cursor:
-    """A place in the tokens of one text."""
+    """A position in the tokens of one text."""
 
     def __init__(self, source: Source, dialect: Dialect) -> None:
         self.source = source
@@ -76,7 +76,7 @@ class Cursor:
         return found
 
     def expect(self, word: str) -> None:
-        """Takes `word`, which is "" for the end of the text."""
+        """Takes the token `word`, or raises. An empty `word` stands for the end of the text."""
         if not self.accept(word):
             raise self.unexpected(f"'{word}'" if word else "the end")
 
@@ -111,7 +111,7 @@ class Cursor:
         return value
 
     def string(self) -> str | int:
-        """A string's value, or the code of a C character."""
+        """Takes a string token, and returns its value, or the code of a C character literal."""
         token = self.take()
         text = self.spelling(token)[1:-1]
         if self.dialect == "fortran":
@@ -134,5 +134,6 @@ def _number(word: str, dialect: Dialect) -> int | float:
     if "." in word or "e" in word:
         return float(word)
     base = 8 if dialect == "c" and word.startswith("0") else 10
-    # So many digits are too large already, and converting all of a long run would be slow.
+    # A number with MAX_BITS digits is already too large, so the rest are dropped. Converting a very
+    # long run of digits would be slow.
     return int(word.lstrip("0")[:MAX_BITS].strip("_") or "0", base)

@@ -30,14 +30,14 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One piece of an expression. Nodes are equal whatever their spelling and place."""
+    """One piece of an expression. Equality ignores a node's spelling and position."""
 
     kind: str
     value: Any = None
     children: tuple["Node", ...] = ()
     text: str = field(default="", compare=False)
     position: int = field(default=0, compare=False)
-    """The offset of its first character in the text that was handed in."""
+    """The offset of the node's first character in the original text."""
     height: int = field(default=1, compare=False, repr=False)
 
     def walk(self) -> Iterator["Node"]:

@@ -33,7 +33,10 @@ def unknown_name(name: str, parameters: Collection[str]) -> str:
 def from_tree(
     tree: Node, cursor: Cursor, parameters: Parameters, convert: Callable[[Any], Any] | None = None
 ) -> Expr:
-    """Compiles `tree`, with `convert` applied to its value, and folds it if it is constant."""
+    """Compiles `tree` into an `Expr`, which applies `convert` to the tree's value.
+
+    A constant expression is evaluated here, once.
+    """
     if parameters is not None:
         for node in tree.walk():
             if node.kind == "name" and node.value not in parameters:
@@ -54,7 +57,7 @@ def from_tree(
 
 
 def from_callable(function: Callable[..., Any], parameters: Collection[str], what: str) -> Expr:
-    """Calls `function` with the arguments that its own parameters are named after."""
+    """An `Expr` that calls `function`, passing each argument that its parameters name."""
     label = getattr(function, "__name__", type(function).__name__)
     try:
         signature = inspect.signature(function)

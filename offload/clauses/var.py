@@ -47,7 +47,7 @@ _FLAGS: dict[int, Flags] = {
 
 
 def fold_presets(presets: tuple[Preset, ...]) -> Flags:
-    """The (alloc_if, free_if) that `presets` stand for; `None` where they say nothing."""
+    """The (alloc_if, free_if) that `presets` stand for. A flag that no preset sets is `None`."""
     bits = 0
     for preset in presets:
         if type(preset) is not Preset:
