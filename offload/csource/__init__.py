@@ -42,5 +42,5 @@ def cuda_source(source: str, name: str | None = None) -> str:
 
 
 def host_loops(source: str, name: str | None = None) -> list[str]:
-    """A note on each OpenMP loop that a GPU cannot run, and that so runs in order on the host."""
+    """A note on each OpenMP loop that a GPU cannot run, and that the host runs serially instead."""
     return list(translate(source, name).gpu.plan.notes)

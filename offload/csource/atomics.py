@@ -1,4 +1,4 @@
-"""Writes `atomic` and `critical` statements as atomic operations, where they can be."""
+"""Rewrites `atomic` and `critical` statements as atomic operations, where that is possible."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Emit = Callable[[Node], str]
 
 
 def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
-    """An expression that makes the update in one step."""
+    """A C++ expression that makes the update atomically."""
     operand = f"({emit(update.operand)})" if update.operand else "1"
     if update.sign == "-":
         operation = "ofl::Subtract()"
@@ -25,7 +25,7 @@ def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
 
 
 def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
-    """The statement with its exclusion kept, or None if that would take a lock."""
+    """The statement rewritten with atomic operations, or None if it would need a lock."""
     parts = statement.statements
     found = [as_update(part) for part in parts]
     atomic = statement.directive("atomic")
@@ -37,7 +37,8 @@ def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
     if len(steps) < len(parts) or (len(steps) > 1 and not all(each.operation for each in steps)):
         return None
     if not atomic:
-        # Only the stores will be exclusive, so nothing else may depend on what they change.
+        # Only the stores will be atomic, so no index or operand may depend on a variable that the
+        # stores change.
         changed = {next(step.target.walk("identifier")).variable for step in steps}
         for step in steps:
             indices = [*step.target.walk("subscript_argument_list")]

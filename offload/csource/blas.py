@@ -14,7 +14,7 @@ _ROW_MAJOR, _COLUMN_MAJOR, _PLAIN, _CONJUGATED = 101, 102, 111, 113
 
 
 class Blas:
-    """One call. The methods take CBLAS's arguments, less alpha and beta."""
+    """One CBLAS call. The methods take CBLAS's arguments, except for alpha and beta."""
 
     def __init__(self, name: str, alpha: float, beta: float, xp: Any, view: View) -> None:
         self.name, self.alpha, self.beta, self.xp, self.view = name, alpha, beta, xp, view
@@ -55,7 +55,7 @@ class Blas:
         return self.xp.dot(self._vector(x, n, incx), self._vector(y, n, incy)) if n > 0 else 0
 
     def _update(self, out: Any, term: Callable[[], Any]) -> None:
-        """out = alpha * term + beta * out, where a factor of 0 leaves its operand unread."""
+        """Sets `out = alpha * term() + beta * out`. A factor of 0 leaves its operand unread."""
         if not out.size:
             return
         scaled = 0 if self.alpha == 0 else term() if self.alpha == 1 else self.alpha * term()

@@ -11,7 +11,7 @@ import numpy as np
 from offload.csource import blas
 from offload.errors import OffloadError
 
-# In the order of `enum Request` in host.h. Each names a method of the call in progress.
+# These follow the order of `enum Request` in host.h. Each names a method of the call in progress.
 _REQUESTS = (
     *("blas", "clock", "stop"),
     *("allocate", "release", "download", "upload", "launch", "copy", "fill"),
@@ -26,7 +26,7 @@ def _serve(request: int, words: Any, reals: Any) -> int:
     call = _current.call
     try:
         getattr(call, _REQUESTS[request])(words, reals)
-    except BaseException as error:  # ctypes would print it and carry on
+    except BaseException as error:  # ctypes would print the exception and carry on.
         call.error = error
         return 1
     return 0
@@ -37,13 +37,16 @@ def address(array: Any) -> int:
 
 
 class Call:
-    """Serves requests until the C code returns, then raises whatever stopped it."""
+    """One call of compiled C.
+
+    `run` serves the C code's requests until that code returns, and then raises whatever stopped it.
+    """
 
     xp: Any = np
     error: BaseException | None = None
 
     def run(self, function: Any, addresses: Sequence[int], result: Any, *rest: Any) -> list[int]:
-        """Calls `function`, and gives `addresses` as it left them."""
+        """Calls `function`, and returns `addresses` as the function left them."""
         _current.call = self
         try:
             at = (ctypes.c_void_p * len(addresses))(*addresses)

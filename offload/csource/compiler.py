@@ -15,7 +15,7 @@ from pathlib import Path
 from offload.csource.refusal import Untranslatable
 from offload.errors import OffloadError
 
-# The last three let a C++ compiler take what a C compiler would, and keep its arithmetic.
+# The last three flags make a C++ compiler accept what a C compiler would, and keep C's arithmetic.
 _FLAGS = (
     *("-std=gnu++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-w"),
     *("-fpermissive", "-Wno-narrowing", "-fno-strict-aliasing"),
@@ -79,12 +79,13 @@ def load(text: str, source: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(directory.absolute() / name))
     except OSError:
-        pass  # not built yet, or damaged
+        pass  # The library has not been built yet, or is damaged.
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         workplace = tempfile.TemporaryDirectory(dir=directory.absolute())
     except OSError:
-        workplace = tempfile.TemporaryDirectory()  # a read-only home costs only the caching
+        # If the cache is read-only, the build still works but is not kept.
+        workplace = tempfile.TemporaryDirectory()
     with workplace as folder:
         built = Path(folder, name)
         run([*_FLAGS, "-o", str(built)], text, source)

@@ -62,7 +62,8 @@ class Driver(Serial):
             return text
         if origin.variable and not self._is_remote(origin.variable):
             return text
-        # A variable may be a copy on the host's stack; a pointer that leads there is a mistake.
+        # A named variable may be a copy on the host's stack, so its address is not checked. A
+        # pointer that leads outside device memory is a mistake.
         checked = "" if origin.variable else "<true>"
         return f"ofl::{'get' if use is Use.READ else 'put'}{checked}({text})"
 
@@ -165,7 +166,7 @@ class Driver(Serial):
         )
 
     def _final_indices(self, kernel: Kernel) -> str:
-        """Leaves in each index that is not private what the serial loops would have."""
+        """Code that gives each non-private index the value that the serial loops would leave."""
         private, text = self.privates(kernel.node), ""
         for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops)):
             index = loop.index

@@ -1,4 +1,4 @@
-"""What becomes of one variable's value. Where in doubt, the answer is that the value matters."""
+"""Data flow for one variable. When in doubt, the analysis says that the value matters."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def mentions(node: Node, variable: Variable) -> bool:
 
 
 def trace(node: Node, variable: Variable) -> tuple[bool, bool]:
-    """Whether `node` may read the value that `variable` comes with; whether it surely sets it."""
+    """Whether `node` may read the incoming value of `variable`, and whether it surely sets it."""
     if not mentions(node, variable):
         return False, False
     if node.kind == "assignment_expression":
@@ -82,13 +82,13 @@ class Update:
     """`target = target OP operand`, in any of its spellings."""
 
     target: Node
-    sign: str  # a C operator, "min" or "max"
-    operand: Node | None  # None for the 1 of ++ and --
+    sign: str  # A C operator, "min" or "max".
+    operand: Node | None  # None stands for the 1 of ++ and --.
     gives_old: bool = False
 
     @property
     def operation(self) -> str | None:
-        """The reduction that it takes part in, if the order of such updates does not matter."""
+        """The reduction that this update belongs to, or None if the order of updates matters."""
         return openmp.REDUCTIONS.get(self.sign)
 
 
@@ -132,7 +132,7 @@ def as_update(node: Node) -> Update | None:
 
 
 def _extreme(target: Node, test: Node, yes: Node, no: Node) -> Update | None:
-    """Reads `target = test ? yes : no` as keeping the least or the greatest."""
+    """Reads `target = test ? yes : no` as a min or max update, or returns None."""
     test = test.bare
     if test.kind != "binary_expression" or test.operator not in ("<", "<=", ">", ">="):
         return None
@@ -144,7 +144,7 @@ def _extreme(target: Node, test: Node, yes: Node, no: Node) -> Update | None:
 
 
 def updates(body: Node, variable: Variable) -> list[Node] | None:
-    """The statements that update a variable or its elements, if that is all `body` does with it."""
+    """The statements that update a variable or its elements, or None if `body` has other uses."""
     found: list[Node] = []
     for mention in filter(body.holds, variable.mentions):
         if found and found[-1].holds(mention):

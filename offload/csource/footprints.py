@@ -27,7 +27,8 @@ class Linear:
     """An expression that is linear in `indices`, once the variables in `needs` are defined."""
 
     indices: set[Variable] = field(default_factory=set)
-    needs: dict[Variable, Node] = field(default_factory=dict)  # in order of dependence
+    # The variables are in order of dependence.
+    needs: dict[Variable, Node] = field(default_factory=dict)
 
     def __or__(self, other: Linear) -> Linear:
         return Linear(self.indices | other.indices, self.needs | other.needs)
@@ -41,7 +42,7 @@ class Access:
 
 
 def follows_pointers(places: Places, node: Node) -> bool:
-    """Whether code may find an address in memory, and so reach what it was not given."""
+    """Whether code may load a pointer from memory, and so reach data that it was not given."""
     for each in places.program.executed(node):
         if variable := each.variable:
             type_ = variable.type
@@ -52,14 +53,18 @@ def follows_pointers(places: Places, node: Node) -> bool:
 
 
 class Footprint:
-    """The accesses of a nest. `own` are the outer variables that each thread has a copy of."""
+    """The memory accesses of a loop nest.
+
+    `own` holds the outer variables that each thread copies.
+    """
 
     def __init__(self, places: Places, loops: list[Loop], own: set[Variable]) -> None:
         self.places, self.own = places, own
         self.outer, self.body = loops[0].node, loops[-1].node["body"]
         self.indices = {loop.index for loop in loops}
         self.accesses: list[Access] = []
-        self.anywhere: dict[Variable, None] = {}  # read whole, or in an unknown pattern
+        # The variables that are read whole, or in an unknown pattern.
+        self.anywhere: dict[Variable, None] = {}
         self._check_calls()
         parts = [*(each for loop in loops for each in loop.preamble), self.body]
         for place in (each for part in parts for each in places.accesses(part)):
@@ -99,7 +104,8 @@ class Footprint:
         if variable and place.kind == "identifier":
             if use is not Use.READ:
                 raise Unprovable
-            if not variable.type.is_reference:  # which could be an element of a written array
+            if not variable.type.is_reference:
+                # A reference is recorded, because it could be an element of a written array.
                 return
         try:
             self.accesses.append(Access(place, use is not Use.READ, self._address(place)))
@@ -159,7 +165,8 @@ class Footprint:
             raise Unprovable
         left, right = self._value(node["left"]), self._value(node["right"])
         if sign in ("/", "%") and not is_constant(node["right"]):
-            raise Unprovable  # the host would divide where the loop might have guarded against 0
+            # The host would divide, whereas the loop may guard against a divisor of 0.
+            raise Unprovable
         is_linear = sign in ("+", "-") or (sign in ("*", "<<") and not right.indices)
         is_linear |= sign == "*" and not left.indices
         return _unless(left | right, not (is_linear and (is_integer(type_) or bool(type_.layers))))
@@ -187,7 +194,10 @@ class Footprint:
         return Linear(linear.indices, linear.needs | {variable: value})
 
     def _definition(self, variable: Variable) -> Node:
-        """The one expression that a variable of the loop ever stands for."""
+        """The single expression that gives a variable of the loop its value.
+
+        Raises if none does.
+        """
         places = self.places
         changes = [
             mention
@@ -205,7 +215,10 @@ class Footprint:
 
 
 def _unless(linear: Linear, bends: bool) -> Linear:
-    """An operation that is not linear is harmless on operands that do not vary."""
+    """Returns `linear`, or raises if a nonlinear operation (`bends`) was applied to an index.
+
+    A nonlinear operation is harmless on operands that do not vary.
+    """
     if bends and linear.indices:
         raise Unprovable
     return linear

@@ -1,4 +1,4 @@
-"""Runs a translated source on a GPU: the driver asks, and CuPy does."""
+"""Runs a translated source on a GPU, by carrying out the driver's requests with CuPy."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ OPTIONS = ("--std=c++20", "-w")
 
 
 class GpuBuild:
-    """The driver and the CUDA source. Neither needs a device until it is called."""
+    """The host's driver and the CUDA source of one program. Only `call` needs a device."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -36,7 +36,7 @@ class GpuBuild:
 
     @cached_property
     def instances(self) -> list[str]:
-        """The type of each kernel that the driver may launch, as its compiler spells it."""
+        """The type of each kernel that the driver may launch, as the host's compiler spells it."""
         self.driver.ofl_instance.restype = ctypes.c_char_p
         signatures = itertools.takewhile(bool, map(self.driver.ofl_instance, itertools.count()))
         return [re.sub(r".*?Kernel = (.*)\]", r"\1", each.decode()) for each in signatures]
@@ -73,7 +73,8 @@ class Module:
             table = xp.empty(2 * len(variables), np.uint64)
             self._module.get_function("ofl_globals")((1,), (1,), (table,))
             self.globals = [*table.get().tolist(), *(not each.type.is_array for each in variables)]
-        # What the source allocates outlives the call only if a global can remember where it is.
+        # Memory that the source allocates outlives the call only if a global can hold a pointer to
+        # it.
         self.heap: dict[int, Any] | None = None
         if any(each.type.holds_pointer() for each in variables):
             self.heap = {}
@@ -134,20 +135,22 @@ class GpuCall(Call):
         stream.synchronize()
 
     def upload(self, words: Any, reals: Any) -> None:
-        # The source is pageable, so CUDA has taken its copy by the time this returns.
+        # The host memory is pageable, so CUDA has copied it by the time this call returns.
         stream, runtime = self._stream_for_host(), self.xp.cuda.runtime
         runtime.memcpyAsync(*words[:3], runtime.memcpyHostToDevice, stream.ptr)
 
     def launch(self, words: Any, reals: Any) -> None:
         number, at, size, *shape = words[:9]
-        argument = np.frombuffer(ctypes.string_at(at, size), f"V{size}")  # passed by value
+        # The kernel's struct is passed by value.
+        argument = np.frombuffer(ctypes.string_at(at, size), f"V{size}")
         self.module.kernels[number](tuple(shape[:3]), tuple(shape[3:]), (argument,))
 
     def copy(self, words: Any, reals: Any) -> None:
         to, source, size = words[:3]
         cuda = self.xp.cuda
         stops = [source, to]
-        if abs(to - source) < size:  # CUDA's copies must not overlap
+        if abs(to - source) < size:
+            # CUDA's copies must not overlap, so this one goes through a spare buffer.
             spare = self.xp.empty(size, np.uint8)
             stops.insert(1, spare.data.ptr)
         kind, stream = cuda.runtime.memcpyDeviceToDevice, cuda.get_current_stream()
@@ -169,7 +172,10 @@ def _words(values: Sequence[int]) -> Any:
 
 
 def _merged(spans: Iterable[tuple[int, int]]) -> list[int]:
-    """Addresses and sizes in turn, with overlapping spans joined: a byte has one mirror."""
+    """A flat list of each span's address and size.
+
+    Overlapping spans are joined, so that each byte has only one mirror on the host.
+    """
     merged: list[int] = []
     for at, size in sorted(spans):
         if merged and at < merged[-2] + merged[-1]:

@@ -1,5 +1,6 @@
-// The parts of the library that only the host can run. They serve the host build as they are; the
-// GPU's driver defines OFL_DRIVER, and gives its own meaning to the functions declared at the top.
+// The parts of the library that only the host can run. The host build uses this file unchanged. The
+// GPU's driver defines OFL_DRIVER, and supplies its own definitions of the functions that are
+// declared at the top.
 extern "C" {
 struct OflFile;
 extern OflFile *stdout, *stderr;
@@ -108,7 +109,8 @@ inline ofl::Any memset(ofl::Flat to, int byte, ofl::Size size) {
 
 inline ofl::Size strlen(const char *text) { return __builtin_strlen(ofl::readable(text)); }
 
-// Alignment is for vector instructions, which no accepted source names.
+// The alignment argument is ignored. It matters only to vector instructions, and a source that
+// names those is refused.
 inline ofl::Any malloc(ofl::Size size) { return {ofl::allocate(size)}; }
 inline ofl::Any _mm_malloc(ofl::Size size, ofl::Size) { return malloc(size); }
 inline ofl::Any mkl_malloc(ofl::Size size, int) { return malloc(size); }

@@ -1,7 +1,7 @@
 // What kernels need on the GPU: loops over the grid, atomic updates and reductions.
 
-// A thread takes every iteration that is a whole grid beyond its own. It takes few, and
-// unrolling would cost it a division.
+// Each thread runs the iteration with its own index, and then steps by the size of the grid. A
+// thread runs few iterations, and unrolling the loop would cost a division.
 #define OFL_SPREAD(t, axis, count)                                                    \
     _Pragma("unroll 1") for (long long t = (long long)blockIdx.axis * blockDim.axis + \
                                            threadIdx.axis;                            \
@@ -24,14 +24,16 @@ __device__ Change<T> atomic(T &target, Operation operation, V operand) {
     using Word = typename WordOf<sizeof(T) == 8>::Type;
     constexpr bool adds = is_same<Operation, Add>, subtracts = is_same<Operation, Subtract>;
     T before;
-    if (!__isGlobal(&target)) {  // the thread's own, where atomic instructions are not allowed
+    if (!__isGlobal(&target)) {
+        // The target is local to the thread, and atomic instructions are not allowed there.
         before = target;
         target = operation(before, operand);
     } else if constexpr ((adds || subtracts) && is_real<T>) {
         before = atomicAdd(&target, adds ? T(operand) : -T(operand));
     } else if constexpr ((adds || subtracts) && sizeof(T) >= 4 && !is_real<V>) {
         before = atomicAdd((Word *)&target, adds ? Word(operand) : 0 - Word(operand));
-    } else {  // swap the whole word that holds the target, until no other thread comes between
+    } else {
+        // Swap the whole word that holds the target, and retry if another thread changed the word.
         Size offset = (Size)&target % sizeof(Word);
         Word *word = (Word *)((char *)&target - offset), seen = *(volatile Word *)word, expected;
         do {
@@ -45,7 +47,8 @@ __device__ Change<T> atomic(T &target, Operation operation, V operand) {
     return {before, T(operation(before, operand))};
 }
 
-// Every thread of the block calls this. Blocks have a power of two of them, at most 256.
+// Combines each thread's value into `total`. Every thread of the block must call this function. The
+// number of threads in a block is a power of two, and at most 256.
 template <int Variable, class T, class Operation>
 __device__ void reduce(T &total, Operation operation, T mine) {
     __shared__ T parts[256];

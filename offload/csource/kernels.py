@@ -18,11 +18,11 @@ from offload.csource.serial import Serial
 from offload.csource.syntax import Node
 
 _STORES = ("init_declarator", "assignment_expression")
-_AXES = "zyx"  # the innermost loop is on x, where threads are adjacent
+_AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.
 
 
 def struct(kernel: Kernel, methods: str = "") -> str:
-    """The kernel's struct, which has the same layout on both sides."""
+    """The source of the kernel's struct, which has the same layout on the host and the GPU."""
     parameters, members = ["class"], []
     for number, role in enumerate(kernel.roles.values()):
         parameters.append(f"class ofl_T{number}")
@@ -66,12 +66,16 @@ class Device(Serial):
             known = [each.is_constant or each.is_formula for each in declared if each]
             needs_word = known and all(known) and "constexpr" not in qualifiers(node)
             return ("__device__ constexpr " if needs_word else "__device__ ") + text
-        if "static" in qualifiers(node):  # and const, so each thread may as well have its own
+        if "static" in qualifiers(node):
+            # A static local is always const here, so each thread can have its own copy.
             return text.replace("static", "", 1)
         return text
 
     def identifier(self, node: Node) -> str:
-        """NVRTC has no switch to make `void *` convert as it does in C."""
+        """Emits a name, and wraps a stored `void *` so that it converts to any pointer, as in C.
+
+        NVRTC has no switch that allows that conversion.
+        """
         is_stored = node.role in ("value", "right") and node.parent and node.parent.kind in _STORES
         if is_stored and node.variable and node.variable.type == Type("V", (POINTER,)):
             return f"ofl::Any{{(void *){node.text}}}"
@@ -103,7 +107,8 @@ class Device(Serial):
             for n, (variable, role) in numbered
             if role is Role.REDUCTION
         )
-        body = f"do {{{self._placed(kernel.body)}}} while (0); {kept}"  # `continue` ends at `kept`
+        # The `do` loop makes a `continue` in the body jump to the code in `kept`.
+        body = f"do {{{self._placed(kernel.body)}}} while (0); {kept}"
         self._atomic = []
         closing = "}}" * len(kernel.loops)
         return f"__device__ void run() const {{ {start}{{{loops}{body}{closing}}}\n{reduced}}}"
@@ -133,7 +138,8 @@ def _receive(kernel: Kernel, member: str, type_: str, variable: Variable, role: 
 def cuda_source(plan: Plan, instances: Iterable[str]) -> str:
     """CUDA C++ in which `ofl_kernel_N` runs the Nth of the driver's `instances`."""
     taken = sorted(library.CONSTANTS | library.STREAMS | {"isnan", "isinf", "isfinite"})
-    headers = "".join(f"#undef {name}\n" for name in taken)  # nvcc includes the host's headers
+    # nvcc includes the host's headers, which define these names as macros.
+    headers = "".join(f"#undef {name}\n" for name in taken)
     headers += "".join(map(header, ("support.h", "kernel.cuh", "library.h")))
     table = "".join(
         f"table[{2 * n}] = (ofl::Size)&lib::user::{each.name}; "

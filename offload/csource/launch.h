@@ -2,7 +2,7 @@
 namespace ofl {
 
 struct Instance {
-    const char *signature;  // of `ofl_number_of`, which spells out the type
+    const char *signature;  // The signature of `ofl_number_of`, which spells out the kernel's type.
     Instance *earlier;
     int number;
 };
@@ -10,7 +10,8 @@ static Instance *instances;
 
 }  // namespace ofl
 
-// Outside any namespace, so that the compiler leaves none out of the names that it spells.
+// This function is outside any namespace, so that the compiler spells the kernel's type with all of
+// its namespaces.
 template <class Kernel> int ofl_number_of() {
     using ofl::instances;
     static ofl::Instance instance;
@@ -20,7 +21,8 @@ template <class Kernel> int ofl_number_of() {
 
 namespace ofl {
 
-template <class Kernel> const int number = ofl_number_of<Kernel>();  // set as the library loads
+// Each kernel's number is set when the library loads.
+template <class Kernel> const int number = ofl_number_of<Kernel>();
 
 extern "C" __attribute__((visibility("default"))) const char *ofl_instance(int number) {
     for (Instance *each = instances; each; each = each->earlier)
@@ -33,14 +35,14 @@ OFL_ONCE void shape(const Proof &proof, bool reduces, long long *grid, long long
     long long wanted[3];
     for (int axis = 0; axis < 3; axis++)
         wanted[axis] = proof.parallel[axis] ? proof.nest.count[axis] : 1;
-    // Small blocks spread a short loop over more of the GPU. In a long one, threads take four
-    // iterations each, and so spend less of their time starting up.
+    // Small blocks spread a short loop over more of the GPU. In a long loop, each thread takes four
+    // iterations, and so spends less of its time starting up.
     double total = (double)wanted[0] * wanted[1] * wanted[2];
     long long room = total < 1 << 15 ? 64 : 256;
     // Each block of a reduction ends with an atomic update, so threads take several iterations.
     long long blocks = reduces ? 2048 : 1ll << 31;
     for (int axis = 2; axis >= 0; axis--) {
-        // Rows that share a block share their neighbours in its cache.
+        // Rows in the same block find their neighbours in that block's cache.
         long long most = axis == 0 || (axis == 2 && wanted[1] >= 4) ? 64 : 256;
         for (block[axis] = 1; block[axis] < wanted[axis] && block[axis] < most && room > 1; room /= 2)
             block[axis] *= 2;

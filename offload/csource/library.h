@@ -7,7 +7,7 @@
 #endif
 
 namespace ofl {
-// As in C++, arithmetic on floats alone stays float, and any other is done in double.
+// As in C++, a function whose arguments are all float computes in float, and otherwise in double.
 template <class... T> constexpr bool all_float = false;
 template <> constexpr bool all_float<float> = true;
 template <> constexpr bool all_float<float, float> = true;

@@ -4,7 +4,8 @@ import re
 
 from offload.csource.compiler import header
 
-# Each arithmetic type with NumPy's code for it. Signs and sizes are read in names.py.
+# NumPy's code for each arithmetic type. names.py reads the words for sign and size, such as
+# `unsigned long`.
 TYPES = {
     **{"void": "V", "bool": "?", "_Bool": "?", "char": "i1", "int": "i4"},
     **{"float": "f4", "double": "f8", "uint": "u4", "ulong": "u8", "MKL_INT": "i4"},
@@ -24,7 +25,7 @@ CONSTANTS = frozenset(re.findall(r"^OFL_CONSTANT\([\w ]+, (\w+),", _TEXT, re.MUL
 }
 STREAMS = frozenset({"stdout", "stderr"})
 
-# Functions of their arguments' values alone.
+# The results of these functions depend only on the values of their arguments.
 PURE = frozenset(
     {*_MATH, *(name + "f" for name in _MATH), "abs", "labs", "llabs", "min", "max", "isnan"}
     | {"isinf", "isfinite", "__builtin_expect", "__builtin_assume_aligned"}
@@ -39,7 +40,7 @@ BLAS = frozenset(
     for precision in "sd"
     for name in ("gemm", "gemv", "axpy", "dot", "scal", "copy")
 )
-# What a GPU thread cannot do.
+# A GPU thread cannot call these functions.
 HOST_ONLY = frozenset(
     {*ALLOCATING, *BLAS, "free", "_mm_free", "mkl_free", "omp_get_wtime", "exit", "abort"}
     | {"fprintf", "memmove", "strlen", "omp_set_num_threads", "omp_set_dynamic", "omp_set_nested"}
@@ -48,7 +49,7 @@ FUNCTIONS = PURE | PRINTING | HOST_ONLY | {"swap", "memcpy", "memset"}
 
 
 def reason_for(name: str, otherwise: str) -> str:
-    """The category of an undeclared name."""
+    """The category under which an undeclared name is refused, or `otherwise` if none fits."""
     if re.match(r"_mm\d*_|__m\d|_MM_|__mmask|[FI][su]?\d+vec\d", name):
         return "intrinsics"
     if re.match(r"omp_|kmp_|pthread_|__cilkrts", name):

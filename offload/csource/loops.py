@@ -30,7 +30,7 @@ class Loop:
     comparison: str
     bound: Node
     sign: str
-    step: Node | None  # None for 1
+    step: Node | None  # None stands for a step of 1.
     preamble: list[Node] = field(
         default_factory=list
     )  # declarations and skips before an inner loop
@@ -41,7 +41,7 @@ class Loop:
 
 
 def counted(node: Node, places: Places) -> Loop | None:
-    """The loop, if its head alone says how often it runs."""
+    """`node` as a `Loop` if its head alone says how often it runs, and otherwise None."""
     start, test, advance = (node.get(role) for role in ("initializer", "condition", "update"))
     if node.kind != "for_statement" or not start or not test or not advance:
         return None
@@ -73,7 +73,7 @@ def counted(node: Node, places: Places) -> Loop | None:
 
 
 def is_steady(expression: Node, outer: Node, places: Places, reads_memory: bool) -> bool:
-    """Whether the host can work out, once and beforehand, an expression in the loop `outer`."""
+    """Whether the host can evaluate an expression in the loop `outer` once, before the loop."""
     if not places.is_quiet(expression):
         return False
     for node in expression.walk():
@@ -87,16 +87,16 @@ def is_steady(expression: Node, outer: Node, places: Places, reads_memory: bool)
 
 
 def is_skip(statement: Node) -> bool:
-    """Whether it is `if (...) continue;`."""
+    """Whether the statement is `if (...) continue;`."""
     if statement.kind != "if_statement" or statement.get("alternative"):
         return False
     return [each.kind for each in statement["consequence"].statements] == ["continue_statement"]
 
 
 def nest(outer: Loop, declared: int, places: Places) -> list[Loop]:
-    """Up to three loops, one directly in the other, whose limits do not depend on each other.
+    """Up to three directly nested loops, from `outer` inwards, with independent limits.
 
-    The first `declared` are those that a pragma covers, and OpenMP fixes their limits on entry.
+    A pragma covers the first `declared` loops, and OpenMP fixes the limits of those loops on entry.
     """
     loops = [outer]
     while len(loops) < 3 and (statements := loops[-1].node["body"].statements):
@@ -112,7 +112,7 @@ def nest(outer: Loop, declared: int, places: Places) -> list[Loop]:
             break
         divides = (n.operator in ("/", "%") for limit in inner.limits for n in limit.walk())
         if any(map(is_skip, preamble)) and any(divides):
-            break  # the host would divide where the skip may guard against 0
+            break  # The host would divide, whereas the skip may guard against a divisor of 0.
         covered = len(loops) < declared
         if not all(is_steady(limit, outer.node, places, covered) for limit in inner.limits):
             break

@@ -1,11 +1,12 @@
 // Device memory as the driver's serial code sees it.
 //
-// Pointers hold device addresses. Each array, allocation and homed variable is a Block, which gets
-// a mirror on the host when serial code first touches it. Pages are fetched on demand and written
-// back before the device next works. The device's work then makes all arrays stale, but a variable
-// only if that work was given its address, so a loop counter never costs a wait.
+// Pointers hold device addresses. Each array, allocation and variable with a Home is a Block, which
+// gets a mirror on the host when serial code first touches it. Pages are fetched on demand, and are
+// written back before the next work on the device. That work makes the mirrors of all arrays stale.
+// A variable's mirror becomes stale only if the work was given the variable's address, so reading a
+// loop counter never costs a wait.
 
-// Keeps one copy of a function: inlining it at every launch would double the time to compile.
+// Keeps one copy of a function. Inlining at every launch would double the time to compile.
 #define OFL_ONCE __attribute__((noinline)) inline
 
 namespace ofl {
@@ -17,8 +18,8 @@ struct Block {
     char *at;
     Size size;
     bool is_variable, is_global;
-    bool is_free;   // kept for the next allocation of its size
-    bool is_blank;  // nothing on the device is worth fetching
+    bool is_free;  // The block was freed, and is kept for the next allocation of its size.
+    bool is_blank;  // The block holds nothing on the device that is worth fetching.
     bool has_clean, has_dirty;
     char *mirror;
     Page *pages;
@@ -31,7 +32,7 @@ struct Block {
 struct Memory {
     Block *blocks;
     Size count, capacity;
-    int small_launches;  // in a row; see worth_launching
+    int small_launches;  // How many small launches came in a row. See worth_launching.
     const Size *globals;
 
     Block *begin() { return blocks; }
@@ -75,7 +76,8 @@ OFL_ONCE void write_back(Block &block) {
         Poke poke = {block.at + start, end - start};
         if (poke.size > sizeof poke.bytes) {
             tell(Upload, poke.to, block.mirror + start, poke.size);
-        } else {  // as a kernel's argument it never waits, and a graph can hold it
+        } else {
+            // A few bytes go as a kernel's argument, which never waits and which a graph can hold.
             __builtin_memcpy(poke.bytes, block.mirror + start, poke.size);
             tell(Launch, -1, &poke, sizeof poke, 1, 1, 1, 1, 1, 1);
         }
@@ -83,7 +85,8 @@ OFL_ONCE void write_back(Block &block) {
     block.has_dirty = false;
 }
 
-// Readies memory for device work that is given `bytes`, which are searched for addresses.
+// Writes back and invalidates the mirrors of the blocks that the next device work can reach.
+// `bytes` holds the work's arguments, and is searched for the addresses of variables.
 OFL_ONCE void hand_over(const void *bytes, Size size, bool reaches_all) {
     for (Block &block : memory) {
         bool reached = reaches_all || !block.is_variable;
@@ -116,7 +119,7 @@ OFL_ONCE void load(Block &block, Size offset, Size size, bool writes) {
     }
 }
 
-// Where the host may use `size` bytes at `p`.
+// Returns the host address at which serial code may use the `size` bytes at device address `p`.
 template <bool ThroughPointer> OFL_ONCE char *touch(const void *p, Size size, bool writes) {
     Block *block = find(p);
     if (!block && !ThroughPointer) return (char *)p;
@@ -142,7 +145,8 @@ OFL_ONCE bool is_stale(const void *p) {
     return !block->mirror || block->pages[((const char *)p - block->at) / page_size] == Stale;
 }
 
-// A variable's value for a kernel, without waiting for it if only the device has it.
+// A variable's value for a kernel. If only the device has the value, the kernel gets its address,
+// so the host does not wait.
 template <class T> Latest<T> latest(const T &place) {
     if (is_stale(&place)) return {&place};
     return {nullptr, get(place)};
@@ -162,7 +166,7 @@ OFL_ONCE void *allocate(Size size) {
     return found->at;
 }
 
-// Destructors call this, so it does not throw.
+// Returns a block's memory to Python. Destructors call this function, so it must not throw.
 inline void give_back(Block &block) {
     long long at = (long long)block.at;
     service(Release, &at, nullptr);
@@ -190,8 +194,8 @@ template <class T> struct Home {
     T &place() { return *at; }
 };
 
-// A reference parameter of the entry. Its slot ends up holding the address of the final value,
-// which stays on the device if the host does not have it.
+// A reference parameter of the entry function. When the call ends, the parameter's slot holds the
+// address of the final value. That value stays on the device if the host has no current copy.
 template <class T> struct Result {
     void *&slot, *given;
     Home<T> home;
@@ -210,8 +214,9 @@ template <class T> struct Result {
 
 template <class T> T &global(T &, int number) { return *(T *)memory.globals[2 * number]; }
 
-// Launching costs far more than a few stores, and pays only while it saves a wait. So small pieces
-// of serial code go to the device just after real work there, but not once the host is at work.
+// A launch costs far more than a few stores, and pays only if it saves a wait. So a small piece of
+// serial code goes to the device just after real work there, but stays on the host once the host
+// has fetched array data or `patience` small launches have come in a row.
 inline bool worth_launching(double iterations) {
     return iterations >= 1 << 16 || (memory.small_launches < patience && ++memory.small_launches);
 }
@@ -245,7 +250,8 @@ inline const char *readable(const char *text) {
     return &get(*text);
 }
 
-// `arrays` has an address and a size for each; `globals` too, then whether each is not an array.
+// `arrays` holds an address and a size for each array. `globals` holds the same for each global,
+// followed by a flag for each global that is true if the global is not an array.
 extern "C" __attribute__((visibility("default"))) void ofl_call(
     Service python, void **at, void *result, const Size *arrays, int array_count,
     const Size *globals, int global_count) {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from offload.csource import library
 from offload.csource.syntax import Node
 
-POINTER = None  # in `Type.layers`, where an array has its declarator
+POINTER = None  # This marks a pointer in `Type.layers`. An array's layer is its declarator.
 
 
 @dataclass(eq=False)
@@ -22,8 +22,9 @@ class Struct:
 class Type:
     """A type, with typedefs resolved."""
 
-    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type
-    layers: tuple[Node | None, ...] = ()  # pointers and arrays around the base, outermost first
+    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type, or a struct.
+    # The pointers and arrays around the base, outermost first.
+    layers: tuple[Node | None, ...] = ()
     is_reference: bool = False
 
     @property
@@ -63,18 +64,18 @@ class Type:
 
 @dataclass(eq=False)
 class Variable:
-    """Anything but a function that has a name: typedefs and enumerators too."""
+    """Anything with a name that is not a function. That includes typedefs and enumerators."""
 
     name: str
     type: Type
-    node: Node  # its name where it is declared
+    node: Node  # The identifier in the variable's declaration.
     declaration: Node
-    function: Node | None  # None for a global
+    function: Node | None  # The enclosing function, or None for a global.
     value: Node | None = None
     is_const: bool = False
     is_type: bool = False
-    is_constant: bool = False  # a number that the compiler knows
-    is_formula: bool = False  # a global constant that takes a call to work out
+    is_constant: bool = False  # True for a number that the compiler knows.
+    is_formula: bool = False  # True for a global constant whose value takes a call to compute.
     mentions: list[Node] = field(default_factory=list)
 
     @property
@@ -140,10 +141,11 @@ class Names:
     def __init__(self, root: Node) -> None:
         self.functions: list[Function] = []
         self.variables: list[Variable] = []
-        self.declared: dict[Node, Variable] = {}  # by its name where it is declared
+        self.declared: dict[Node, Variable] = {}  # Each variable, by its declaring identifier.
         self.structs: dict[str, Struct] = {}
         self.casts: dict[Node, Type] = {}
-        self.listed: dict[tuple[Node, str], Variable | None] = {}  # names in OpenMP clauses
+        # The variable for each name in the OpenMP clauses of a statement.
+        self.listed: dict[tuple[Node, str], Variable | None] = {}
         self._scope: ChainMap[str, Variable] = ChainMap()
         self._function: Node | None = None
         self._visit(root)

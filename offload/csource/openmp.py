@@ -1,8 +1,9 @@
 """Reads pragmas.
 
 The source is given the meaning it has for a team of one thread, whose `for` loops may then be
-spread over the GPU. So schedules, barriers and thread counts say nothing, and sections and tasks
-run in the order written. What is left is which variables are private, and what must be atomic.
+spread over the GPU. So schedules, barriers and thread counts have no effect, and sections and tasks
+run in the order written. A directive still says which variables are private, and what must be
+atomic.
 """
 
 import re
@@ -36,16 +37,21 @@ _WITHOUT_EFFECT = {
 class Directive:
     """One OpenMP directive."""
 
-    words: set[str] = field(default_factory=set)  # constructs, and clauses without arguments
+    # The constructs, and the clauses that have no arguments.
+    words: set[str] = field(default_factory=set)
     private: list[str] = field(default_factory=list)
     firstprivate: list[str] = field(default_factory=list)
     lastprivate: list[str] = field(default_factory=list)
-    reductions: dict[str, str] = field(default_factory=dict)  # variable -> operation
+    # The operation for each reduced variable.
+    reductions: dict[str, str] = field(default_factory=dict)
     collapse: int = 1
 
 
 def parse(pragma: str) -> Directive | None:
-    """The directive, or None for a pragma that changes no result. Raises ValueError otherwise."""
+    """Parses a pragma into a directive, or returns None if the pragma changes no result.
+
+    Raises ValueError for a pragma that is not supported.
+    """
     first, second, *_ = [*re.findall(r"\w+", pragma), "", ""]
     if first in _HINTS or (first == "omp" and second in _STANDALONE):
         return None

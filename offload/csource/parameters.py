@@ -78,7 +78,7 @@ def result_dtype(function: Function) -> np.dtype[Any] | None:
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of the entry. `dtype` is that of the elements, for a pointer."""
+    """One parameter of the entry function. For a pointer, `dtype` is that of the elements."""
 
     owner: str
     variable: Variable
@@ -96,7 +96,7 @@ class Parameter:
 
     @property
     def name(self) -> str:
-        """Its name in Python."""
+        """The parameter's name in Python."""
         return self.variable.name + "_" * keyword.iskeyword(self.variable.name)
 
     @cached_property
@@ -120,7 +120,7 @@ class Parameter:
         return ClauseError(f"{self.owner}() declares `{declared}`, but {problem}")
 
     def scalar(self, value: Any) -> Any:
-        """A fresh 0-d array of this parameter's type. Only rounding may change the value."""
+        """`value` as a new 0-d array of this parameter's type. Only rounding may change it."""
         if getattr(value, "ndim", 0):
             raise self.error(f"got an array of shape {value.shape}. Pass one value.")
         if hasattr(value, "__cuda_array_interface__"):
@@ -163,8 +163,9 @@ class Parameter:
                 raise self.error(f"got shape {array.shape}, whose rows are not of shape {sizes}.")
 
     def _accepts(self, dtype: np.dtype[Any]) -> bool:
-        if dtype == self.dtype or not self.dtype.itemsize:  # void * takes anything
+        if dtype == self.dtype or not self.dtype.itemsize:
+            # A `void *` takes an array of any dtype.
             return True
-        if self.dtype.names:  # CuPy may hold records as plain bytes
+        if self.dtype.names:  # CuPy may hold records as plain bytes.
             return dtype == np.dtype(("V", self.dtype.itemsize))
         return self.dtype == np.int8 and dtype in (np.dtype("u1"), np.dtype("S1"))

@@ -12,11 +12,11 @@ from offload.csource.syntax import Node
 
 
 class Use(Enum):
-    NONE = auto()  # in sizeof
+    NONE = auto()  # The expression is inside `sizeof` or `decltype`.
     READ = auto()
     WRITE = auto()
-    UPDATE = auto()  # read, then written
-    ADDRESS = auto()  # anything may follow
+    UPDATE = auto()  # The value is read, and then written.
+    ADDRESS = auto()  # The address is taken, so any use may follow.
 
 
 CHANGES = (Use.WRITE, Use.UPDATE, Use.ADDRESS)
@@ -46,7 +46,7 @@ class Places:
         self._types: dict[Node, Type] = {}
 
     def type_of(self, node: Node) -> Type:
-        """As much of an expression's type as is plain to see; the rest is `Type()`."""
+        """The type of an expression, as far as is easy to tell. An unknown type is `Type()`."""
         if node not in self._types:
             self._types[node] = self._type_of(node.bare)
         return self._types[node]
@@ -90,7 +90,7 @@ class Places:
         return Type()
 
     def container(self, place: Node) -> Node | None:
-        """The array or struct that `place` is a part of, unless a pointer leads to it."""
+        """The array or struct that `place` is part of, or None if a pointer leads to `place`."""
         if place.kind == "identifier":
             return None
         outer = place["argument"].bare
@@ -101,7 +101,7 @@ class Places:
         return outer if type_.is_array and not is_scratch else None
 
     def whole(self, node: Node) -> Node:
-        """From `s`, the `s.v[2]` that it stands in."""
+        """The longest place that extends `node`: for the `s` in `s.v[2]`, that is `s.v[2]`."""
         while True:
             outer = next(a for a in node.ancestors() if a.kind != "parenthesized_expression")
             if not (is_place(outer) and self.container(outer) is node):
@@ -109,7 +109,7 @@ class Places:
             node = outer
 
     def origin(self, place: Node) -> Node:
-        """From `s.v[2]`, the `s`; from `p[i].x`, the `p[i]`."""
+        """The outermost object that holds `place`: `s` for `s.v[2]`, and `p[i]` for `p[i].x`."""
         while is_place(place) and (outer := self.container(place)):
             place = outer
         return place
@@ -119,7 +119,7 @@ class Places:
         return [each for each in node.walk() if is_place(each) and self.whole(each) is each]
 
     def use(self, place: Node) -> Use:
-        """What the code around a place does with it."""
+        """How the surrounding code uses `place`."""
         if any(each.kind in ("sizeof_expression", "decltype") for each in place.ancestors()):
             return Use.NONE
         type_ = self.type_of(place)
@@ -160,7 +160,7 @@ class Places:
         return not variable.is_const and not self.uses(variable, within).isdisjoint(CHANGES)
 
     def is_quiet(self, expression: Node) -> bool:
-        """Whether working it out has no effect."""
+        """Whether evaluating the expression has no side effect."""
         if any(expression.walk("assignment_expression", "update_expression")):
             return False
         calls = [*expression.walk("call_expression")]

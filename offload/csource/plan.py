@@ -26,13 +26,13 @@ from offload.csource.syntax import LOOPS, Node
 
 
 class Role(Enum):
-    TYPE = auto()  # a local typedef or a template's parameter
-    CONSTANT = auto()  # an integer that the compiler knows
-    VALUE = auto()  # only read
-    SHARED = auto()  # reached by its address
+    TYPE = auto()  # A local typedef or a template's parameter.
+    CONSTANT = auto()  # An integer that the compiler knows.
+    VALUE = auto()  # The kernel only reads the variable.
+    SHARED = auto()  # The kernel reaches the variable by its address.
     PRIVATE = auto()
-    FIRST = auto()  # private, and starts as the original
-    LAST = auto()  # the same, and the last iteration's value is kept
+    FIRST = auto()  # Each thread has a copy, which starts with the original's value.
+    LAST = auto()  # As FIRST, and the last iteration's value is stored in the original.
     REDUCTION = auto()
 
 
@@ -41,17 +41,17 @@ OWN = (Role.PRIVATE, Role.FIRST, Role.LAST, Role.REDUCTION)
 
 
 class Sequential(Exception):
-    """Why a statement cannot be a kernel."""
+    """A statement cannot be a kernel. The message says why."""
 
 
 @dataclass
 class Kernel:
     node: Node
     loops: list[Loop]
-    declared: int  # how many of the loops a pragma says are parallel
+    declared: int  # How many of the loops a pragma says are parallel.
     roles: dict[Variable, Role] = field(default_factory=dict)
     reductions: dict[Variable, str] = field(default_factory=dict)
-    atomic: list[Node] = field(default_factory=list)  # updates of arrays that are reduced
+    atomic: list[Node] = field(default_factory=list)  # The statements that update reduced arrays.
     footprint: Footprint | None = None
 
     @property
@@ -72,9 +72,9 @@ class Plan:
     def __init__(self, program: Program) -> None:
         self.program, self.places = program, Places(program)
         self.kernels: dict[Node, Kernel] = {}
-        self.notes: list[str] = []  # about OpenMP loops that run on the host
+        self.notes: list[str] = []  # A note on each OpenMP loop that runs on the host.
         self.on_host: list[Function] = [program.entry]
-        for function in self.on_host:  # which grows as calls are found
+        for function in self.on_host:  # `_visit` appends to this list as it finds calls.
             self._visit(function.node["body"])
         parts = [part for kernel in self.kernels.values() for part in kernel.parts]
         self.on_device = {function for part in parts for function in program.reached(part)}
@@ -150,7 +150,8 @@ class Plan:
         between = [v for v in self.program.names.variables if kernel.node.holds(v.node)]
         indices = {loop.index for loop in kernel.loops}
         if any(flow.mentions(helper, each) for helper in helpers for each in own | indices):
-            raise Unprovable  # a global, of which the helper would not see the thread's copy
+            # The variable is a global, so the helper would not see the thread's copy of it.
+            raise Unprovable
         self._check_preambles(kernel, own)
         for variable in {*own, *between} - indices - kernel.reductions.keys():
             carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
@@ -159,14 +160,18 @@ class Plan:
         kernel.footprint = Footprint(places, kernel.loops, own)
         writes = [access for access in kernel.footprint.accesses if access.writes]
         if any(kernel.loops[-1].index not in each.address.indices for each in writes):
-            raise Unprovable  # better as an ordinary loop inside each thread
+            # The innermost loop is better run as an ordinary loop inside each thread.
+            raise Unprovable
         roots = [places.origin(each.place).variable for each in writes]
         if not kernel.declared and all(root and root.function for root in roots):
-            raise Unprovable  # it only fills small local arrays
+            raise Unprovable  # The loop only fills small local arrays.
         return kernel
 
     def _check_preambles(self, kernel: Kernel, own: set[Variable]) -> None:
-        """Every thread runs the code between two loops, so it must not see an iteration's work."""
+        """Raises `Unprovable` if the code between two loops depends on an iteration's work.
+
+        Every thread runs that code for itself.
+        """
         changed = {each for each in own if self.places.changes(each, kernel.body)}
         for depth, loop in enumerate(kernel.loops):
             inner = {each.index for each in kernel.loops[depth:]}
@@ -179,7 +184,7 @@ class Plan:
             if (kept or Role.LAST in kernel.roles.values()) and any(
                 map(loops.is_skip, loop.preamble)
             ):
-                raise Unprovable  # the last iteration may be one that is skipped
+                raise Unprovable  # The last iteration, whose values are kept, may be skipped.
 
     def _check_runs_on_device(self, loop: Node) -> None:
         body, program = loop["body"], self.program
@@ -205,7 +210,10 @@ class Plan:
             self._check_no_scratch(loop)
 
     def _check_no_scratch(self, loop: Node) -> None:
-        """Memory that each thread of a region sets up for itself would be shared by the GPU's."""
+        """Raises `Sequential` if each thread of the parallel region sets up memory of its own.
+
+        The host runs the region as one thread, so all of the GPU's threads would share that memory.
+        """
         owner = next(each for each in loop.ancestors() if each.kind == "function_definition")
         callers = (
             each
@@ -246,7 +254,8 @@ class Plan:
                 is_local_tag = variable.is_type and variable.declaration.kind.endswith("specifier")
                 if not kernel.node.holds(variable.node) and not is_local_tag:
                     role = self._role(kernel, variable)
-                    if variable.function or role in OWN:  # the GPU has its own globals
+                    if variable.function or role in OWN:
+                        # The GPU has its own globals, so a shared global is not passed.
                         kernel.roles[variable] = role
         return kernel
 
@@ -303,7 +312,10 @@ class Plan:
         kernel.atomic += statements
 
     def _scalar_role(self, kernel: Kernel, variable: Variable, uses: set[Use]) -> Role:
-        """A variable that the loop sets and no clause names gets the meaning it has in serial."""
+        """The role of a scalar that the loop sets and that no clause names.
+
+        The role is chosen to keep the meaning that the variable has in serial code.
+        """
         body = kernel.body
         reads, sets = flow.trace(body, variable)
         exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
@@ -335,7 +347,7 @@ def _one_operation(statements: list[Node]) -> str | None:
 
 
 def _teams(node: Node) -> list[Node]:
-    """The parallel regions around a loop that has none of its own, innermost first."""
+    """The parallel regions around a loop, innermost first, unless the loop starts its own."""
     if node.directive("parallel"):
         return []
     return [each for each in node.ancestors() if each.directive("parallel")]
@@ -346,7 +358,10 @@ def _has_privates(node: Node) -> bool:
 
 
 def _is_exclusive(mention: Node) -> bool:
-    """Whether other threads are kept from the variable here. `v` in `v = x++` is not."""
+    """Whether `atomic` or `critical` protects this mention of a variable.
+
+    The `v` in an atomic `v = x++` is not protected.
+    """
     guards = (a for a in mention.ancestors() if a.directive("atomic") or a.directive("critical"))
     guard = next(guards, None)
     if not guard:

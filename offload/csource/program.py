@@ -35,7 +35,11 @@ _REFUSED = {
 
 
 class Program:
-    """Raises `Untranslatable` unless the entry, and all that it reaches, can run on a GPU."""
+    """A parsed source, with its entry function and the declarations that the entry needs.
+
+    The constructor raises `Untranslatable` unless the entry, and all that it reaches, can run on a
+    GPU.
+    """
 
     def __init__(self, source: str, name: str | None) -> None:
         self.source = source
@@ -219,7 +223,10 @@ def is_prototype(node: Node) -> bool:
 
 
 def _is_plain_text(string: Node) -> bool:
-    """A pointer to a literal is an address on the host, so none may outlive its statement."""
+    """Whether a string literal is only printed, or initialises a variable with no pointer.
+
+    A pointer to a literal is an address on the host, so no such pointer may outlive its statement.
+    """
     for node in string.ancestors():
         if node.kind == "call_expression":
             return callee(node) in library.PRINTING

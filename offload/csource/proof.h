@@ -1,8 +1,8 @@
 // Decides, at a launch, which loops of a nest may be spread over threads.
 //
-// A loop may be if no two iterations that differ in its index touch the same bytes, one of them
-// writing. A loop that may not gets one thread, which runs it in order, so the answer changes
-// only the shape of the launch and one kernel serves every case.
+// A loop may be spread if no two iterations that differ in its index touch the same bytes, with at
+// least one of them writing. Any other loop gets one thread, which runs it in order. So the answer
+// changes only the shape of the launch, and one kernel serves every case.
 namespace ofl {
 
 enum Comparison { Below, AtMost, Above, AtLeast, Unequal };
@@ -12,7 +12,7 @@ template <class Bound>
 OFL_ONCE bool enter(Nest &nest, int axis, long long first, Comparison test, Bound bound,
                     long long step) {
     bool rises = test == Unequal ? step > 0 : test == Below || test == AtMost;
-    long long end = (long long)bound;  // the first index that fails the test
+    long long end = (long long)bound;  // `end` is the first index that fails the test.
     if (test == AtMost || test == AtLeast) end += rises ? 1 : -1;
     if (is_real<Bound> && (Bound)(long long)bound != bound) {
         long long below = (long long)__builtin_floor(bound);
@@ -26,14 +26,14 @@ OFL_ONCE bool enter(Nest &nest, int axis, long long first, Comparison test, Boun
     return distance > 0;
 }
 
-// Sets an index to what it holds after its loop, if the loops around that ran at all.
+// Sets an index to the value that it has after its loop, unless an enclosing loop never ran.
 template <class Index> void leave(const Nest &nest, int axis, Index &index) {
     for (int outer = 0; outer < axis; outer++)
         if (!nest.count[outer]) return;
     index = nest.first[axis] + nest.count[axis] * nest.step[axis];
 }
 
-// A few GPU threads lose to the host, unless they have little to do.
+// Fewer GPU threads than this are slower than the host, unless they have little to do.
 constexpr int enough_threads = 256;
 
 inline bool worth_launching(const Nest &nest, bool body_loops) {
@@ -44,14 +44,17 @@ inline bool worth_launching(const Nest &nest, bool body_loops) {
 inline long long magnitude(long long n) { return n < 0 ? -n : n; }
 
 struct Proof {
-    // `size` bytes at `start` in the first iteration, moving by `stride` with each loop.
+    // An access covers `size` bytes at `start` in the first iteration, and moves by `stride` with
+    // each step of each loop.
     struct Access {
         long long start, size, stride[3];
         bool writes;
     };
 
     const Nest &nest;
-    int outermost, first_proved;  // loops between these two are parallel by the pragma's word
+    // A pragma declares the loops from `outermost` up to, but not including, `first_proved`
+    // parallel.
+    int outermost, first_proved;
     bool parallel[3];
     Access *accesses = nullptr;
     int count = 0;
@@ -73,7 +76,8 @@ struct Proof {
         return threads == iterations || threads >= enough_threads;
     }
 
-    // `address` maps the three indices to a pointer.
+    // Records an access that is linear in the indices. `address` maps the three indices to a
+    // pointer.
     template <class Address> void linear(bool writes, Address address) {
         auto call = [](const void *address, const long long *at) {
             return (long long)(*(const Address *)address)(at);
@@ -96,12 +100,14 @@ struct Proof {
         for (int axis = outermost; axis < 3; axis++)
             at[axis] += nest.step[axis] * (nest.count[axis] - 1);
         Block *block = find((void *)access.start);
-        // An index may wrap round, and a variable may be one that the loop was given by value.
+        // The proof fails if an index wraps round, or if the access writes to a variable, which the
+        // loop may have been given by value.
         if (last != call(address, at) || (writes && block && block->is_variable)) give_up();
         add(access);
     }
 
-    // A variable that is read, or that each thread has its own copy of and so must be no other's.
+    // Records a variable that the loop reads. If each thread has its own copy (`is_own`), the
+    // variable counts as written, so that no other access may touch it.
     template <class T> void object(T &place, bool is_own) {
         add({(long long)&place, sizeof place, {}, is_own}, false);
     }
@@ -153,8 +159,9 @@ struct Proof {
                 parallel[axis] = false;
     }
 
-    // Whether steps in the loops of the set `axes`, not zero in `moved`, can take `a` onto the `size`
-    // bytes that lie `gap` beyond it. The longest stride leaves few choices, so it is tried first.
+    // Whether some steps in the loops of the bit set `axes` can move `a` onto the `size` bytes that
+    // lie `gap` beyond it. The loop `moved` must take at least one step. The longest stride leaves
+    // the fewest choices, so its loop is tried first.
     OFL_ONCE bool meet(const Access &a, long long size, long long gap, int axes, int moved) const {
         if (!axes) return -size < gap && gap < a.size;
         int axis = -1;

@@ -34,7 +34,7 @@ class Serial:
         return self.directed(node, text) if node.directives else text
 
     def copy(self, node: Node, changes: dict[Node, str] | None = None) -> str:
-        """The node's own text around its children, which are emitted unless in `changes`."""
+        """The node's text, with each child emitted or else replaced by its entry in `changes`."""
         parts, at = [], node.start
         for child in node.children:
             text = changes[child] if changes and child in changes else self.emit(child)
@@ -51,7 +51,10 @@ class Serial:
         return self.emit(node)
 
     def entry(self) -> str:
-        """The function that ctypes calls: `at` has each array's address and each scalar's."""
+        """The source of `ofl_body`, which calls the entry function on behalf of ctypes.
+
+        Its parameter `at` holds the address of each array and each scalar.
+        """
         function = self.program.entry
         arguments = ", ".join(
             f"ofl::Any{{at[{number}]}}"
@@ -65,7 +68,8 @@ class Serial:
         return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
 
     def identifier(self, node: Node) -> str:
-        # A GPU's globals cannot start as the result of a call, so the formula stands for the name.
+        # A global on a GPU cannot be initialised by a call, so each use of its name is replaced by
+        # its formula.
         variable = node.variable
         if variable and variable.is_formula and variable.value:
             return f"(({self.base_type(variable.declaration)})({self.emit(variable.value)}))"
@@ -84,7 +88,7 @@ class Serial:
     # Private variables
 
     def privates(self, node: Node) -> dict[Variable, bool]:
-        """The variables that a statement has its own copy of, and whether each starts equal."""
+        """The variables that are private to a statement, each with whether it is firstprivate."""
         found: dict[Variable | None, bool] = {}
         listed = self.program.names.listed
         for directive in node.directives:
@@ -104,7 +108,8 @@ class Serial:
         region = None if node.directive("for") else node.directive("parallel")
         for name, operation in region.reductions.items() if region else ():
             variable = self.program.names.listed[node, name]
-            # One thread can reduce in place, unless it also reads or sets its partial result.
+            # A single thread can reduce in place, unless the region also reads or sets the thread's
+            # partial result.
             if variable and variable.type.is_number and updates(node, variable) is None:
                 was, now, to = f"ofl_was_{name}", self.read(variable), self.write(variable)
                 start = f"auto {was} = {now}; {to} = ofl::{operation}::identity({was});"
@@ -141,7 +146,7 @@ class Serial:
         return const + self.emit(declaration["type"])
 
     def rows(self, declaration: Node, type_: Type, address: str) -> str:
-        """An object that is indexed like a pointer to rows of variable length."""
+        """C++ for an object that is indexed like a pointer to rows of variable length."""
         sizes = ", ".join(f"(long long)({self.emit(size)})" for size in type_.extents)
         element = self.base_type(declaration)
         return f"ofl::Rows<{element}, {len(type_.extents)}>({address}, {sizes})"
@@ -151,7 +156,8 @@ class Serial:
         if type_.has_variable_rows or self._has_star_extent(type_):
             return f"ofl::Flat ofl_flat_{name.text if name else node.start}"
         size = type_.layers[0].get("size") if type_.layers and type_.layers[0] else None
-        if size:  # it means nothing, and C++ wants it constant
+        if size:
+            # The outermost size of a parameter means nothing, and C++ requires a constant there.
             return (node.code[node.start : size.start] + node.code[size.end : node.end]).decode()
         return node.text
 
@@ -177,7 +183,7 @@ class Serial:
         return f"{{ {self.emit(start)}{self.copy(node, {start: ';'})} }}"
 
     def receive(self, parameter: Variable) -> str:
-        """What a function does with a parameter before its first statement."""
+        """The code that prepares a parameter before the function's first statement."""
         if not parameter.type.has_variable_rows:
             return ""
         rows = self.rows(parameter.declaration, parameter.type, f"ofl_flat_{parameter.name}")
@@ -216,7 +222,7 @@ class Serial:
         return variable.type.is_variable_array or variable.type.has_variable_rows
 
     def declare(self, node: Node, declarator: Node, variable: Variable) -> str:
-        """One variable of a declaration, on its own."""
+        """A separate declaration for one of the variables that `node` declares."""
         name, type_, element = variable.name, variable.type, self.base_type(node)
         if type_.is_variable_array and type_.layers[0]:
             sizes = [type_.layers[0]["size"], *type_.extents]

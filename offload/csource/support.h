@@ -1,5 +1,5 @@
-// What generated code needs on the host and on the GPU alike. It includes no header: NVRTC has
-// none, and the host's would take longer to compile than the source does.
+// What generated code needs on the host and on the GPU alike. This file includes no header, because
+// NVRTC has none, and the host's headers would take longer to compile than the source does.
 #ifdef __CUDACC__
 #define OFL_INLINE __device__ inline
 #define OFL_INFINITY __int_as_float(0x7f800000)
@@ -21,7 +21,7 @@ template <class T> constexpr bool is_array = false;
 template <class T, Size N> constexpr bool is_array<T[N]> = true;
 template <class T> constexpr bool is_real = T(0.5) != T(0) && T(0.5) != T(1);
 
-// An address that becomes any pointer, as void * does in C.
+// An address that converts to any pointer type, as void * does in C.
 struct Any {
     void *at;
     template <class T> OFL_INLINE operator T *() const { return (T *)at; }
@@ -102,7 +102,8 @@ OFL_OPERATION(BitXor, a ^ b, 0)
 OFL_OPERATION(And, a && b, 1)
 OFL_OPERATION(Or, a || b, 0)
 
-// How a kernel gets a variable that lives on the device: by value if the host has that.
+// Passes a variable that lives on the device to a kernel. The value is in `known` if the host has
+// it, and otherwise the kernel reads it from `at`.
 template <class T> struct Latest {
     const T *at;
     T known;

@@ -1,4 +1,4 @@
-"""The syntax tree: tree-sitter's, copied into nodes that later passes can write on."""
+"""The syntax tree, copied from tree-sitter's into nodes that later passes can annotate."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class Node:
     start: int
     end: int
     parent: Node | None
-    role: str | None  # the field of its parent that it fills
-    children: list[Node] = field(default_factory=list)  # without punctuation and keywords
+    role: str | None  # The field of the parent that this node fills.
+    children: list[Node] = field(default_factory=list)  # Punctuation and keywords are left out.
     operator: str = ""
     directives: list[openmp.Directive] = field(default_factory=list)
-    variable: Variable | None = None  # what an identifier names
+    variable: Variable | None = None  # The variable that an identifier names.
 
     def __getitem__(self, role: str) -> Node:
         return self.all(role)[0]

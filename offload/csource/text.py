@@ -14,7 +14,7 @@ _LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _COMMENT = re.compile(rf"({_LITERAL})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n]*\\[ \t]*\n)*[^\n]*)", re.MULTILINE)
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
-# Hints to an optimiser, and words that mean nothing in one self-contained source.
+# Matches hints to an optimiser, and words that mean nothing in one self-contained source.
 _NOISE = re.compile(
     rf"""(extern\s*"C"(?!\s*\{{))|{_LITERAL}|(
         \b(?:__attribute__|__declspec|__assume_aligned|__assume|_Alignas|alignas|_mm_prefetch
@@ -22,7 +22,7 @@ _NOISE = re.compile(
         |\b(?:restrict|__restrict|__restrict__|register|__forceinline|__inline|__inline__)\b
         |\busing\s+(?:namespace\s+std|std::\w+)\s*;)""".replace("\n", "").replace(" ", "")
 )
-# Names in C that are keywords in C++, where what follows shows that they are used as names.
+# Matches C++ keywords that C code uses as names, judging by the character that follows.
 _KEYWORD = re.compile(rf"{_LITERAL}|\b(new|class|template|private|public)\b(?=\s*[-+*\[,;=).])")
 _TOKEN = re.compile(rf"#[^\n\f]*|{_LITERAL}|\w+|\S")
 _OPERAND = re.compile(r"\s*[-+*&(]")
@@ -64,7 +64,8 @@ def _directive(found: re.Match[str], text: str) -> str:
 
 
 def _preprocess(text: str, source: str) -> str:
-    options = ["-E", "-undef", "-nostdinc", "-w", "-fopenmp"]  # the last expands macros in pragmas
+    # -fopenmp makes the preprocessor expand macros in pragmas.
+    options = ["-E", "-undef", "-nostdinc", "-w", "-fopenmp"]
     lines = [""] * (text.count("\n") + 1)
     number = 0
     for line in compiler.run(options, f'#line 1 "source.c"\n{text}\n', source).split("\n"):
@@ -79,7 +80,7 @@ def _preprocess(text: str, source: str) -> str:
 
 
 def settle(text: str, types: Collection[str], variables: Collection[str]) -> str:
-    """Leaves one reading for what a parser that knows no type names could read in two ways.
+    """Rewrites the constructs that are ambiguous to a parser that knows no type names.
 
     `(x[i]) - y` is a cast or a difference, `x (*y)[n]` a declaration or a call, and
     `x < n && y > (z)` a template or two comparisons.
@@ -97,7 +98,8 @@ def settle(text: str, types: Collection[str], variables: Collection[str]) -> str
     text = re.sub(rf"#[^\n\f]*|{_LITERAL}|{angled}", compare, text)
     text = re.sub(r"([;{}]\s*)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])", declare, text)
     insertions: list[tuple[int, str]] = []
-    groups: list[tuple[int, list[str]]] = []  # each open bracket, with the tokens directly in it
+    # This stack holds each open bracket, with the tokens directly inside it.
+    groups: list[tuple[int, list[str]]] = []
     for token in _TOKEN.finditer(text):
         if groups:
             groups[-1][1].append(token[0])

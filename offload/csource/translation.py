@@ -77,7 +77,9 @@ class Translation:
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
     def _call_on_host(self, values: list[Any], result: Any) -> None:
-        # Outside a device these are the caller's own arrays, and C does not heed their flags.
+        # Outside a device the values are the caller's own arrays, and C ignores their read-only
+        # flag. So the C code gets a copy of each read-only array, and the copy is checked for
+        # writes afterwards.
         copies = {
             number: value.copy()
             for number, (each, value) in enumerate(zip(self.parameters, values, strict=True))
