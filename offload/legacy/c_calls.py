@@ -12,7 +12,7 @@ from .macros import NAME, integer_value
 from .model import Unportable
 
 Bindings = Mapping[str, str]
-# A type's base, and how many pointers or array axes lie over it.
+# A type is the name of its base, and the number of pointers or array axes around that base.
 Type = tuple[str, int]
 
 _MAX_INSTANCES = 8
@@ -37,7 +37,7 @@ class Frame:
         return substitute(text_of(base), self.bindings), depth
 
     def type_of(self, node: Node | None) -> Type | None:
-        """An argument's type, where its form makes that plain."""
+        """The type of an argument, or None if the form of the expression does not show it."""
         if node is None:
             return None
         kind, child = node.type, node.child_by_field_name
@@ -68,7 +68,7 @@ class Frame:
 def choose(
     call: Node, caller: Frame, candidates: Sequence[tuple[Unit, Function]]
 ) -> tuple[Function, Frame]:
-    """The best of the functions that bear the call's name."""
+    """The candidate that best fits the call's arguments, with its template parameters bound."""
     _, name, explicit = split_name(call.child_by_field_name("function"))
     given = [substitute(text_of(argument), caller.bindings) for argument in explicit]
     types = [caller.type_of(argument) for argument in parts(call.child_by_field_name("arguments"))]
@@ -115,7 +115,7 @@ def _fit(
 
 
 def instances(unit: Unit, function: Function | None) -> list[Bindings]:
-    """The ways in which the file instantiates a function: one empty way, if it is no template."""
+    """The bindings of each instance of a template in the file. A plain function gives `[{}]`."""
     if function is None or not function.template:
         return [{}]
     found = _instances(unit, function)
@@ -132,7 +132,7 @@ def _instances(unit: Unit, function: Function) -> list[Bindings]:
     key = function.node.start_byte
     if key in unit.instances:
         return unit.instances[key]
-    unit.instances[key] = []  # ends a search that comes round to this function again
+    unit.instances[key] = []  # This entry ends a recursive search that comes back to this function.
     names = [template_name(parameter) for parameter in function.template]
     pattern = rf"\b{re.escape(function.owner or function.name)}\s*<([^<>;{{}}]*)>"
     found: dict[tuple[str, ...], Bindings] = {}

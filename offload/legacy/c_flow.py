@@ -1,8 +1,8 @@
 """Finds which outer variables a C region reads, writes, or only uses as scratch.
 
 Intel's compiler sent every scalar in sight both ways. A port that did the same would take and
-return each loop counter, so this pass finds the ones whose values matter. It errs towards
-keeping a variable: an assignment counts as certain only outside every loop and branch.
+return each loop counter, so this pass finds the variables whose values matter. The pass errs
+towards keeping a variable: an assignment counts as certain only outside every loop and branch.
 """
 
 import re
@@ -26,7 +26,7 @@ _SIZEOF = re.compile(r"(\**)\s*(\w[\w ]*?)\s*(\**|\[[^\]]*\])")
 
 
 def omp_names(pragma: str) -> list[tuple[str, str]]:
-    """Each name that an OpenMP pragma uses, with its clause. `shared` changes nothing."""
+    """Each (clause, name) in an OpenMP pragma, except in clauses like `shared` that do nothing."""
     if not re.match(r"//#pragma (?:omp|simd)\b", pragma):
         return []
     return [
@@ -170,7 +170,8 @@ class _Flow:
         while pending:
             node = pending.pop()
             kind = node.type
-            if kind in ("identifier", "type_identifier"):  # `(n) - 1` is parsed as a cast
+            if kind in ("identifier", "type_identifier"):
+                # A type's name may be a variable, because `(n) - 1` is parsed as a cast.
                 name = text_of(node)
                 outer = self._outer(name, node.start_byte)
                 if outer and name not in assigned and name not in private:

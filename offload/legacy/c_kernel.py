@@ -2,9 +2,9 @@
 
 The region becomes a function whose parameters are the outer variables that it uses. The types,
 constants and functions that it needs are copied in before it, each once, and templates are
-instantiated on the way. A kernel has no globals, so a function that uses one is given it as an
-extra parameter, and so are that function's callers. Text is copied as it stands but for such
-edits; whether it can run on a GPU is for `offload.csource` to say.
+instantiated on the way. A kernel has no globals, so a function that uses a global takes it as an
+extra parameter, and so do that function's callers. Apart from such edits, the text is copied
+unchanged. `offload.csource` decides whether the result can run on a GPU.
 """
 
 import re
@@ -31,7 +31,7 @@ _CASTS = {"float", "double", "int", "long", "unsigned", "char", "short"}
 
 @dataclass(slots=True)
 class Needs:
-    """The variables that a piece of code takes from outside, and those that it assigns."""
+    """The outer variables that a piece of code uses, and the names of those that it assigns."""
 
     variables: dict[str, tuple[CVariable, Frame]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
@@ -39,7 +39,7 @@ class Needs:
 
 @dataclass(slots=True)
 class _Piece:
-    """A span of source on its way into the kernel."""
+    """A span of source that is being copied into the kernel, with the edits to make to it."""
 
     frame: Frame
     start: int
@@ -68,7 +68,7 @@ class _Piece:
 
 
 def _tidy(text: str) -> str:
-    """Rows as C again, with each pragma indented like the statement after it."""
+    """Turns preprocessed rows back into C, and indents each pragma like the statement after it."""
     rows = [row.rstrip() for row in _OFFLOAD_ROW.sub("", text).split("\n") if row.strip()]
     indent = ""
     for number in range(len(rows) - 1, -1, -1):
@@ -83,10 +83,10 @@ def _tidy(text: str) -> str:
 
 
 class Extraction:
-    """One region, in one instance of the template around it."""
+    """The kernel source that is extracted from one region, for one instance of its template."""
 
     def __init__(self, place: CPlace, bindings: Bindings, find: Finder, moved: Collection[str]):
-        """`moved` are the arrays that clauses name, which are passed even if they are constant."""
+        """`moved` lists the arrays that clauses name. They are passed even if they are constant."""
         assert place.statement is not None
         self._find, self._moved = find, moved
         self._definitions: dict[str, str] = {}
@@ -105,7 +105,10 @@ class Extraction:
         self.needs = piece.needs
 
     def source(self, name: str, passed: Sequence[str], results: Collection[str]) -> str:
-        """The needed variables that are not `passed` become locals."""
+        """The kernel's source, as a function `name` whose parameters are the `passed` variables.
+
+        The other variables that the region needs become locals.
+        """
         locals_ = [each for each in self.needs.variables if each not in passed]
         rows = [self._declaration(self.needs, each, parameter=False) + ";" for each in locals_]
         listed = [self._declaration(self.needs, each, each in results) for each in passed]
@@ -184,7 +187,7 @@ class Extraction:
                     piece.needs.written.add(text_of(target))
 
     def _array_size(self, node: Node, piece: _Piece) -> str | None:
-        """`sizeof` an outer array, which arrives as a pointer."""
+        """The replacement for `sizeof` of an outer array, which the kernel gets as a pointer."""
         name = text_of(node).removeprefix("sizeof").strip("() \t\n")
         variable = self._outer(name, node.start_byte, piece)
         if variable is None or variable.shape != "array":
@@ -201,7 +204,7 @@ class Extraction:
         return None if not variable or piece.start <= variable.position < piece.end else variable
 
     def _name(self, name: str, position: int, piece: _Piece) -> str | None:
-        """Gathers what a name stands for, and gives the text to put in its place, if any."""
+        """Collects the definition or variable behind a name, and returns any replacement text."""
         frame = piece.frame
         if frame.scopes.variable(name, position):
             variable = self._outer(name, position, piece)
@@ -260,7 +263,7 @@ class Extraction:
         self._definitions[f"constant {variable.name}"] = text
 
     def _start(self, key: str, node: Node) -> bool:
-        """Whether this is the first time that a definition is asked for."""
+        """Records that a definition is needed, and returns whether this is the first request."""
         if key not in self._started:
             self._started[key] = node
             return True
@@ -287,7 +290,7 @@ class Extraction:
             self._define(f"type {field_text(node, 'declarator')}", node, frame)
 
     def _define(self, key: str, node: Node, frame: Frame) -> None:
-        """Copies a typedef or a record. A record inside a typedef brings the typedef."""
+        """Copies a typedef or a record. A record inside a typedef is copied with that typedef."""
         if node.parent is not None and node.parent.type == "type_definition":
             if not field_text(node, "name"):
                 key = f"type {field_text(node.parent, 'declarator')}"
@@ -297,7 +300,10 @@ class Extraction:
             self._definitions[key] = text.removesuffix(";") + ";"
 
     def _call(self, call: Node, piece: _Piece) -> bool:
-        """Follows a call. Gives false for a library's function, whose name is left as it is."""
+        """Copies the function that a call names, and rewrites the call.
+
+        Returns false for a library's function, whose call is left unchanged.
+        """
         callee, arguments = call.named_children[0], call.named_children[-1]
         scope, name, _ = split_name(callee)
         frame = piece.frame

@@ -12,7 +12,7 @@ from tree_sitter import Language, Node, Parser
 from .model import Variable
 
 RECORDS = {"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"}
-# Cilk's `a[start:length]`, which the grammars lack.
+# Matches Cilk's `a[start:length]`, which tree-sitter's grammars cannot parse.
 ARRAY_NOTATION = re.compile(r"\[(?:[^\[\]?:;\n\"]*+:(?!:)){1,2}[^\[\]?:;\n\"]*+\]")
 _NAMES = {"identifier", "field_identifier", "type_identifier", "primitive_type"}
 
@@ -23,7 +23,10 @@ def _parser(cpp: bool) -> Parser:
 
 
 def parse(text: str, cpp: bool) -> Node:
-    """`text` holds one byte in each character, so that its offsets are the tree's."""
+    """Parses C or C++.
+
+    Each character of `text` must be one byte, so that offsets match the tree.
+    """
     masked = ARRAY_NOTATION.sub(lambda match: "[0".ljust(len(match[0]) - 1) + "]", text)
     return _parser(cpp).parse(masked.encode("latin-1")).root_node
 
@@ -43,7 +46,7 @@ def parts(node: Node | None) -> list[Node]:
 
 @dataclass(slots=True)
 class Declarator:
-    """`layers` runs from the name outwards: `*a[3]` is an array, then a pointer."""
+    """An unwrapped declarator. `layers` runs outwards: `*a[3]` is an array, then a pointer."""
 
     name: Node | None
     layers: list[Node]
@@ -69,7 +72,7 @@ def unwrap(node: Node | None) -> Declarator:
 
 
 def declarators(declaration: Node) -> Iterator[Declarator]:
-    """Those that declare a plain name."""
+    """The declarators of a declaration that declare a plain name."""
     for node in declaration.children_by_field_name("declarator"):
         declarator = unwrap(node)
         if declarator.name is not None and declarator.name.type in _NAMES:
@@ -82,7 +85,7 @@ def qualifiers(declaration: Node) -> set[str]:
 
 
 def spell(base: str, name: str, layers: list[tuple[str, str]]) -> str:
-    """A declaration, from its layers as (kind, array size or pointer qualifiers)."""
+    """The text of a declaration. Each layer is (kind, array size or pointer qualifiers)."""
     for kind, detail in layers:
         if kind == "pointer":
             name = f"*{detail} {name}" if detail else f"*{name}"
@@ -94,7 +97,7 @@ def spell(base: str, name: str, layers: list[tuple[str, str]]) -> str:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class CVariable(Variable):
-    """`position` to `scope_end` is where the name means this variable."""
+    """A variable in C or C++, whose name is in scope from `position` to `scope_end`."""
 
     type: Node | None
     declarator: Declarator
@@ -103,7 +106,11 @@ class CVariable(Variable):
 
 @dataclass(slots=True)
 class Function:
-    """A definition. `template` has its parameters' nodes, `special` a specialisation's types."""
+    """A function definition.
+
+    `template` holds the nodes of its template parameters, and `special` holds the types of an
+    explicit specialisation.
+    """
 
     name: str
     node: Node

@@ -35,7 +35,7 @@ _BLOCKS = {
 
 @dataclass(slots=True)
 class TypeName:
-    """What defines a type name: a typedef's `declarator` over `node`, or a record's `node`."""
+    """The definition of a type name. `node` is a record, or a typedef that has a `declarator`."""
 
     node: Node
     declarator: Declarator | None = None
@@ -145,7 +145,7 @@ class Scopes:
         return self._integers.get(at)
 
     def seen_outside(self, variable: CVariable, start: int, end: int) -> bool:
-        """Whether code outside `start:end` may see a value that the variable was left with."""
+        """Whether code outside `start:end` may read a value that was left in the variable."""
         if variable.storage == "global" or "reference" in variable.declarator.kinds:
             return True
         if variable.name not in self._visible:
@@ -161,7 +161,7 @@ class Scopes:
 
 
 def _methods(node: Node) -> list[Node]:
-    """Those of a class that is defined inside a function."""
+    """The methods of a class that is defined inside a function."""
     record = node.child_by_field_name("type") or node
     members = parts(record.child_by_field_name("body"))
     return [member for member in members if member.type == "function_definition"]

@@ -1,9 +1,10 @@
 """Finds the mistakes that show only across directives.
 
 Each routine's directives are followed in source order. What is known about a buffer holds only
-inside the branch where it was learnt, and only until host code may have changed it. An error needs
-more: the variable is local, no other name or routine can reach its memory, and no directive in
-another `#if` arm names it. Where names alone suggest a mistake, the result is a warning.
+inside the branch where it was learnt, and only until host code may have changed the buffer. A
+mistake is reported as an error only if the variable is local, no other name or routine can reach
+its memory, and no directive in another `#if` arm names it. Where names alone suggest a mistake, the
+result is a warning.
 """
 
 import re
@@ -23,7 +24,8 @@ from .macros import NAME
 from .model import Place, Routine, Variable
 from .project import Project
 
-# Values for the names in two lengths. One is taken to exceed the other if it does for all of these.
+# Sample values for the unknown names in two lengths. One length is taken to exceed the other if it
+# is larger for every sample.
 _SAMPLES = ((8, 24), (1000, -40), (96, 0))
 _MAY_ALLOCATE = re.compile(r"alloc(?!_if)|memalign|new", re.IGNORECASE)
 _REBINDING = (Use.FRESH, Use.ASSIGNED)
@@ -50,7 +52,7 @@ def _tag_names(directive: Directive, tag: Expr) -> set[str]:
 
 
 class _Facts:
-    """What any directive of the project does to a name."""
+    """The names that any directive of the project keeps, frees, signals or allocates."""
 
     def __init__(self, project: Project) -> None:
         self.kept: set[str] = set()
@@ -82,7 +84,7 @@ class _Facts:
                 self.device_allocated.setdefault((directive.file, name), directive)
 
     def names_outside(self, run: Sequence[Directive]) -> set[str]:
-        """The names in the file's directives that are unread, or not live in this reading."""
+        """The names in the file's directives that could not be parsed, or are not live in `run`."""
         live = {each.line for each in run if each.pragma and not each.disabled}
         others = (
             (each for each in self._by_file[run[0].file] if each.line not in live) if run else ()
@@ -92,7 +94,7 @@ class _Facts:
 
 @dataclass(slots=True)
 class _State:
-    """A buffer's count, since the directive `by`. A count of `None` is unknown."""
+    """A buffer's reference count as the directive `by` left it. A count of `None` is unknown."""
 
     count: int | None = 0
     by: Directive | None = None
@@ -273,7 +275,8 @@ class _RoutineCheck:
     ) -> Iterator[Finding]:
         name, frees = variable.name, flags(clause)[1]
         certain = self._is_fatal(variable, directive, state)
-        if clause.direction == "nocopy" and not frees:  # Intel's runtime looks nothing up
+        if clause.direction == "nocopy" and not frees:
+            # Intel's runtime does not look the buffer up for such a clause.
             body = _place(directive).body if directive.kind == "offload" else None
             if not (body and name in body.inputs and variable.on_heap):
                 return
@@ -363,7 +366,7 @@ def _either(values: Sequence[bool | None]) -> bool | None:
 
 
 def _is_plain(ref: Ref) -> bool:
-    """Whether it is a variable or a section of one, and no member or element."""
+    """Whether `ref` is a variable or a section of a variable, and not a member or an element."""
     return all(
         not isinstance(step, str) and step.tree and step.tree.is_section for step in ref.steps
     )
@@ -380,7 +383,10 @@ def _outgrows(made: tuple[Directive, Clause], used: tuple[Directive, Clause]) ->
 
 
 def _end(operand: tuple[Directive, Clause], sample: tuple[int, int] | None) -> int | None:
-    """Where a one-dimensional operand ends on the device, with sample values for its names."""
+    """The index at which a one-dimensional operand ends on the device, or None if unknown.
+
+    Names that are not constants get their values from `sample`.
+    """
     directive, clause = operand
     sections = [clause.alloc, device_side(clause)]
     steps = [each.steps for each in sections if isinstance(each, Ref) and each.steps]

@@ -23,7 +23,11 @@ _FOREIGN = ("host_pin", "host_unpin")
 
 @dataclass(eq=False, slots=True)
 class Directive:
-    """`text` has its macros expanded. With no `pragma`, `problem` says why."""
+    """One offload directive in a source file.
+
+    `text` has its macros expanded. If `pragma` is None, `problem` says why the text could not be
+    parsed.
+    """
 
     file: Path
     line: int
@@ -43,7 +47,7 @@ class Directive:
         return self.pragma.clauses if self.pragma else ()
 
     def name(self, spelling: str) -> str:
-        """A name as the readers keep it: Fortran's are in lower case."""
+        """A name in the form that the readers store, which for Fortran is lower case."""
         return spelling.lower() if self.fortran else spelling
 
 
@@ -82,7 +86,7 @@ def _parse(text: str, fortran: bool) -> Pragma:
 def read_directive(
     control: Control, reading: Reading, place: Place | None, disabled: bool
 ) -> Directive:
-    """`disabled` means that it stands under `#if 0`."""
+    """Parses the directive on a control line. `disabled` means that the line is under `#if 0`."""
     text = " ".join(control.text.split())
     keyword = OFFLOAD.match(text)
     assert keyword is not None
@@ -128,7 +132,10 @@ def _try(directive: Directive) -> ClauseSyntaxError | None:
 
 
 def _explain(error: ClauseSyntaxError, directive: Directive, reading: Reading) -> Diagnostic:
-    """A word that may be a macro from a header that was not found is not certainly wrong."""
+    """The diagnostic for a directive that could not be parsed.
+
+    An unknown word gives only a warning if it may be a macro from a header that was not found.
+    """
     match = NAME.match(directive.text, error.position)
     word = match[0] if match else ""
     unknown = " is not a clause" in error.reason or " is not a modifier" in error.reason

@@ -26,12 +26,12 @@ def identifier(name: str) -> str:
 
 
 def order(variable: Variable) -> tuple[bool, int]:
-    """Arrays come first, then scalars, each in the order in which they were declared."""
+    """A sort key that puts arrays before scalars, and each group in order of declaration."""
     return variable.shape == "scalar", variable.position
 
 
 class Expressions:
-    """`parameters` describes each Python parameter."""
+    """Writes one directive's expressions. `parameters` describes each Python parameter needed."""
 
     def __init__(self, directive: Directive, operands: Collection[str]) -> None:
         self.directive, self.place, self._operands = directive, directive.place, operands
@@ -44,7 +44,11 @@ class Expressions:
         return self.place.variable(name) if self.place else None
 
     def parameter(self, name: str, description: str = "") -> str:
-        """The parameter for a variable, or with a `description`, for something else."""
+        """The name of the Python parameter for a variable, which is added if it is new.
+
+        With a `description`, the parameter stands for a value that is not one of the program's
+        variables.
+        """
         key = f"{description}:{name}" if description else name
         if key not in self._names:
             chosen = identifier(name)
@@ -57,18 +61,21 @@ class Expressions:
         return self._names[key]
 
     def passed(self, variable: Variable) -> str:
-        """The parameter for a variable, which may be one that only a called function can see."""
+        """The parameter for `variable`, which may be visible only to a function that is called."""
         chosen = self.parameter(variable.name)
         self.parameters[chosen], self._order[chosen] = variable.declaration, order(variable)
         return chosen
 
     def in_order(self) -> dict[str, str]:
-        """The parameters. Those that are not the program's own variables come last."""
+        """The parameters in order, with those that are not the program's own variables last."""
         names = sorted(self.parameters, key=lambda name: self._order.get(name, (2, 0)))
         return {name: self.parameters[name] for name in names}
 
     def value(self, given: Expr, role: str) -> str:
-        """What Python cannot say, such as a call, becomes a parameter named `role`."""
+        """`given` as Python text.
+
+        An expression that Python cannot state, such as a call, becomes a parameter named `role`.
+        """
         if given.tree is None:
             return given.text
         return to_python(self._value(given.tree, role))
@@ -104,7 +111,11 @@ class Expressions:
         return replace(node, children=tuple(map(self._convert, node.children)))
 
     def reference(self, ref: Ref) -> str:
-        """Data, or a section of it. One element becomes a section, which NumPy does not copy."""
+        """A reference to data, or to a section of it, as Python text.
+
+        A single element is written as a section, because NumPy gives a view of a section but a copy
+        of an element.
+        """
         tree = ref.tree
         if tree is None or tree.kind == "name":
             return self.parameter(ref.root)
@@ -123,7 +134,7 @@ class Expressions:
             raise Unportable("clause", f"{ref.text} has no form in Python: {error}") from None
 
     def whole_rows(self, ref: Ref) -> str:
-        """A C array from its start to the last row of a section, with its other axes whole."""
+        """Text for a C array from its start to a section's last row, with the other axes whole."""
         assert ref.tree is not None
         item = ref.tree.children[1].children[0]
         start, count, step = item.children if item.kind == "slice" else (item, _ONE, _ONE)
@@ -195,7 +206,10 @@ class Expressions:
         return bound
 
     def tag(self, given: Expr) -> str:
-        """An array stands for its address, and `&x` for nothing but itself, so it becomes "x"."""
+        """A signal's tag as Python text.
+
+        An array stands for its address. `&x` only has to be unique, so it becomes the string "x".
+        """
         tree = given.tree
         while tree is not None and tree.kind == "cast":
             tree = tree.children[0]

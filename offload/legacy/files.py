@@ -92,7 +92,7 @@ def nearest_first(paths: Iterable[Path], origin: Path) -> list[Path]:
 
 
 def distance(path: Path, origin: Path) -> tuple[int, int]:
-    """How many folders lie up from `origin`, and then down, on the way to `path`."""
+    """The number of folders up from `origin`, and then the number down, on the way to `path`."""
     here, there = origin.absolute().parent.parts, path.absolute().parent.parts
     shared = len(list(takewhile(bool, map(eq, here, there))))
     return len(here) - shared, len(there) - shared
@@ -130,7 +130,7 @@ class Tree:
         return [path]
 
     def header(self, name: str, origin: Path, quoted: bool) -> Path | None:
-        """Looks beside `origin`, then in the -I folders, then among all the given files."""
+        """Finds a header beside `origin`, then in the -I folders, then among the given files."""
         key = (origin.parent, name, quoted)
         if key not in self._found:
             self._found[key] = self._search(name.replace("\\", "/"), origin, quoted)

@@ -36,7 +36,7 @@ def _parser() -> Parser:
 
 
 def statements(reading: Reading) -> Iterator[Control]:
-    """Whole statements and directives. A statement's word is empty."""
+    """Yields statements and directives with continuations joined. A statement's `word` is ""."""
     word, line, last = "", 0, 0
     pieces: list[str] = []
     for row, number in zip(reading.rows, reading.lines, strict=True):
@@ -68,7 +68,7 @@ class Scope:
 
 class FortranUnit:
     def __init__(self, reading: Reading, find: Callable[[str], Scope | None]) -> None:
-        """`find` gives a module of another file."""
+        """`find` looks up a module that another file defines."""
         self.reading, self._find = reading, find
         self.statements = list(statements(reading))
         rows = [
@@ -127,7 +127,7 @@ class FortranUnit:
         return found and self.knows_all(scope.outer)
 
     def owner(self, name: str, scope: Scope) -> Scope | None:
-        """The scope that declares a name: this one, a module that it uses, or an outer one."""
+        """The scope that declares a name: `scope`, a module that it uses, or an outer scope."""
         pending, seen = [scope], set()
         while pending:
             current = pending.pop()
@@ -152,7 +152,7 @@ def _inside(node: Node, branches: tuple[Branch, ...]) -> tuple[Branch, ...]:
 
 
 def _lower_bounds(sizes: Node) -> tuple[str, ...]:
-    """An empty string stands for a bound that only the allocation knows."""
+    """The lower bound of each axis as text, or "" where only the allocation knows the bound."""
     bounds = (text_of(axis).lower().partition(":") for axis in parts(sizes))
     return tuple(lower.strip() if colon else "1" for lower, colon, _ in bounds)
 
@@ -211,7 +211,11 @@ class FortranPlace:
         self.end = unit.offsets[(self.final or index) + 1]
 
     def _context(self) -> tuple[Scope, tuple[Branch, ...]]:
-        """A comment's place in the tree is loose, so the statement before it is asked."""
+        """The scope and the branches that the directive is in.
+
+        The parser sees a directive as a comment, and does not place comments reliably, so the
+        statement before the directive may have to supply the answer.
+        """
         unit, index = self.unit, self.index
         if unit.offsets[index] in unit.contexts:
             scope, branches = unit.contexts[unit.offsets[index]]
@@ -250,7 +254,10 @@ class FortranPlace:
         return replace(variable, storage="global") if variable and outer else variable
 
     def _implicit(self, name: str) -> Variable | None:
-        """An undeclared name is a scalar, unless a file that was not found may declare it."""
+        """The implicit scalar for an undeclared name, or None if the name may be no scalar.
+
+        For example, a file that was not found may declare the name.
+        """
         text, mentions = self.routine.text, self.routine.mentions.get(name)
         if not mentions or _SUBSCRIPTED.match(text, mentions[-1] + len(name)):
             return None
@@ -329,7 +336,7 @@ def _is_label(node: Node) -> bool:
 
 
 def _unknown(node: Node) -> Variable | None:
-    """A name whose declaration was not found. With brackets after it, it may be a function."""
+    """A scalar for a name with no known declaration, or None if the name may be a function's."""
     if node.parent is not None and node.parent.type == "call_expression":
         return None
     return Variable(text_of(node).lower(), "scalar", "local", "", node.start_byte)

@@ -53,7 +53,7 @@ class HostCode:
         return [at for at in self.routine.mentions.get(name, ()) if self._on_host(at)]
 
     def first(self, variable: Variable, kinds: Sequence[Use], start: int, end: int) -> int | None:
-        """The first use of one of these kinds from `start` up to `end`."""
+        """The position of the variable's first use of any of `kinds`, from `start` up to `end`."""
         key = variable.name, variable.position
         if key not in self._uses:
             self._uses[key] = {kind: [] for kind in Use}

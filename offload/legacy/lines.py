@@ -14,7 +14,7 @@ class Code:
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    """A `#word text` line. Fortran's `!DIR$` lines have the word "dir", and `!$omp` "omp"."""
+    """A `#word text` line. The word is "dir" for Fortran's `!DIR$`, and "omp" for `!$omp`."""
 
     word: str
     text: str
@@ -26,7 +26,8 @@ Item = Code | Control
 
 STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n]){1,8}'"""
 
-# Stands for a line break that was spliced or commented away, so that lines can still be counted.
+# This character marks a line break that a splice or a comment removed, so that lines can still be
+# counted.
 _GONE = "\0"
 _SPLICE = r"\\[ \t]*\n"
 _NOISE = re.compile(
@@ -85,7 +86,7 @@ def _uncommented(row: str) -> str:
 
 
 def _free_form(row: str) -> str:
-    """A fixed-form line of code in free form. A continuation starts with `&`."""
+    """Converts a fixed-form line of code to free form. A continuation line starts with `&`."""
     if row[:1] in ("c", "C", "d", "D", "*") or row[:5].lstrip().startswith("!"):
         return ""
     if re.match(r" {5}[^\s0]", row):
@@ -96,7 +97,10 @@ def _free_form(row: str) -> str:
 
 
 def split_fortran(text: str, fixed: bool) -> list[Item]:
-    """Gives free form, one item a physical line; continuations are joined after preprocessing."""
+    """Splits Fortran into items in free form, keeping each physical line apart.
+
+    Continuation lines are joined later, after preprocessing.
+    """
     rows = text.replace("\xa0", " ").split("\n")
     fixed = fixed and all(map(_FIXED_START.match, (r for r in rows if not r.endswith("\\"))))
     items: list[Item] = []

@@ -1,8 +1,8 @@
 """A macro table, with pcpp to expand and evaluate.
 
-pcpp handles some ten thousand lines a second, so it is never given a file. Code is scanned for
-the names of macros, each use goes to pcpp alone with the definitions it needs, and the result is
-remembered until the table changes.
+pcpp handles some ten thousand lines a second, which is too slow for whole files. So code is scanned
+for the names of macros, each use goes to pcpp alone with the definitions that it needs, and the
+result is remembered until the table changes.
 """
 
 import re
@@ -39,7 +39,7 @@ class _Engine(pcpp.Preprocessor):  # type: ignore[misc]
         self.parsed: dict[str, Any] = {}
 
     def on_error(self, file: str, line: int, msg: str) -> None:
-        """Leaves the use as it stands, for the parser to report where it matters."""
+        """Leaves a wrong use of a macro unexpanded. The parser reports the use if it matters."""
 
     def expand_macros(self, tokens: list[Any], expanding_from: Any = ()) -> Any:
         self.work += len(tokens)
@@ -83,7 +83,7 @@ def integer_value(text: str, names: Mapping[str, int | None] | None = None) -> i
 def _evaluate(text: str) -> int | None:
     try:
         return int(_engine().evaluator(text).value())
-    except Exception:  # pcpp reports a bad expression with several built-in types
+    except Exception:  # pcpp reports a bad expression with several built-in exception types.
         return None
 
 
@@ -116,7 +116,7 @@ class Macros:
             self.table[name] = tail
 
     def holds(self, condition: str) -> bool:
-        """Evaluates an `#if`. One that cannot be evaluated is false."""
+        """Evaluates the condition of an `#if`. A condition that cannot be evaluated is false."""
         self.tested.update(NAME.findall(condition))
         text = self._settle_defined(self.expand(self._settle_defined(condition)))
         text = re.sub(r"\b__has_\w+\s*\([^()]*\)", "0", text)
@@ -131,7 +131,8 @@ class Macros:
         if not present:
             return text
         scanner = _NAME_OR_STRING
-        if len(text) > 10_000 and len(present) < 100:  # worth a pattern that skips other names
+        if len(text) > 10_000 and len(present) < 100:
+            # For a long text, it pays to compile a pattern that matches only these macros.
             scanner = re.compile(rf"{STRING}|\b(?:{'|'.join(present)})\b")
         return "".join(self._pieces(text, scanner))
 
@@ -177,7 +178,7 @@ class Macros:
         needed = self._needed(text)
         try:
             result = engine.run(text, needed)
-        except (IndexError, AttributeError):  # pcpp trips on a definition that is malformed
+        except (IndexError, AttributeError):  # pcpp fails in these ways on a malformed definition.
             result = text
         self._tokens += engine.work + len(needed)
         if self._tokens > MAX_FILE_TOKENS:
@@ -191,7 +192,7 @@ class Macros:
             name = pending.pop()
             if name in self.table and name not in needed:
                 needed[name] = self.table[name]
-                if "##" in needed[name]:  # pasting can make the name of any macro
+                if "##" in needed[name]:  # Token pasting can produce the name of any macro.
                     return self.table
                 pending += NAME.findall(needed[name])
         return needed

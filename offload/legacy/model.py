@@ -24,7 +24,10 @@ class Unportable(Exception):
 
 @dataclass(eq=False, slots=True)
 class Variable:
-    """`storage` is "global" for anything that outlives a call: statics and members too."""
+    """A variable of the old program.
+
+    `storage` is "global" for anything that outlives a call, which includes statics and members.
+    """
 
     name: str
     shape: Shape
@@ -34,21 +37,24 @@ class Variable:
     const: bool = False
     rank: int = 0
     lower_bounds: tuple[str, ...] = ()
-    """Fortran's, as text. One that only the allocation knows is empty."""
+    """A Fortran array's lower bounds as text, with "" where only the allocation knows the bound."""
 
     @property
     def on_heap(self) -> bool:
-        """Whether the program allocates it: a pointer, or an allocatable array."""
+        """Whether the program allocates the memory, as for a pointer or an allocatable array."""
         return self.shape == "pointer" or "" in self.lower_bounds
 
     @property
     def is_static_array(self) -> bool:
-        """Intel kept these on the device for the whole run, whatever the clauses said."""
+        """Whether the variable is an array with static storage.
+
+        Intel's runtime kept such arrays on the device for the whole run, whatever the clauses said.
+        """
         return self.shape == "array" and self.storage == "global" and not self.on_heap
 
 
 class Branch(NamedTuple):
-    """A loop, or one arm of a choice. After it, the program goes on at `resume`."""
+    """A loop, or one arm of a choice. After the branch, the program continues at `resume`."""
 
     start: int
     end: int
@@ -84,9 +90,10 @@ class Routine:
 class Body:
     """The statement that an `offload` directive governs, and the outer variables that it uses.
 
-    `inputs` may be read before they are assigned, `written` may be assigned, `assigned` always
-    are, `stored` have elements assigned, and `allocated` are given memory by device code. The
-    host cannot see what is left in `scratch`.
+    The variables in `inputs` may be read before they are assigned. Those in `written` may be
+    assigned, and those in `assigned` always are. Those in `stored` have elements assigned, and
+    those in `allocated` are given memory by device code. The host cannot see the final value of a
+    variable in `scratch`.
     """
 
     first: int
@@ -102,7 +109,10 @@ class Body:
 
 
 class Place(Protocol):
-    """Where a directive stands. `start` to `end` covers it and its body."""
+    """Where a directive stands in its routine.
+
+    `start` to `end` covers the directive and its body.
+    """
 
     routine: Routine
     start: int
@@ -111,11 +121,11 @@ class Place(Protocol):
 
     @property
     def has_body(self) -> bool:
-        """A quick test for `body`."""
+        """Whether a statement follows the directive. This is cheaper than computing `body`."""
 
     @property
     def body(self) -> Body | None:
-        """`None` if no statement could be read after the directive."""
+        """The statement that the directive governs, or `None` if no statement could be read."""
 
     def variable(self, name: str) -> Variable | None: ...
 

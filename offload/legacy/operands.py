@@ -12,7 +12,10 @@ from .model import Unportable, Variable
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """Every field but the direction is Python text, or a flag's constant value."""
+    """One operand of a port.
+
+    Each field but `direction` is Python text or a flag's constant value.
+    """
 
     direction: Direction
     ref: str
@@ -35,19 +38,29 @@ def starts_late(ref: Ref | Expr | None) -> bool:
 
 
 class Operands:
-    """`resident` are the static arrays that must be on the device before the directive."""
+    """Collects the operands of one directive's port in `items`.
+
+    `resident` lists the static arrays that must be on the device before the directive.
+    """
 
     def __init__(
         self, expressions: Expressions, kept: Collection[str], allocated: Collection[str]
     ) -> None:
-        """Some directive leaves `kept` on the device, or expects it there; this routine's own
-        directives leave `allocated` there."""
+        """Starts with no operands.
+
+        `kept` names the data that any directive leaves on the device or expects there. `allocated`
+        names the data that this routine's own directives leave there.
+        """
         self._text, self._kept, self._allocated = expressions, kept, allocated
         self.items: list[Operand] = []
         self.resident: list[str] = []
 
     def add_clause(self, clause: Clause, used: bool, as_c: bool) -> None:
-        """`used` says whether the body needs the data, and `as_c` whether that body is a kernel."""
+        """Adds the operand for one clause.
+
+        `used` says whether the body needs the data, and `as_c` says whether the body becomes a C
+        kernel.
+        """
         text, device = self._text, device_side(clause)
         if clause.unsupported:
             raise Unportable("clause", f"{clause.unsupported[0]} has no equivalent")
@@ -87,7 +100,10 @@ class Operands:
         self._add(operand)
 
     def add_implicit(self, variable: Variable, direct: bool) -> None:
-        """Data that no clause names. It is not `direct` if only a called function names it."""
+        """Adds an operand for data that no clause names.
+
+        `direct` is false if only a function that the region calls names the data.
+        """
         name = self._text.parameter(variable.name)
         operand = Operand("in" if variable.const else "inout", name)
         if not direct:
@@ -115,7 +131,10 @@ class Operands:
         return replace(operand, alloc_if=False, free_if=False, alloc=None, align=None)
 
     def _is_scratch(self, clause: Clause, variable: Variable) -> bool:
-        """A local array under plain `nocopy` was the device's own, for that one offload."""
+        """Whether the clause is a plain `nocopy` of a local array that nothing allocated.
+
+        Intel's runtime gave the device its own copy of such an array, for that one offload.
+        """
         plain = clause.direction == "nocopy" and flags(clause) == (False, False)
         allocated = variable.name in self._allocated
         return plain and variable.storage == "local" and not variable.on_heap and not allocated

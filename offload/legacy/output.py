@@ -1,7 +1,7 @@
 """Names, formats and saves the generated files, without losing anything that is already there.
 
-Each file opens with a checksum of the rest. A file whose checksum still fits is ours and unedited,
-so it may be replaced; any other needs `--force`.
+Each file opens with a checksum of the rest. A file whose checksum still matches was generated and
+has not been edited, so it may be replaced. Replacing any other file needs `--force`.
 """
 
 import hashlib
@@ -24,7 +24,10 @@ _TAKEN = {*sys.stdlib_module_names, "numpy", "cupy", "scipy", "wrapt"}
 
 
 def module_names(files: Sequence[Path]) -> dict[Path, str]:
-    """Importable names: the stem, then the extension and folders too where stems are the same."""
+    """An importable module name for each file.
+
+    The name is the file's stem. Where stems clash, the extension is added, and then the folders.
+    """
 
     def candidate(path: Path, detail: int) -> str:
         folders = path.absolute().parent.parts[1:][::-1][: max(detail - 1, 0)][::-1]
@@ -42,7 +45,7 @@ def module_names(files: Sequence[Path]) -> dict[Path, str]:
 
 
 def formatted(source: str) -> str:
-    """Without unused imports, in the usual layout."""
+    """`source` with unused imports removed, formatted by ruff."""
     fix = [
         "check",
         "--select",
@@ -73,7 +76,7 @@ def _is_untouched(path: Path) -> bool:
 
 
 def save(folder: Path, texts: Mapping[str, str], inputs: Sequence[Path], force: bool) -> None:
-    """Writes every file, or, if one of them may not be replaced, none."""
+    """Writes all of the files, or writes none if any of them may not be replaced."""
     try:
         existing = [path for name in texts if os.path.lexists(path := folder / name)]
         sources = {path.resolve() for path in inputs}

@@ -27,8 +27,9 @@ _DEVICE_MACRO = "__MIC__"
 class Port:
     """One directive's function. Every expression is Python text.
 
-    `inner` are the parameters that the decorated function takes; the others are for `wait` and
-    `launch`. `kernels` has the C source for each instance of a template, or just one.
+    `inner` lists the parameters that the decorated function takes. The other parameters are for
+    `wait` and `launch`. `kernels` has the C source for each instance of a template, or a single
+    source if the region is not in a template.
     """
 
     directive: Directive
@@ -108,7 +109,8 @@ class Planner:
                 verify(source)
             except Untranslatable as error:
                 self._verdicts[source] = Unportable(error.reason, error.detail)
-            except Exception as error:  # one region must not cost the user all the others
+            except Exception as error:
+                # A fault in one region must not stop the others from being ported.
                 message = f"the translator failed with {error!r}, which is a bug in offload"
                 self._verdicts[source] = Unportable("translator fault", message)
         if problem := self._verdicts[source]:
@@ -230,12 +232,12 @@ class _Builder:
         for name in self.directions if self.port.computes else ():
             if variable := self.text.variable(name):
                 used.setdefault(name, variable)
-            else:  # undeclared, so its clause alone speaks for it
+            else:  # The name has no known declaration, so only its clause describes it.
                 used.pop(name, None)
         return used
 
     def _is_passed(self, variable: Variable) -> bool:
-        """False if the region may as well have a variable of its own."""
+        """Whether the variable is passed to the region. If not, the region declares its own."""
         if variable.name not in self.body.scratch:
             return True
         directions = self.directions.get(variable.name, set()) - {"nocopy"}
@@ -252,7 +254,10 @@ class _Builder:
         return variable.storage == "global" or not directions or not directions <= {"in", "nocopy"}
 
     def _argument(self, variable: Variable) -> str:
-        """A scalar whose first value cannot matter is no parameter."""
+        """The kernel's argument for a variable.
+
+        A scalar whose initial value cannot matter gets 0, and is not a parameter of the port.
+        """
         name, body = variable.name, self.body
         only_out = self.directions.get(name) == {"out"}
         unread = name in body.used and name not in body.inputs and variable.storage != "global"
@@ -263,7 +268,7 @@ class _Builder:
         return self.text.passed(variable)
 
     def _note_scalars(self, used: dict[str, Variable]) -> None:
-        """A port keeps no scalar on the device, so say where Intel's runtime did."""
+        """Adds a note for each scalar that Intel's runtime kept on the device, as a port cannot."""
         for name, variable in used.items():
             stays = self.directions.get(name, {"nocopy"} if name not in self.body.used else set())
             if variable.shape == "scalar" and variable.storage == "global" and stays == {"nocopy"}:

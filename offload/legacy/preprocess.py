@@ -1,10 +1,10 @@
 """Follows `#include`, `#define` and `#if`, so that every directive is seen in live code.
 
-A compiler reads one arm of each `#if`; a port must cover them all. Reading all arms at once
-would mix declarations and braces that never met, so a file is read several times instead. The
-first reading uses the macros that the user gave. Each later one turns on as many as it can of the
-arms that hold a directive not yet seen, by defining the macros that those arms test, so that
-other code under the same macros comes along. Most files need one or two readings.
+A compiler reads one arm of each `#if`; a port must cover them all. Reading all arms at once would
+mix declarations and braces that never met, so a file is read several times instead. The first
+reading uses the macros that the user gave. Each later reading turns on as many as possible of the
+arms that hold a directive not yet seen. It does so by defining the macros that those arms test, so
+that other code under the same macros is turned on too. Most files need one or two readings.
 """
 
 import re
@@ -59,7 +59,7 @@ class Arm:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What a reading adds to the user's macros, and the arm it takes in some conditionals."""
+    """The macros that a reading adds to the user's, and the `#if` arms that it is made to take."""
 
     defines: tuple[str, ...] = ()
     arms: frozenset[tuple[int, int]] = frozenset()
@@ -84,7 +84,7 @@ class Reading:
     missing: list[str] = field(default_factory=list)
 
     def unseen(self) -> Iterator[tuple[int, Item, Arm]]:
-        """What may be a directive in the arms that were not taken, with its line."""
+        """Yields (line, item, arm) for each possible directive in the arms that were not taken."""
         makers = self._pragma_makers()
         for item, arm in self.skipped:
             if isinstance(item, Code):
@@ -143,7 +143,7 @@ class Preprocessor:
         return reading
 
     def readings(self, path: Path, language: Language) -> Iterator[Reading]:
-        """The first reading, then others until every directive has been live in one."""
+        """Yields the first reading, then more until each directive has been live in one."""
         first = self.read(path, language, Setup())
         yield first
         wanted = list(dict.fromkeys(arm for _, _, arm in first.unseen()))
@@ -155,7 +155,7 @@ class Preprocessor:
 
 
 def _next_setup(wanted: list[Arm], macros: Macros) -> tuple[Setup, list[Arm]]:
-    """Takes all the wanted arms that can be live together, and gives back the rest."""
+    """A setup that takes the wanted arms that can be live together, and the arms left over."""
     chosen: dict[int, Arm] = {}
     rest = []
     for arm in wanted:

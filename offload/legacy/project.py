@@ -25,7 +25,11 @@ _MODULE = re.compile(r"^[ \t]*module[ \t]+(\w+)", re.IGNORECASE | re.MULTILINE)
 
 
 class Project:
-    """`directives` has each directive once; `runs` has those that are live in each reading."""
+    """The source files of one command, with their directives.
+
+    `directives` lists each directive once. `runs` lists, for each reading of a file, the directives
+    that are live in that reading.
+    """
 
     def __init__(self, tree: Tree, defines: Mapping[str, str]) -> None:
         self.files = tree.sources

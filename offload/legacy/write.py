@@ -24,7 +24,7 @@ Quote = Callable[[Port], list[str]]
 
 
 def printable(text: str) -> str:
-    """One line, with an escape for each character that could end it or hide what follows."""
+    """`text` as one line, escaping each character that could end the line or hide what follows."""
     return tabular.printable(text.expandtabs(4).rstrip())
 
 
@@ -79,7 +79,7 @@ def _docstring(port: Port) -> list[str]:
 def _modifiers(
     operand: Operand, default: tuple[bool, bool] | None
 ) -> tuple[list[str], dict[str, str]]:
-    """Presets and named modifiers. Flags that are the `default` are not written."""
+    """An operand's presets and named modifiers. Flags that equal `default` are left out."""
     both = operand.alloc_if, operand.free_if
     named = {"length": operand.length, "into": operand.into, "alloc": operand.alloc}
     if both not in _PRESETS:
@@ -148,7 +148,11 @@ def _kernels(port: Port) -> list[str]:
 
 
 def _c_escaped(row: str) -> str:
-    """Blanks of any kind stay blanks. Other such characters can only be in a C string."""
+    """Makes a row of C printable.
+
+    A tab is kept, and a form feed or a vertical tab becomes a space. Any other unprintable
+    character can only be inside a C string, so it becomes an octal escape.
+    """
     return "".join(
         c
         if c.isprintable() or c == "\t"
@@ -169,7 +173,10 @@ def _body(port: Port, original: Sequence[str]) -> list[str]:
 
 
 def _preparation(port: Port) -> list[str]:
-    """Intel's `wait` held the host, and its static arrays were always on the device."""
+    """The lines that run before the directive: its waits, and the uploads of static arrays.
+
+    Intel's `wait` blocked the host, and Intel's runtime always had static arrays on the device.
+    """
     where = [f"target={port.control['target']}"] if "target" in port.control else []
     lines = []
     if port.directive.kind == "offload_wait":
@@ -214,7 +221,10 @@ def _function(port: Port, original: Sequence[str]) -> list[str]:
 
 
 def module(name: str, ports: Sequence[Port], quote: Quote) -> str:
-    """`quote` gives a port's original lines. The result is valid Python, not yet formatted."""
+    """The source of a module of ports, as valid Python that is not yet formatted.
+
+    `quote` gives the original lines of a port.
+    """
     calls = [
         line
         for port in ports
