@@ -23,7 +23,7 @@ from offload.backends.cuda.arrays.transfer import NUMBERS, operand
 
 
 class Flat:
-    """`x.flat`."""
+    """The iterator that `x.flat` gives for a device array."""
 
     def __init__(self, array: Array) -> None:
         self.base = array
@@ -52,7 +52,7 @@ class Flat:
         flat = self.base.ravel()
         if type(value) in NUMBERS or not (values := as_array(operand(value, flat.dtype))).ndim:
             flat[index] = value
-        elif values.size:  # they repeat if there are too few
+        elif values.size:  # The values repeat if there are too few.
             chosen = as_array(cupy.arange(flat.size))[index]
             flat[chosen] = cupy.resize(plain(values), chosen.shape)
         if not is_whole:
@@ -72,7 +72,7 @@ class Flat:
 
     @property
     def coords(self) -> tuple[int, ...]:
-        """Where the next element is."""
+        """The index of the next element."""
         return tuple(map(int, np.unravel_index(self.index, self.base.shape)))
 
     def copy(self) -> Any:
@@ -107,7 +107,7 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
-        """Clearing it lasts until the body ends."""
+        """Whether the array may be written. Clearing the flag lasts only until the body ends."""
         return is_writeable(self._array)
 
     @writeable.setter

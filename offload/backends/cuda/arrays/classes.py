@@ -1,7 +1,8 @@
 """The classes of a body's arrays and elements. Other modules give them their behaviour.
 
-Both derive from CuPy's array and add no storage. So kernels and other libraries take them as they
-are, and a new CuPy array becomes one by a change of class, which costs far less than a view.
+`Array` and `Scalar` derive from CuPy's array and add no storage. So kernels and other libraries
+take them as they are, and a new CuPy array becomes either by a change of class, which costs far
+less than a view.
 """
 
 import dis
@@ -15,8 +16,8 @@ import numpy as np
 
 from offload.layout import Layout
 
-# Code that tests for CuPy's arrays after NumPy's, or hands NumPy's to compiled code, must be told
-# what these objects really are.
+# These packages are told the real class of a device array, because their code tests for CuPy's
+# arrays after NumPy's, or hands NumPy's arrays to compiled code.
 _DEVICE_AWARE = frozenset(
     {"offload", "cupy", "cupyx", "numba", "numba_cuda", "torch", "triton", "jax", "mpi4py"}
 )
@@ -42,7 +43,10 @@ class Value(cupy.ndarray):  # type: ignore[misc]
 
 
 class _AnyArray(type):
-    """In a body `np.ndarray` is `Array`, and host arrays and CuPy's own count as instances too."""
+    """A metaclass that makes host arrays and CuPy's arrays count as instances of `Array`.
+
+    That is needed because `np.ndarray` means `Array` in a body.
+    """
 
     def __instancecheck__(cls, value: Any) -> bool:
         return cls.__subclasscheck__(type(value))
@@ -60,23 +64,27 @@ class Array(Value, metaclass=_AnyArray):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """To the user's code it passes for a NumPy array, also where `np` is not rebound."""
+        """Makes the array pass for NumPy's in the user's code, even where `np` is not rebound."""
         frame = sys._getframe(1)
         package, code = package_of(frame), frame.f_code
         if package in _DEVICE_AWARE or package in HOST_LIBRARIES:
             return Array
-        # Compiled code that the user calls has no frame of its own, and must not be misled.
+        # Compiled code that the user calls has no frame of its own, and must not be misled. So only
+        # a frame that tests types is told that this is a NumPy array.
         tests = "isinstance" in code.co_names or code.co_code[frame.f_lasti] == _MATCH_CLASS
         return np.ndarray if tests or package == "functools" else Array
 
 
 class Scalar(Value):
-    """An element or a reduction: an immutable number in device memory of its own."""
+    """An element or a reduction's result: an immutable number in device memory of its own."""
 
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
-        """It passes for the NumPy scalar of its dtype, such as a `float`, and has no length."""
+        """Makes the scalar pass for NumPy's scalar of its dtype, and hides `len` and `iter`.
+
+        For example, a float64 passes for a `float`.
+        """
         if name == "__class__" and package_of(sys._getframe(1)) not in _DEVICE_AWARE:
             return self.dtype.type
         if name == "__len__" or name == "__iter__":
@@ -84,7 +92,10 @@ class Scalar(Value):
         return object.__getattribute__(self, name)
 
     def __array_finalize__(self, template: Any) -> None:
-        """CuPy gives a result the class of an operand, whatever its shape."""
+        """Turns a result with axes into an `Array`.
+
+        CuPy gives a result the class of an operand, whatever the result's shape.
+        """
         if self.ndim:
             become(self, Array)
 
@@ -97,11 +108,12 @@ become: Callable[[Any, type], None] = vars(object)["__class__"].__set__
 
 
 def is_device(value: Any) -> bool:
-    """Whether `value` is an array of CuPy's, or of a class here."""
+    """Whether `value` is a CuPy array, which includes `Array` and `Scalar`."""
     return issubclass(type(value), cupy.ndarray)
 
 
-same_view = cupy.ndarray.__base__.view  # `cupy.ndarray.view` only wraps it, at twice the cost
+# `cupy.ndarray.view` only wraps this method, at twice the cost.
+same_view = cupy.ndarray.__base__.view
 
 
 def plain(array: Any) -> Any:
@@ -116,13 +128,16 @@ def as_array(new: Any) -> Any:
 
 
 def as_value(new: Any) -> Any:
-    """The same, but with no axes it becomes a `Scalar`. It must then own its memory."""
+    """Makes an `Array` of a new CuPy array, or a `Scalar` if the array has no axes.
+
+    Nothing else may refer to the array, and an array with no axes must own its memory.
+    """
     become(new, Array if new.ndim else Scalar)
     return new
 
 
 def unshared(value: Any) -> Any:
-    """A plain view of a device array. A `Scalar` is copied, since the view could change it."""
+    """A plain view of a device array. A `Scalar` is copied, so that the view cannot change it."""
     return plain(value).copy() if type(value) is Scalar else plain(value)
 
 
@@ -132,10 +147,11 @@ def layout_on_device(array: Any, writeable: bool = True) -> Layout:
 
 
 class Guarded(cupy.cuda.UnownedMemory):  # type: ignore[misc]
-    """Memory that is read-only, unless it has a `mirror`. Every view of an array inherits it."""
+    """Device memory that is read-only unless it has a `mirror`. Views of an array share it."""
 
-    original: Any = None  # kept alive
-    mirror: Callable[[], None] | None = None  # passes a write on to what this is a copy of
+    original: Any = None  # The array that this memory is a copy of, which is kept alive.
+    # Passes a write on to the array that this memory is a copy of.
+    mirror: Callable[[], None] | None = None
 
 
 def guarded_view(array: Any, layout: Layout | None = None) -> Any:
@@ -147,7 +163,7 @@ def guarded_view(array: Any, layout: Layout | None = None) -> Any:
 
 
 def view(array: Any, writeable: bool) -> Any:
-    """An operand as a body gets it, from a plain array that nothing else refers to."""
+    """Turns a plain array that nothing else refers to into the operand that a body gets."""
     return as_array(array if writeable or not array.size else guarded_view(array))
 
 
@@ -162,18 +178,19 @@ def view_at(array: Any, layout: Layout) -> Any:
 
 
 def as_bytes(array: Any) -> Any:
-    """A plain view with one more axis, for the bytes of an element. It needs no alignment."""
+    """A plain view of `array` as bytes, on one extra axis. The view needs no alignment."""
     shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
     return view_at(array, Layout(array.data.ptr, shape, strides, np.dtype(np.uint8)))
 
 
-# By id: arrays whose `writeable` flag a running body has cleared, and keepers of host copies. While
-# there are any, no write takes a short way.
+# This table holds, by id, the arrays whose `writeable` flag a running body has cleared, and the
+# objects that keep copies in step with device arrays. While the table is not empty, no write takes
+# a fast path.
 watched: dict[int, Any] = {}
 
 
 def is_writeable(array: Any) -> bool:
-    """What NumPy's flag would say."""
+    """Whether NumPy's `writeable` flag would be set for this array."""
     memory = array.data.mem
     if type(memory) is Guarded and memory.mirror is None:
         return False
@@ -181,6 +198,6 @@ def is_writeable(array: Any) -> bool:
 
 
 def install(cls: type, **members: Any) -> None:
-    """Gives one of these classes its members."""
+    """Sets `members` as attributes of `cls`."""
     for name, member in members.items():
         setattr(cls, name, member)

@@ -21,7 +21,7 @@ def _along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
-    """With no axis, NumPy works on the flattened array."""
+    """The operand and its normalised axis. With no axis, the array is flattened, as in NumPy."""
     array = operand(a)
     if axis is None:
         return array.ravel(), 0
@@ -74,7 +74,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 def _flat(a: Any) -> Any:
-    """A flat view to write through."""
+    """A flat view of `a` that can be written through."""
     array = target_of(a)
     if not array.flags.c_contiguous:
         raise Unsupported
@@ -83,7 +83,7 @@ def _flat(a: Any) -> Any:
 
 @implements(np.put)
 def put(a: Any, ind: Any, v: Any) -> None:
-    """The values repeat if there are too few."""
+    """Implements `np.put`. The values repeat if there are too few."""
     flat, positions = _flat(a), _positions(ind).ravel()
     values = checked(operand(v, flat.dtype), ANY + "e").ravel()
     indexing.update(flat, positions, cupy.resize(values, positions.shape))
@@ -162,7 +162,7 @@ def _diag(v: Any, k: Any = 0) -> Any:
 
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None) -> Any:
-    """The condition may be shorter than the axis."""
+    """Implements `np.compress`. The condition may be shorter than the axis."""
     chosen = checked(operand(condition), ANY, empty=True)
     if chosen.ndim != 1:
         raise Unsupported
@@ -201,7 +201,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if places.dtype.kind not in "iu" or places.ndim > 1:
         raise Unsupported
     count = places.size
-    if count == 1:  # then the values say how many go in
+    if count == 1:  # With a single position, the values decide how many elements are inserted.
         new = new.reshape((1,) * (array.ndim - new.ndim) + new.shape)
         new = new if places.ndim else cupy.moveaxis(new, 0, axis)
         count = new.shape[axis]

@@ -1,4 +1,7 @@
-"""New arrays. One of a dtype that the device lacks is made on the host, and stays there."""
+"""Functions that make arrays.
+
+An array whose dtype the device lacks is made and kept on the host.
+"""
 
 import functools
 import math
@@ -32,7 +35,8 @@ from offload.backends.cuda.arrays.transfer import (
 )
 from offload.backends.cuda.arrays.writes import assign
 
-_SMALL = 4096  # fewer elements than this are made as quickly on the host, with NumPy's own digits
+# The host makes an array with fewer elements than this as quickly, and with NumPy's exact digits.
+_SMALL = 4096
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
@@ -46,7 +50,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
     shape = host_value(shape)
     if type(shape) is int:
         return (shape,)
-    return np.broadcast_to(False, shape).shape  # NumPy reads the shape, and allocates nothing
+    return np.broadcast_to(False, shape).shape  # NumPy parses the shape, and allocates nothing.
 
 
 def _blank(zeroed: bool, shape: Any, dtype: Any, order: Any) -> Any:
@@ -156,7 +160,10 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
 
 
 def _progression(count: int, step: float, start: float) -> Any:
-    """Two kernels round twice, as NumPy does. One would fuse the product with the sum."""
+    """Computes `start + step * i` for each `i` below `count`.
+
+    Two kernels round twice, as NumPy does. A single kernel would fuse the product with the sum.
+    """
     values = cupy.arange(count, dtype=np.float64)
     values *= step
     values += start
@@ -178,7 +185,7 @@ def _linspace(
 
 
 def _tabulated(*args: Any, **kwargs: Any) -> Any:
-    """A table that depends on a few numbers. The host makes it, and that is no loss."""
+    """Leaves a table that depends on only a few numbers to the host, where it costs no more."""
     raise BetterOnHost
 
 
@@ -228,7 +235,7 @@ def _array(
 
 
 def _converted(value: Any, dtype: Any) -> Any:
-    """A new array, from anything but a device array."""
+    """Makes a new device array from a value that is not a device array."""
     try:
         return operand(unshared(value) if type(value) is Scalar else value, dtype)
     except Unsupported:
@@ -272,7 +279,7 @@ def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
 
 @implements(getattr(np, "astype", None))
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: Any = "K") -> Any:
-    """The function and the method."""
+    """Implements both `np.astype` and `ndarray.astype`."""
     if not is_device(x) or not is_numeric(np.dtype(dtype)):
         raise Unsupported
     if type(x) is Scalar:

@@ -1,7 +1,7 @@
 """The kernels that draw random numbers.
 
 CuPy's generators keep their state in device memory, which streams would share and a graph would
-freeze. These have none: element `i` is a function of a key and `i`, by Philox-4x32-10.
+freeze. These kernels have no state: element `i` is a function of a key and `i`, by Philox-4x32-10.
 """
 
 from collections.abc import Callable
@@ -101,10 +101,12 @@ struct Draws {
 
 
 class Distribution(NamedTuple):
-    """`kernel` takes a key of two words, two parameters, and the array to fill."""
+    """A distribution to draw from. `kernel` takes two key words, two parameters and the output."""
 
     kernel: Any
-    requirements: Callable[..., dict[str, Any]]  # for each of NumPy's messages, what must hold
+    # Given the parameters, this maps each of NumPy's error messages to the condition that must
+    # hold.
+    requirements: Callable[..., dict[str, Any]]
     dtype: Any = np.float64
 
 
@@ -119,7 +121,7 @@ def _kernel(name: str, expression: str, parameters: str = "float64 a, float64 b"
 
 
 def _not_negative(value: Any) -> Any:
-    """NumPy lets NaN through here."""
+    """Whether `value` is not negative. NumPy accepts NaN for these parameters, so NaN passes."""
     return (value >= 0) | (value != value)
 
 

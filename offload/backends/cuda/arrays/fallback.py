@@ -1,7 +1,7 @@
-"""A call on the host: its arguments come down, and its writes and its results go up.
+"""Runs a call on the host: downloads its arguments, then uploads its writes and its results.
 
-An object that stands for one of the host's has that in `_offload_host`. One that is made of device
-arrays, such as a sparse matrix, builds its counterpart in `_offload_down(visit)`.
+An object that stands for a host object keeps that object in `_offload_host`. An object that is made
+of device arrays, such as a sparse matrix, builds its host counterpart in `_offload_down(visit)`.
 """
 
 import functools
@@ -39,39 +39,42 @@ from offload.backends.cuda.arrays.writes import report, written
 from offload.layout import Array as HostArray
 from offload.layout import layout_of
 
-# Each gives the device's counterpart of a result that is no array, or None if there is none.
+# Each of these functions gives the device's counterpart of a result that is not an array, or None
+# if the function does not handle that result.
 result_makers: list[Callable[[Any, "Visit"], Any]] = []
 
 
 class Visit:
-    """One call's trip to the host."""
+    """The downloads and uploads of one call that runs on the host."""
 
     def __init__(self, run: Run, name: str, constant: bool = False) -> None:
         self.name = name
         self.bytes_down = 0
         self.bytes_up = 0
-        self.afterwards: list[Callable[[], None]] = []  # they pass on writes to containers
+        # These actions run after the call, and pass on its writes to containers.
+        self.afterwards: list[Callable[[], None]] = []
         self._run = run
         self._constant = constant
         self._from_device = False
-        self._lent: dict[int, Any] = {}  # by the id of the caller's object
-        self._originals: dict[int, Any] = {}  # by the id of what was lent for it
+        self._lent: dict[int, Any] = {}  # (host value, argument) by the id of the argument.
+        self._originals: dict[int, Any] = {}  # Each argument, by the id of its host value.
         self._copies: list[tuple[Any, HostCopy]] = []
         self._host_arrays: list[HostArray] = []
 
     def down(self, value: Any) -> Any:
-        """An argument as the host function is to get it."""
+        """Converts an argument for the host function."""
         if type(value) in ATOMS:
             return value
         if id(value) not in self._lent:
-            self._lent[id(value)] = value, value  # a container may hold itself
+            # This entry stops the recursion if a container holds itself.
+            self._lent[id(value)] = value, value
             lent = self._lower(value)
             self._lent[id(value)] = lent, value
             self._originals[id(lent)] = value
         return self._lent[id(value)][0]
 
     def up(self, value: Any, outermost: bool = True) -> Any:
-        """A result as the body is to get it."""
+        """Converts a result of the host function for the body."""
         kind = type(value)
         if kind in ATOMS:
             return value
@@ -96,11 +99,11 @@ class Visit:
         return value
 
     def disown(self, device: Any) -> None:
-        """The host's copy of this array no longer stands for it, and is not written back."""
+        """Forgets the host's copy of `device`, so that the copy is not written back."""
         self._copies = [pair for pair in self._copies if pair[0] is not device]
 
     def write_back(self) -> None:
-        """After the call: passes its writes on."""
+        """Uploads whatever the host function wrote to its arguments. Call this after the call."""
         for action in self.afterwards:
             action()
         self.afterwards.clear()
@@ -113,7 +116,11 @@ class Visit:
                 written(device)
 
     def release(self) -> None:
-        """After the call. A result, such as a masked array, may still hold a copy."""
+        """Drops the host's copies after the call.
+
+        A copy that a result still holds, as a masked array does, is kept in step with its device
+        array.
+        """
         self._lent.clear()
         self._originals.clear()
         for device, copy in self._copies:
@@ -173,11 +180,13 @@ class Visit:
 
     @staticmethod
     def _callback(function: Any) -> Any:
-        """The user's function as a host function calls it: its results must be on the host."""
+        """Wraps the user's callback, so that the host function gets host values from it."""
 
         @functools.wraps(function)
         def called_back(*args: Any, **kwargs: Any) -> Any:
-            run = current()  # an object may keep the function, and call it in a later body
+            # The run is looked up now, because an object may keep the function and call it in a
+            # later body.
+            run = current()
             before, run.in_callback = run.in_callback, True
             try:
                 return _detached(function(*args, **kwargs))
@@ -187,7 +196,7 @@ class Visit:
         return called_back
 
     def array_up(self, array: HostArray) -> Any:
-        """An array among the results. A view of an argument becomes a view on the device."""
+        """Uploads an array that the call returned. A view of an argument becomes a device view."""
         if not is_numeric(array.dtype) and not array.dtype.names:
             return array
         layout = layout_of(array)
@@ -219,8 +228,9 @@ def fall_back(
 ) -> Any:
     """Calls `function` on the host.
 
-    It is `quiet` where the host is the better place for the call, and `constant` if its result
-    depends on its arguments alone. It is reported if it moves `least_reported` bytes.
+    Pass `quiet` if the host is the better place for the call, and `constant` if the result depends
+    on the arguments alone. A call that is not quiet is reported if it moves at least
+    `least_reported` bytes.
     """
     run, start = current(), time.perf_counter()
     if not constant:
@@ -253,20 +263,26 @@ def _detached(value: Any) -> Any:
 
 
 def _overwrite(target: Any, host: HostArray) -> None:
-    """CuPy's kernels cannot copy every record, so records go as bytes."""
+    """Uploads `host` into `target`. Records go as bytes, as CuPy's kernels cannot copy them all."""
     if target.dtype.names:
         target, host = as_bytes(target), host[..., None].view(np.uint8)
     target[...] = upload(host)
 
 
 def _is_aligned(array: HostArray) -> bool:
-    """A kernel needs a complex number aligned to its whole size."""
+    """Whether kernels could load the elements.
+
+    A complex number must be aligned to its full size.
+    """
     unit = 1 if array.dtype.names else array.itemsize
     return all(step % unit == 0 for step in (layout_of(array).address, *array.strides))
 
 
 def _views_other_memory(array: HostArray) -> bool:
-    """Writes to a view of a `bytearray` or a mapped file have to reach it."""
+    """Whether `array` is a writeable view of a buffer such as a `bytearray` or a mapped file.
+
+    Such an array stays on the host, because writes to it have to reach the buffer.
+    """
     while type(array.base) is np.ndarray:
         array = array.base
     return isinstance(array.base, bytearray | memoryview | np.memmap) and array.flags.writeable

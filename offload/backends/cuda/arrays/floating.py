@@ -11,7 +11,8 @@ import numpy as np
 from offload.backends.cuda.arrays.classes import is_device
 from offload.backends.cuda.arrays.run import current
 
-# NumPy replaces this variable's value at every change, and reading it is far quicker than `geterr`.
+# NumPy replaces the value of this context variable whenever the error settings change, and reading
+# it is far quicker than `np.geterr`.
 state = importlib.import_module("numpy._core.umath")._extobj_contextvar.get
 
 _WORDS = {
@@ -21,7 +22,8 @@ _WORDS = {
     "invalid": "invalid value",
 }
 _DIVISIONS = {"divide", "floor_divide", "remainder", "fmod"}
-# Where an infinite result is exact: the operand that decides, and the magnitude that it then has.
+# These ufuncs have a pole, where an infinite result is a division by zero and not an overflow. Each
+# entry gives the position of the operand that decides, and that operand's magnitude at the pole.
 _POLES = {"divide": (1, 0), "floor_divide": (1, 0), "reciprocal": (0, 0), "arctanh": (0, 1)}
 _POLES |= {"power": (0, 0), "float_power": (0, 0), "log1p": (0, 1)}
 _POLES |= dict.fromkeys(("log", "log2", "log10"), (0, 0))
@@ -39,7 +41,7 @@ def _raising(settings: object) -> frozenset[str]:
 
 
 def check_elements(name: str, inputs: Sequence[Any], result: Any, where: Any = True) -> None:
-    """For a ufunc. `inputs` are plain arrays or host scalars."""
+    """Checks a ufunc's result for floating-point errors. `inputs` are plain arrays or scalars."""
     kinds, found = raising(), {}
     if result.dtype.kind in "iu" and name in _DIVISIONS:
         found["divide"] = cupy.equal(inputs[1], 0)
@@ -59,7 +61,7 @@ def check_elements(name: str, inputs: Sequence[Any], result: Any, where: Any = T
 
 
 def check_cast(source: Any, result: Any) -> None:
-    """For floats in another dtype."""
+    """Checks a cast of floats to another dtype for floating-point errors."""
     if result.dtype.kind in "fc":
         check_elements("cast", [source], result)
     elif result.dtype.kind in "iu" and "invalid" in raising():
@@ -67,7 +69,10 @@ def check_cast(source: Any, result: Any) -> None:
 
 
 def check_result(name: str, inputs: Sequence[Any], result: Any) -> None:
-    """For a sum, a product or the like, where any input may reach any element of the result."""
+    """Checks the result of a sum, a product or the like for floating-point errors.
+
+    In such a function, any input element may affect any element of the result.
+    """
     if is_device(result) and result.dtype.kind in "fc":
         found = {
             "over": cupy.isinf(result).any() & _all([cupy.isfinite(x).all() for x in inputs]),

@@ -29,7 +29,7 @@ def _transform(name: str, a: Any, *args: Any, out: Any = None, **kwargs: Any) ->
 
 
 def fourier(transform: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """One of CuPy's FFTs. Integers are transformed in double precision."""
+    """Applies `transform`, which is one of CuPy's FFTs. Integers are transformed as doubles."""
     if not array.ndim:
         raise Unsupported
     array = array.astype(array.dtype if array.dtype.kind in "fc" else float, "C", copy=False)
@@ -43,7 +43,7 @@ def _hermitian(name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
     """A spectrum with the same inverse real transform, and with the symmetry of a real signal's.
 
     NumPy ignores the part of the first and the Nyquist plane that has no such symmetry. What cuFFT
-    does with it is undefined, and a spectral derivative always leaves some there.
+    does with that part is undefined, and a spectral derivative always leaves such a part.
     """
     names = ("n", "axis") if name == "irfft" else ("s", "axes")
     given = dict(zip(names, args, strict=False)) | kwargs

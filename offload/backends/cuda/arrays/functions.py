@@ -27,7 +27,7 @@ from offload.backends.cuda.arrays.transfer import cast, host_value, operand, wea
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 
-# These only move elements.
+# These functions do no arithmetic, so they take any numeric dtype.
 forward_all(
     np,
     cupy,
@@ -60,7 +60,7 @@ forward_all(np, cupy, {"isin": "element test_elements", "union1d": "ar1 ar2"}, "
 
 
 def _waiting(implementation: Any) -> Any:
-    """For a function whose result has a size that depends on the values."""
+    """Wraps a function that waits for the device, because its result's size depends on values."""
 
     def waits(*args: Any, **kwargs: Any) -> Any:
         current().before_wait()
@@ -99,7 +99,10 @@ for _name in ("vstack", "hstack", "dstack", "column_stack"):
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, **options: Any) -> Any:
-    """With no axis a Python number is weak, which is left to NumPy."""
+    """Implements `np.concatenate`.
+
+    With no axis, a Python number among the arrays has a weak type, so that case is left to NumPy.
+    """
     if axis is None and all(map(is_device, arrays)):
         arrays, axis = [operand(each).ravel() for each in arrays], 0
     return _joined("concatenate", arrays, axis=axis, out=out, **options)
@@ -146,7 +149,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.clip)
 def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
-    """CuPy's own drops a bound that is NaN."""
+    """Implements `np.clip`. CuPy's `clip` is not used, because it ignores a bound that is NaN."""
     limits = [each for each in (a_min, a_max) if each is not None]
     result, *limits = _promoted(checked(operand(a), REAL + "e", empty=True), *limits)
     if not limits or result.dtype == bool:
@@ -244,7 +247,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise Unsupported
     array, widths = checked(operand(array), ANY), np.asarray(host_value(pad_width))
-    # Where the padding is longer than the array, the two continue it differently.
+    # NumPy and CuPy continue an array differently where the padding is longer than the array.
     if not array.ndim or (mode not in ("constant", "edge") and widths.max() >= min(array.shape)):
         raise Unsupported
     options = {key: host_value(value) for key, value in options.items()}
@@ -278,7 +281,7 @@ def _convolution(name: str, a: Any, v: Any, mode: Any = "") -> Any:
     if a.ndim != 1 or v.ndim != 1:
         raise Unsupported
     short, long = sorted((a.size, v.size))
-    # With an even length there are two middles, and NumPy's depends on which array is longer.
+    # An even length has two middle elements, and NumPy's choice depends on which array is longer.
     middle = short // 2 if name == "correlate" and a.size < v.size else (short - 1) // 2
     spans = {
         "full": (0, long + short - 1),

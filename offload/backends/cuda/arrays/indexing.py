@@ -50,12 +50,12 @@ _share = cupy.may_share_memory
 
 
 def called_by_cupy() -> bool:
-    """In a method: whether its caller is CuPy's own code, which counts on CuPy's behaviour."""
+    """Whether CuPy's own code, which expects CuPy's behaviour, called the method that asks."""
     return package_of(sys._getframe(2)) in ("cupy", "cupyx")
 
 
 def _is_basic(index: Any) -> bool:
-    """Whether CuPy reads an index as NumPy does. It would take a float for an integer."""
+    """Whether CuPy reads `index` as NumPy does. For example, CuPy takes a float for an integer."""
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
             if not (
@@ -75,7 +75,7 @@ def getitem(self: Any, index: Any) -> Any:
         try:
             view = _get(self, index)
         except (IndexError, TypeError, ValueError, OverflowError):
-            pass  # NumPy words these errors
+            pass  # The general path below lets NumPy raise these errors in its own words.
         else:
             if view.ndim or called_by_cupy():
                 return view
@@ -89,11 +89,12 @@ def getitem(self: Any, index: Any) -> Any:
 def setitem(self: Any, index: Any, value: Any) -> None:
     """`Array.__setitem__`."""
     given = type(value)
-    if given is Array:  # NumPy takes no array for one element
+    if given is Array:
+        # An array of one element takes the general path, as NumPy refuses it for a single element.
         is_simple = value.dtype is self.dtype and value.size != 1 and not _share(self, value)
     elif given is Scalar:
         is_simple = value.dtype is self.dtype
-    else:  # CuPy would drop the sign of a zero
+    else:  # A negative zero takes the general path, because CuPy would drop its sign.
         is_simple = (
             given in (float, int) and self.dtype.char == "d" and (value or repr(value) != "-0.0")
         )
@@ -109,7 +110,7 @@ def setitem(self: Any, index: Any, value: Any) -> None:
 
 
 def _element(view: Any, items: Any) -> Any:
-    """What a basic index with no axes left gives. As in NumPy, a record stays a view."""
+    """The result of a basic index that leaves no axes. As in NumPy, a record stays a view."""
     if view.dtype.names or any(item is Ellipsis for item in items):
         return as_array(view)
     return as_value(view.copy())
@@ -120,7 +121,7 @@ class _Item(NamedTuple):
 
     value: Any
     axis: int
-    distinct: bool = True  # whether it is known to name no position twice
+    distinct: bool = True  # True if the item is known to name no position twice.
 
     @property
     def is_mask(self) -> bool:
@@ -128,7 +129,10 @@ class _Item(NamedTuple):
 
 
 def _parse(array: Any, index: Any, views: bool) -> list[_Item]:
-    """Checks an index, and puts its arrays on the device. With `views`, a row must be a view."""
+    """Checks an index, and puts its arrays on the device.
+
+    With `views`, a `Scalar` that selects a row is downloaded, so that the row can be a view.
+    """
     given = [_classify(item) for item in (index if type(index) is tuple else (index,))]
     widths = [_width(item) for item in given]
     spare = array.ndim - sum(widths)
@@ -149,7 +153,11 @@ def _parse(array: Any, index: Any, views: bool) -> list[_Item]:
 
 
 def _classify(item: Any) -> Any:
-    """An integer, a slice of numbers, None, the ellipsis, a `Scalar`, or an array on some side."""
+    """Normalises one item of an index.
+
+    The result is an integer, a slice of numbers, None, the ellipsis, a `Scalar`, a `_Literal`, or
+    an array on the host or the device.
+    """
     kind = type(item)
     if kind is int or item is None or item is Ellipsis:
         return item
@@ -171,7 +179,7 @@ def _classify(item: Any) -> Any:
 
 
 class _Literal(NamedTuple):
-    """An index that was written as a list, so that a graph may keep it."""
+    """An index array that was written as a list. It is constant, so a graph may keep it."""
 
     array: Any
 
@@ -245,10 +253,11 @@ def _field(array: Any, name: str) -> Any:
 
 
 def _source(value: Any, dtype: np.dtype[Any]) -> Any:
-    """What is assigned: a NumPy scalar of the target's dtype, or a plain array."""
+    """The value to assign, as a NumPy scalar of the target's dtype or as a plain array."""
     if type(value) in NUMBERS or issubclass(type(value), np.generic):
         cell = np.empty(1, dtype)
-        cell[0] = value  # NumPy refuses NaN for an integer, and an integer out of range
+        # NumPy raises here for a NaN or an out-of-range value that goes into an integer.
+        cell[0] = value
         return cell[0]
     return operand(value, None if is_device(value) else dtype)
 
@@ -288,12 +297,12 @@ def _scatter(target: Any, items: list[_Item], source: Any) -> None:
         mask, axis = apart_from(target, arrays[0].value), arrays[0].axis
         if mask.shape != target.shape[axis : axis + mask.ndim]:
             raise Unsupported
-        # This needs no count of the mask's elements, and so no wait.
+        # A masked copy does not count the mask's true elements, so it does not wait for the device.
         trailing = (1,) * (target.ndim - axis - mask.ndim)
         cupy.copyto(target, source, where=mask.reshape(mask.shape + trailing))
         return
     if len(items) == 1 and items[0].is_mask and items[0].value.ndim == target.ndim < source.ndim:
-        raise Unsupported  # NumPy takes only one axis of values there
+        raise Unsupported  # With a mask over all axes, NumPy accepts values with only one axis.
     view, indices, source, distinct = _gathered_form(target, items, source)
     if not distinct and not _is_uniform(source, indices[0].ndim):
         source = _last_of_each(view.shape, indices, source)
@@ -305,15 +314,16 @@ def _is_uniform(source: Any, leading: int) -> bool:
 
 
 def _gathered_form(target: Any, items: list[_Item], source: Any) -> tuple[Any, Any, Any, bool]:
-    """The same assignment as `view[indices] = source`, with arrays for the first axes only.
+    """Restates an assignment as `view[indices] = source`, with index arrays on the first axes.
 
-    The indices have one shape, and the source has the whole shape of the selection. The last item
-    tells whether the positions are known to be distinct.
+    Returns `(view, indices, source, distinct)`. The indices all have one shape, and the source has
+    the whole shape of the selection. `distinct` says whether the positions are known to be
+    distinct.
     """
     basic: list[Any] = []
     axes: list[int] = []
     indices, positions, distinct = [], [], []
-    made = 0  # how many axes the view has so far
+    made = 0  # This counts the axes that the view has so far.
     for position, item in enumerate(items):
         value = item.value
         if type(value) is int or is_device(value):
@@ -331,7 +341,8 @@ def _gathered_form(target: Any, items: list[_Item], source: Any) -> tuple[Any, A
     view = target[tuple(basic)]
     others = [axis for axis in range(view.ndim) if axis not in axes]
     shape = np.broadcast_shapes(*[index.shape for index in indices])
-    # NumPy puts the indices' axes where the arrays stand if they are side by side, or else first.
+    # If the index arrays are side by side, NumPy puts their axes where the arrays stand. Otherwise
+    # NumPy puts those axes first.
     first = axes[0] if positions[-1] - positions[0] == len(positions) - 1 else 0
     rest = [view.shape[axis] for axis in others]
     selected = (*rest[:first], *shape, *rest[first:])
@@ -367,7 +378,10 @@ def _flat_positions(shape: tuple[int, ...], indices: tuple[Any, ...]) -> Any:
 
 
 def _last_of_each(shape: tuple[int, ...], indices: tuple[Any, ...], source: Any) -> Any:
-    """Gives all the writes to one position the value of the last, so that any of them may win."""
+    """A source in which all writes to one position have the value of the last such write.
+
+    The GPU may then make the writes in any order.
+    """
     if not source.size:
         return source
     flat = _flat_positions(shape, indices)

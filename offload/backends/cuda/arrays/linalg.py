@@ -27,7 +27,8 @@ from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.transfer import host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
-# Up to this many elements LAPACK is quicker than cuSOLVER, and its vectors have NumPy's signs.
+# For a matrix of up to this many elements, LAPACK is quicker than cuSOLVER, and gives vectors with
+# NumPy's signs.
 _SMALL = 128 * 128
 _results = np.linalg._linalg  # type: ignore[attr-defined,unused-ignore]
 
@@ -106,26 +107,26 @@ def matrices(a: Any, square: bool = True) -> Any:
 
 
 def solved(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A call of cuSOLVER's, which raises if that reports a failure."""
+    """Calls a function that uses cuSOLVER, and raises if cuSOLVER reports a failure."""
     current().before_wait()
     with cupyx.errstate(linalg="raise"):
         return compute(*args, **kwargs)
 
 
 def _doubled(array: Any) -> Any:
-    """NumPy factorises in double precision, and rounds the result."""
+    """`array` in double precision. NumPy factorises in double precision, and rounds the result."""
     return array.astype(np.promote_types(array.dtype, float), copy=False)
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    """The right side is a vector only if it has exactly one axis."""
+    """Implements `np.linalg.solve`. The right side is a vector only if it has exactly one axis."""
     matrix, right = matrices(a), checked(operand(b), ANY)
     dtype = np.promote_types(matrix.dtype, right.dtype if right.dtype.kind in "fc" else float)
     columns = right[:, None] if right.ndim == 1 else right
     stack = np.broadcast_shapes(matrix.shape[:-2], columns.shape[:-2])
     wide, (rows, count) = np.promote_types(dtype, float), columns.shape[-2:]
-    # One more column, with no structure, shows whether the matrix is singular whatever `b` is.
+    # An extra column of irregular values shows whether the matrix is singular, whatever `b` is.
     sides = cupy.empty((*stack, rows, count + 1), wide)
     sides[..., :count], sides[..., count] = columns, cupy.cos(cupy.arange(rows, dtype=float) ** 2)
     matrix = cupy.broadcast_to(matrix, stack + matrix.shape[-2:]).astype(wide, "C", copy=False)
@@ -135,7 +136,11 @@ def solve(a: Any, b: Any) -> Any:
 
 
 def _require_regular(matrix: Any, solution: Any) -> None:
-    """Whether a pivot comes out as exactly zero depends on rounding, so LAPACK decides near it."""
+    """Raises `Unsupported` if the solution shows that the matrix is nearly singular.
+
+    Whether a pivot comes out as exactly zero depends on rounding, so LAPACK on the host decides
+    those cases.
+    """
     growth = abs(matrix).max((-1, -2)) * abs(solution).max((-1, -2))
     if not (growth < 1e14).all():
         raise Unsupported
@@ -143,7 +148,7 @@ def _require_regular(matrix: Any, solution: Any) -> None:
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Any:
-    """The inverse."""
+    """Implements `np.linalg.inv`."""
     matrix = matrices(a)
     inverse = solved(cupy.linalg.inv, _doubled(matrix))
     _require_regular(matrix, inverse)
@@ -152,7 +157,7 @@ def inv(a: Any) -> Any:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
-    """Reads only the triangle that it gives."""
+    """Implements `np.linalg.cholesky`, which reads only the triangle that it returns."""
     matrix = matrices(a)
     if upper:
         return cholesky(matrix.swapaxes(-1, -2)).swapaxes(-1, -2)
@@ -160,7 +165,10 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 
 def _large(a: Any, square: bool = True) -> Any:
-    """A matrix that is worth decomposing on the GPU, and that has no NaN for LAPACK to refuse."""
+    """`a` as a matrix, if it is large enough to decompose on the GPU and is all finite.
+
+    Any other matrix goes to the host, so that LAPACK can refuse a NaN.
+    """
     matrix = matrices(a, square)
     if matrix.size <= _SMALL:
         raise BetterOnHost
@@ -222,7 +230,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    """Those that need no singular values."""
+    """Implements `np.linalg.norm` for the norms that need no singular values."""
     array, axis = checked(operand(x), ANY), host_value(axis)
     array = array if array.dtype.kind in "fc" else array.astype(float)
     count = array.ndim if axis is None else len(axis) if type(axis) is tuple else 1

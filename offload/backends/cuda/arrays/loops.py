@@ -1,4 +1,4 @@
-"""For a ufunc and the types of its operands: NumPy's dtypes, and a kernel with NumPy's values."""
+"""Finds, for a ufunc and its operands' types, NumPy's dtypes and a kernel with NumPy's values."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.transfer import cast, is_numeric
 
-Kernel = Callable[..., Any]  # takes the inputs, and optionally an output of the result's dtype
+# A kernel takes the inputs, and optionally an output array of the result's dtype.
+Kernel = Callable[..., Any]
 
 _NUMPY = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
 bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal
@@ -22,7 +23,7 @@ log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum
 multiply negative nextafter not_equal positive power rad2deg radians reciprocal remainder
 right_shift rint sign signbit sin sinh sqrt square subtract tan tanh trunc divmod"""
 
-# CuPy's ufunc for each of the host's. `scipy.special` adds its own.
+# CuPy's ufunc for each of the host's ufuncs. `scipy_functions` adds those of `scipy.special`.
 counterparts: dict[np.ufunc, Any] = {
     getattr(np, name): getattr(cupy, name) for name in _NUMPY.split()
 }
@@ -36,7 +37,7 @@ class Loop(NamedTuple):
 
 
 def type_of(value: Any) -> Any:
-    """What promotion needs to know of an operand: its dtype, or its type if that is weak."""
+    """An operand's type for promotion: its dtype, or its Python type if it is a weak number."""
     kind = type(value)
     return kind if kind is float or kind is int or kind is complex else _dtype_of(value)
 
@@ -56,7 +57,10 @@ def _integer_power(base: Any, exponent: Any, *out: Any) -> Any:
 
 
 def stored(result: Any, out: tuple[Any, ...]) -> Any:
-    """The end of a kernel that is made of several."""
+    """Copies `result` to the output array if `out` holds one, and returns whichever has the result.
+
+    A kernel that is composed of several kernels ends with this step.
+    """
     if not out:
         return result
     cupy.copyto(plain(out[0]), result)
@@ -80,7 +84,7 @@ def _complex_reciprocal(x: Any, *out: Any) -> Any:
 
 
 def _ldexp(x: Any, exponent: Any, *out: Any) -> Any:
-    """CuPy takes the low 32 bits of the exponent."""
+    """`ldexp` with the exponent clamped, because CuPy uses only the exponent's low 32 bits."""
     return cupy.ldexp(x, cupy.minimum(cupy.maximum(exponent, -1 << 20), 1 << 20), *out)
 
 
@@ -89,7 +93,8 @@ def _complex_sign(x: Any, *out: Any) -> Any:
     return stored(x / cupy.where(size == 0, 1, size), out)
 
 
-# By ufunc and by the dtypes of NumPy's loop: the kernel in place of CuPy's, or None for the host.
+# The kernels that replace CuPy's, by ufunc and by the dtypes of NumPy's loop. None sends the call
+# to the host.
 _REPLACED: dict[np.ufunc, dict[str, Kernel | None]] = {
     np.floor_divide: {"fd": kernels.floor_divide, "e": _in_single_precision(kernels.floor_divide)},
     np.remainder: {"fd": kernels.remainder, "e": _in_single_precision(kernels.remainder)},
@@ -125,7 +130,8 @@ def _cached(ufunc: np.ufunc, types: tuple[tuple[bool, Any], ...], dtype: Any, ca
                 raise Unsupported
             return Loop(_converting(replacement, inputs), outputs)
     kernel = counterparts[ufunc]
-    # CuPy converts within the kernel, which saves a pass, but its choice of loop may differ.
+    # CuPy converts the inputs inside the kernel, which saves a pass, but CuPy may choose a
+    # different loop from NumPy's.
     needs_no_help = dtype is None and all(
         loop.kind in "fc" if is_weak or kind != loop else True
         for (is_weak, kind), loop in zip(types, inputs, strict=True)
@@ -143,14 +149,18 @@ def _cached(ufunc: np.ufunc, types: tuple[tuple[bool, Any], ...], dtype: Any, ca
 def loop_for(
     ufunc: np.ufunc, types: tuple[Any, ...], dtype: Any = None, casting: Any = "same_kind"
 ) -> Loop:
-    """Raises if NumPy has no such loop, or the device has none that agrees with it."""
-    # A dtype equals the Python type that it is the default for, so the key says which it is.
+    """The loop for a ufunc and its operands' types.
+
+    Raises if NumPy has no such loop, or if the device has no loop that agrees with NumPy's.
+    """
+    # A dtype compares equal to the Python type that it is the default for, so the key records
+    # whether each entry is a Python type.
     key = tuple((type(kind) is type, kind) for kind in types)
     return _cached(ufunc, key, None if dtype is None else np.dtype(dtype), casting)
 
 
 def _gives(kernel: Kernel, types: tuple[Any, ...], outputs: tuple[Any, ...]) -> bool:
-    """Whether CuPy's results have these dtypes. Empty arrays show that, and launch nothing."""
+    """Whether `kernel` gives the dtypes `outputs`. A trial on empty arrays launches nothing."""
     if all(type(kind) is type for kind in types):
         return False
     try:
@@ -161,7 +171,7 @@ def _gives(kernel: Kernel, types: tuple[Any, ...], outputs: tuple[Any, ...]) -> 
 
 
 def _converting(kernel: Kernel, dtypes: tuple[np.dtype[Any], ...]) -> Kernel:
-    """A kernel that gets its inputs in exactly these dtypes."""
+    """Wraps `kernel` so that its inputs are first converted to exactly these dtypes."""
 
     def converted(*args: Any) -> Any:
         return kernel(*map(_convert, args, dtypes), *args[len(dtypes) :])
@@ -171,5 +181,5 @@ def _converting(kernel: Kernel, dtypes: tuple[np.dtype[Any], ...]) -> Kernel:
 
 def _convert(value: Any, dtype: np.dtype[Any]) -> Any:
     if not is_device(value):
-        return dtype.type(value)  # a Python integer out of range raises, as in NumPy
+        return dtype.type(value)  # A Python integer that is out of range raises, as in NumPy.
     return value if value.dtype == dtype else cast(plain(value), dtype)

@@ -42,7 +42,8 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwarg
 
 
 def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if function.__name__.startswith("_"):  # a part of some function that is running on the host
+    if function.__name__.startswith("_"):
+        # A private function is a helper of some function that is running on the host.
         return fall_back(function.__name__, function, tuple(args), kwargs)
     return translate(function)(*args, **kwargs)
 
@@ -72,7 +73,7 @@ def _method(name: str, device: Function | None) -> Function:
 
 
 def _as_scalar(device: Function) -> Function:
-    """A method that gives a view or a copy of an array gives a scalar of a scalar."""
+    """Wraps a method that gives a view or a copy, so that a `Scalar` gives a `Scalar`."""
 
     def keeps_kind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = device(self, *args, **kwargs)
@@ -141,7 +142,7 @@ _general_view = _method("view", _as_scalar(_retyped))
 
 
 def _view(self: Any, dtype: Any = None, type: Any = None) -> Any:
-    """CuPy's indexing calls this with neither argument."""
+    """Implements `ndarray.view`. CuPy's indexing calls this method with neither argument."""
     if dtype is None and type is None:
         return same_view(self)
     if type is cupy.ndarray or dtype is cupy.ndarray or called_by_cupy():
@@ -178,7 +179,10 @@ def _get(self: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _on_values(function: Function) -> Function:
-    """A method that gives Python's own objects, for which the values have to come down anyway."""
+    """Makes a method that downloads the value and applies `function` to it.
+
+    Such a method returns Python's own objects, so the download cannot be avoided.
+    """
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         value = number(self) if type(self) is Scalar else download(self)

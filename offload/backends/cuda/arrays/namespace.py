@@ -19,7 +19,8 @@ from offload.backends.cuda.arrays.run import on_host
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 
 _PACKAGES = ("numpy", "scipy")
-# Classes that take no arrays, or that have to be themselves to be of any use.
+# These classes are not translated, because they take no arrays, or because a wrapper could not do
+# their job.
 _AS_THEY_ARE = (BaseException, np.generic, np.dtype, enum.Enum, tuple, np.finfo, np.iinfo)
 _AS_THEY_ARE += (np.errstate, np.ndindex, np.ndarray)  # type: ignore[assignment]
 # SciPy's sparse factors, and its BLAS and LAPACK routines, take nothing but a NumPy array.
@@ -28,7 +29,7 @@ _INDEXED = (np.r_, np.c_, np.mgrid, np.ogrid)
 
 
 class Namespace(ModuleType):
-    """A module whose attributes are translated. It also has the names that only CuPy's has."""
+    """A module whose attributes are translated. Names that only CuPy's module has work too."""
 
     def __init__(self, host: ModuleType) -> None:
         package, dot, rest = host.__name__.partition(".")
@@ -89,7 +90,7 @@ class HostObject(Routine):
 
 
 def _counterpart(value: Any) -> Any:
-    """Something of the host's with the type that `value` stands for."""
+    """A host object of the type that `value` stands for, or None."""
     if hasattr(type(value), "_offload_model"):
         return value._offload_model()
     return getattr(value, "_offload_host", None) if type(value) is not Array else None
@@ -104,7 +105,8 @@ def translate(value: Any) -> Any:
         return random.on_device(value)
     if kind.__module__.startswith("cupyx.scipy.sparse."):
         return _scipy("sparse").adopt(value)
-    if kind is np.vectorize or kind.__name__ == "CPUDispatcher":  # the second is Numba's
+    if kind is np.vectorize or kind.__name__ == "CPUDispatcher":
+        # CPUDispatcher is the class of Numba's compiled functions.
         return Routine(value, getattr(value, "__name__", "a vectorized function"))
     if kind is np.ufunc:
         if getattr(np, value.__name__, None) is not value and "scipy.special" in sys.modules:
@@ -125,7 +127,7 @@ def translate(value: Any) -> Any:
         return value
     try:
         return _shared(value)
-    except TypeError:  # it has no hash
+    except TypeError:  # The value cannot be hashed.
         return value
 
 
@@ -135,7 +137,7 @@ def _module_of(value: Any) -> str:
 
 
 def _is_shared(value: Any) -> bool:
-    """Whether it is one of a library's own modules, functions or classes, and no user's object."""
+    """Whether `value` is a module, function or class of NumPy or SciPy, not a user's object."""
     kind = type(value)
     if not (callable(value) or isinstance(value, ModuleType)):
         return False
@@ -144,7 +146,7 @@ def _is_shared(value: Any) -> bool:
     if isinstance(value, type):
         return value is np.ndarray or not issubclass(value, _AS_THEY_ARE)
     if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_gen"):
-        return True  # a distribution
+        return True  # The value is a distribution, such as `scipy.stats.norm`.
     return hasattr(value, "__name__") and isinstance(getattr(value, "__self__", np), ModuleType)
 
 
@@ -166,7 +168,7 @@ def _shared(value: Any) -> Any:
 
 
 def _scipy(name: str) -> Any:
-    """SciPy is optional, and slow to import."""
+    """Imports the module `scipy_<name>` on first use, as SciPy is optional and slow to import."""
     return importlib.import_module(f"{__package__}.scipy_{name}")
 
 

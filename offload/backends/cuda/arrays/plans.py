@@ -3,8 +3,9 @@
 A plan has one work area, and CuPy caches plans for each thread. So two streams would overwrite each
 other's transforms. From a body's first FFT to its end, CuPy's cache holds that stream's plans only.
 
-A graph takes the plans that it uses away from its stream. cuFFT can make most others during the
-capture, but not one for a length with a large prime factor. The body has to run once for that.
+A graph takes the plans that it uses away from its stream. cuFFT can make most missing plans during
+the capture, but not a plan for a length with a large prime factor. In that case the body has to run
+once before it is captured.
 """
 
 from collections.abc import Callable
@@ -17,10 +18,11 @@ import cupy
 
 from offload.backends.cuda.arrays.run import NotYetCapturable, Run, current
 
-Plans = list[tuple[Any, Any]]  # keys and plans, least recently used first
+Plans = list[tuple[Any, Any]]  # (key, plan) pairs, least recently used first.
 
-_idle: dict[tuple[int, int], Plans] = {}  # by device and stream
-_MARK = ("offload",), SimpleNamespace(gpus=None, work_area=None)  # passes for a plan in the cache
+_idle: dict[tuple[int, int], Plans] = {}  # The plans not in use, by device and stream.
+# This dummy entry passes for a key and a plan in CuPy's cache.
+_MARK = ("offload",), SimpleNamespace(gpus=None, work_area=None)
 
 
 def with_plans(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +49,11 @@ def drop_plans(physical: int) -> None:
 
 
 def _captured(run: Run, cache: Any, transform: Callable[[], Any]) -> Any:
-    """The cache lists its plans by their last use, so those ahead of the mark have been used."""
+    """Runs a transform during a capture, and gives the plans that it uses to the graph.
+
+    The cache lists its plans by their last use, so the plans ahead of `_MARK` are those that the
+    transform used.
+    """
     key, mark = _MARK
     cache[key] = mark
     try:
@@ -68,7 +74,10 @@ def _put_back(cache: Any, others: Plans, stream: tuple[int, int], kept: list[Any
 
 
 def _exchange(cache: Any, plans: Plans) -> Plans:
-    """The cache's `clear` would run the garbage collector."""
+    """Replaces the contents of the cache with `plans`, and returns the old contents.
+
+    The entries are deleted one by one, because the cache's `clear` would run the garbage collector.
+    """
     before = [(key, node.plan) for key, node in cache][::-1]
     for key, _ in before:
         del cache[key]

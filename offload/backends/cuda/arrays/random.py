@@ -1,8 +1,8 @@
 """`np.random`. All state is in the host's generators, so a seed means the same wherever it is set.
 
-A small draw is NumPy's own. For a large one the generator gives only a key, from which a kernel
-computes each element by itself. No two kernels share any state, so streams cannot repeat a draw,
-and a graph takes a new key before each replay.
+NumPy makes a small draw on the host. For a large draw the generator gives only a key, from which a
+kernel computes each element by itself. No two kernels share any state, so streams cannot repeat a
+draw, and a graph takes a new key before each replay.
 """
 
 import functools
@@ -29,7 +29,7 @@ from offload.backends.cuda.arrays.transfer import (
 )
 from offload.backends.cuda.arrays.writes import store, target_of
 
-SMALL = 4096  # up to this many numbers are drawn about as quickly on the host
+SMALL = 4096  # The host draws up to this many numbers about as quickly as the GPU.
 
 
 def _is_exact() -> bool:
@@ -47,7 +47,11 @@ def _new_key(source: Any) -> Any:
 
 
 def _key(source: Any) -> tuple[Any, Any]:
-    """Two words for a kernel: numbers, or in a graph the places that each replay fills."""
+    """The two words of a kernel's key.
+
+    They are numbers, except during a capture, when they are places in device memory that each
+    replay fills anew.
+    """
     run = current()
     if not run.capturing:
         return tuple(_new_key(source))
@@ -74,7 +78,9 @@ def _shape(size: Any, parameters: list[Any]) -> tuple[int, ...]:
 
 def _draw(source: Any, law: Distribution, parameters: list[Any], size: Any, dtype: Any) -> Any:
     shape = _shape(size, parameters)
-    if _is_exact() or not any(map(is_device, parameters)):  # those would have to come down
+    if _is_exact() or not any(map(is_device, parameters)):
+        # A small draw with parameters on the device stays there, as the host would have to download
+        # them.
         _leave_small_to_host(math.prod(shape))
     values = [weak_operand(each) for each in parameters]
     values = [checked(x, REAL).astype(float) if is_device(x) else float(x) for x in values]
@@ -89,7 +95,7 @@ def _draw(source: Any, law: Distribution, parameters: list[Any], size: Any, dtyp
 
 
 def _sampler(law: Distribution, **defaults: Any) -> Callable[..., Any]:
-    """For a method whose parameters are those of the distribution, and then `size`."""
+    """Makes a sampling method that takes the distribution's parameters, followed by `size`."""
 
     def sample(source: Any, /, *args: Any, **kwargs: Any) -> Any:
         names = [*defaults, "size"]
@@ -143,7 +149,11 @@ def _integers(
 
 
 def _order(source: Any, count: int) -> Any:
-    """A random permutation. NumPy shuffles rows by the same swaps as it does their numbers."""
+    """A random permutation of `range(count)`.
+
+    NumPy shuffles an array's rows by the same swaps as it shuffles the row numbers, so indexing by
+    this permutation gives NumPy's result.
+    """
     if _is_exact() or (count <= SMALL and not current().capturing):
         return upload(source.permutation(count))
     return cupy.argsort(operand(_integers(source, -(1 << 62), 1 << 62, count)))
@@ -231,7 +241,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _subclass(host: type) -> type:
-    """Passes for `host`, and draws from the generator that it is given."""
+    """Makes a subclass of the generator class `host`, whose instances wrap a host generator."""
 
     def initialize(self: Any, source: Any) -> None:
         is_legacy = host is np.random.RandomState
@@ -252,5 +262,5 @@ _CLASSES = {host: _subclass(host) for host in (np.random.Generator, np.random.Ra
 
 
 def on_device(source: Any) -> Any:
-    """A generator of the host's, as a body sees it."""
+    """Wraps one of the host's generators for use in a body."""
     return _CLASSES[type(source)](source)

@@ -26,7 +26,7 @@ _METHODS: dict[Any, str] = {
 _METHODS |= {np.logical_and: "all", np.logical_or: "any"}
 _KEEP_DTYPE = {np.add, np.multiply, np.maximum, np.minimum}
 _SCANS = {np.add: "cumsum", np.multiply: "cumprod"}
-# Those whose operands may be grouped in any way.
+# The operands of these ufuncs may be grouped in any way.
 _ASSOCIATIVE = {*_METHODS, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.logical_xor}
 _ASSOCIATIVE |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 
@@ -99,7 +99,8 @@ def reduce(
     if start is not None and start.ndim:
         raise Unsupported
     if where is not True:
-        # The maximum has no identity, but its initial value may be repeated.
+        # Masked elements are replaced by the identity. `maximum` has no identity, but repeating its
+        # initial value is harmless.
         neutral = start if ufunc.identity is None else np.array(ufunc.identity).astype(made)[()]
         if neutral is None:
             raise Unsupported
@@ -139,19 +140,19 @@ def accumulate(
     else:
         result, kernel = array.astype(made), loop_for(ufunc, (made, made)).kernel
         rows, reach = result.swapaxes(0, axis), 1
-        while reach < len(rows):  # each pass doubles the run that a row has taken in
+        while reach < len(rows):  # Each pass doubles the number of rows that a row has accumulated.
             rows[reach:] = kernel(rows[:-reach], rows[reach:])
             reach *= 2
     return _delivered("accumulate", array, result, out)
 
 
 def _total(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """The parameters of `np.sum`."""
+    """A reduction that takes the parameters of `np.sum`."""
     return reduce(ufunc, a, axis, *args, **kwargs)
 
 
 def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """The parameters of `np.max`, which has no dtype."""
+    """A reduction that takes the parameters of `np.max`, which has no `dtype`."""
     return reduce(ufunc, a, axis, None, *args, **kwargs)
 
 
@@ -182,7 +183,7 @@ def _inexact(a: Any, dtype: Any) -> Any:
 
 
 def _count(array: Any, axis: Any, keepdims: bool, where: Any) -> Any:
-    """How many elements each result takes in."""
+    """The number of elements that are reduced into each element of the result."""
     if where is True:
         return math.prod(array.shape[each] for each in _axes(axis, array.ndim))
     count = _mask(where, array.shape).sum(axis=_no_list(axis), keepdims=keepdims)
@@ -199,7 +200,7 @@ def mean(
     *,
     where: Any = True,
 ) -> Any:
-    """Half precision is summed in single, as NumPy does."""
+    """Implements `np.mean`. Half precision is summed in single precision, as in NumPy."""
     array = _inexact(a, dtype)
     if where is True:
         result = array.mean(axis=_no_list(axis), keepdims=bool(keepdims))

@@ -17,10 +17,11 @@ from offload.backends.cuda.arrays.writes import store
 
 Function = Callable[..., Any]
 
-# For a host function: what takes the same arguments, and gives its answer on the device. That may
-# raise anything to decline, provided that it has written nothing yet.
+# For each host function, an implementation that takes the same arguments and gives the same answer
+# on the device. An implementation may decline by raising any exception, provided that it has
+# written nothing yet.
 implementations: dict[Any, Function] = {}
-makers: set[Function] = set()  # the implementations that make an array out of numbers alone
+makers: set[Function] = set()  # The implementations that make an array out of numbers alone.
 
 REAL, FLOATS, INEXACT, ANY = "?bhilqBHILQfd", "fd", "fdFD", "?bhilqBHILQfdFD"
 
@@ -30,7 +31,7 @@ class BetterOnHost(Unsupported):
 
 
 def implements(*hosts: Any, maker: bool = False) -> Callable[[Function], Function]:
-    """Registers an implementation. None stands for a function that this NumPy does not have."""
+    """Registers an implementation of `hosts`. None stands for a function that this NumPy lacks."""
 
     def register(implementation: Function) -> Function:
         implementations.update({host: implementation for host in hosts if host is not None})
@@ -49,7 +50,7 @@ def attempt(
     kwargs: dict[str, Any],
     constant: bool = True,
 ) -> Any:
-    """Calls `device`. If that declines, `host` gives the result, or NumPy's own exception."""
+    """Calls `device`. If `device` declines, `host` gives the result or NumPy's own exception."""
     try:
         return _adopted(device(*args, **kwargs), args, kwargs)
     except Exception as error:
@@ -62,7 +63,10 @@ def attempt(
 
 
 def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Plain arrays in a result are new, unless one is the caller's own `out`."""
+    """Turns each plain array in a result into an `Array` or a `Scalar`.
+
+    Such an array is new, unless it is the caller's own `out` argument, which is left unchanged.
+    """
     kind = type(result)
     if kind is cupy.ndarray:
         for given in (*args, *kwargs.values()):
@@ -76,14 +80,18 @@ def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class Routine:
-    """It also stands for a class whose instances live on the host, such as a spline."""
+    """A function of NumPy or SciPy that runs on the device if it can, and else on the host.
+
+    A `Routine` also stands for a class whose instances live on the host, such as a spline.
+    """
 
     def __init__(self, host: Any, name: str, device: Function | None = None) -> None:
         self._host = host
         self._name = name
         self._device = device
         self._makes = device in makers
-        # A graph may keep the result of a call on numbers alone, unless it is random or read in.
+        # A graph may keep the result of a call on numbers alone, unless the result is random or is
+        # read from a file or a buffer.
         module = name.rpartition(".")[0]
         self._constant = device is not None or (
             module in ("numpy", "scipy.special") and not name.startswith(_READERS)
@@ -109,7 +117,7 @@ class Routine:
         return fall_back(self._name, self._host, args, kwargs, quiet, self._constant)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_host":  # it is being copied, and has no attributes yet
+        if name == "_host":  # The object is being copied, and has no attributes yet.
             raise AttributeError(name)
         return getattr(self._host, name)
 
@@ -144,7 +152,11 @@ def _any_composite(args: tuple[Any, ...]) -> bool:
 
 
 def checked(array: Any, dtypes: str, empty: bool = False) -> Any:
-    """A plain array, if its dtype is among `dtypes`. CuPy and NumPy often differ on empty ones."""
+    """Returns `array` if its dtype is among `dtypes`, and otherwise declines the call.
+
+    An empty array is declined too unless `empty` is true, because CuPy and NumPy often differ on
+    empty arrays.
+    """
     if array.dtype.char not in dtypes or not (empty or array.size):
         raise Unsupported if array.size else BetterOnHost
     return array
@@ -158,10 +170,11 @@ def forwarding(
     least_axes: int = 1,
     arithmetic: bool = False,
 ) -> Function:
-    """An implementation by CuPy's function of the same parameters.
+    """Makes an implementation of `host` from `device`, CuPy's function with the same parameters.
 
-    `arrays` names the parameters that take arrays. Optional arguments go by keyword, since CuPy has
-    some in another order. The first array needs `least_axes`. `errstate` applies to `arithmetic`.
+    `arrays` names the parameters that take arrays. Optional arguments are passed by keyword, since
+    CuPy has some in another order. The first array must have at least `least_axes` axes. If
+    `arithmetic` is true, `np.errstate` applies to the result.
     """
     parameters = inspect.signature(host).parameters
     names, wanted = list(parameters), arrays.split()
@@ -197,7 +210,10 @@ def forwarding(
 
 
 def _own(result: Any, inputs: list[Any]) -> Any:
-    """Where there is nothing to do, CuPy may give its argument back. NumPy gives a copy."""
+    """Copies any part of `result` that shares memory with an input.
+
+    Where there is nothing to do, CuPy may return its argument, but NumPy returns a copy.
+    """
     if type(result) in (tuple, list):
         return type(result)(_own(item, inputs) for item in result)
     if is_device(result) and any(result.data.mem is each.data.mem for each in inputs):
@@ -208,7 +224,10 @@ def _own(result: Any, inputs: list[Any]) -> Any:
 def forward_all(
     host: ModuleType, device: Any, table: dict[str, str], dtypes: str = ANY, **options: Any
 ) -> None:
-    """Registers `forwarding` for a table. A key lists functions, and its value their arrays."""
+    """Registers a `forwarding` implementation for each function in `table`.
+
+    A key lists the names of functions, and its value lists their array parameters.
+    """
     for names, arrays in table.items():
         for name in names.split():
             if hasattr(host, name) and hasattr(device, name):

@@ -1,7 +1,7 @@
 """What the library keeps for one running body, and the errors that its kernels find.
 
-A kernel cannot raise. It writes the number of its check to a record in device memory, and the host
-reads that record when it has to wait anyway, or else when the call ends.
+A kernel cannot raise. Instead it writes the number of the failed check to a record in device
+memory. The host reads that record when the host has to wait anyway, or else when the call ends.
 """
 
 import dis
@@ -36,13 +36,13 @@ class NotYetCapturable(NotCapturable, NotWarm):
 
 
 class Check(NamedTuple):
-    """An error that a kernel may find. The value that it found fills `{}` in the message."""
+    """An error that a kernel may find. The offending value fills the `{}` in `message`."""
 
     kind: type[Exception]
     message: str
     code: CodeType
     line: int
-    at_once: bool  # whether the host reads the record right after the kernel
+    at_once: bool  # Whether the host reads the record right after the kernel.
 
 
 class Record:
@@ -64,28 +64,32 @@ class Record:
         return error
 
     def raise_from(self, words: HostArray) -> None:
-        """Raises that error, if there is one."""
+        """Raises the error that a copy of the words stands for, if there is one."""
         if (error := self.error(words)) is not None:
             raise error
 
 
 class Run:
-    """One body. Outside a body each operation has a run of its own, with no `services`."""
+    """The state of one running body.
+
+    Outside a body, each operation has a run of its own, with no `services`.
+    """
 
     def __init__(self, services: Services | None, capturing: bool = False) -> None:
         self.services = services
         self.capturing = capturing
         self.may_wait = not capturing and (services is None or services.may_wait)
-        self.in_callback = False  # a function on the host is calling the user's code
+        self.in_callback = False  # True while a function on the host is calling the user's code.
         self.record: Record | None = None
-        self.refusal: NotCapturable | None = None  # kept, in case the body catches it
-        self.replay_stream = 0  # of a capture: where its graph will be launched
-        self.kept: list[Any] = []  # what a graph's kernels use
+        # The refusal is kept here, in case the body catches the exception.
+        self.refusal: NotCapturable | None = None
+        self.replay_stream = 0  # During a capture, the stream on which the graph will be launched.
+        self.kept: list[Any] = []  # The objects that a graph's kernels use.
         self.before_replay: list[Callable[[], None]] = []
-        self.shadows: Any = None  # copies that have to follow the writes to their originals
+        self.shadows: Any = None  # The copies that have to follow the writes to their originals.
         self.at_finish: dict[Any, Callable[[], None]] = {}
         self.at_close: dict[Any, Callable[[], None]] = {}
-        self._unread = False  # whether checks have been queued since the record was last read
+        self._unread = False  # Whether checks have been queued since the record was last read.
 
     def refuse_capture(self, what: str, kind: type[NotCapturable] = NotCapturable) -> None:
         """Raises if a graph is being captured."""
@@ -94,7 +98,11 @@ class Run:
             raise self.refusal
 
     def before_wait(self) -> None:
-        """Before the host reads from the device. A value computed from a bad one is not given."""
+        """Call this before the host reads from the device.
+
+        It refuses a capture, and raises any error that a kernel has found, so that the body never
+        gets a value that was computed from a bad one.
+        """
         self.refuse_capture("it reads a value from the device")
         if self._unread:
             self._raise_found()
@@ -105,13 +113,13 @@ class Run:
             self._check(partial(kernels.require, good), kind, message)
 
     def require_in_bounds(self, indices: Any, size: int, axis: int) -> None:
-        """The same, for a device array of indices."""
+        """Raises `IndexError`, now or later, unless all the device's `indices` are in bounds."""
         if indices.size:
             message = f"index {{}} is out of bounds for axis {axis} with size {size}"
             self._check(partial(kernels.require_in_bounds, indices, size), IndexError, message)
 
     def replayed(self, record: Record) -> None:
-        """A graph with checks of its own has been launched."""
+        """Arranges to read the `record` of a graph that was just launched, when the body ends."""
         self.at_finish[record] = partial(self._settle, record)
 
     def watch(self, value: Any) -> None:
@@ -120,7 +128,7 @@ class Run:
         self.at_close[id(value)] = lambda: watched.pop(id(value), None)
 
     def finish(self) -> None:
-        """Raises what the checks have found, or arranges for the call's wait to."""
+        """Raises any error that the checks found, or arranges for the call's wait to raise it."""
         for action in list(self.at_finish.values()):
             action()
         if self.record is not None and self._unread:
@@ -130,7 +138,8 @@ class Run:
         """Gives back what the body held."""
         for action in self.at_close.values():
             action()
-        # These refer back to the run, and a cycle would keep device memory until a collection.
+        # These attributes refer back to the run, and such a cycle would keep device memory until a
+        # garbage collection.
         self.at_close, self.at_finish, self.refusal, self.shadows = {}, {}, None, None
 
     def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
@@ -144,7 +153,11 @@ class Run:
             self._raise_found(by_this_line=check)
 
     def _raise_found(self, by_this_line: Check | None = None) -> None:
-        """An error that is raised at another line stands, even if the body catches it there."""
+        """Reads the record, and raises the error in it, if any.
+
+        The record is cleared only if the error comes from the check `by_this_line`. An error that
+        is raised at a later line than its cause stays recorded, even if the body catches it there.
+        """
         assert self.record is not None
         words = self.record.words.get()
         error = self.record.error(words)

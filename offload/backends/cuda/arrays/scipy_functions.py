@@ -1,4 +1,4 @@
-"""SciPy's functions that run on the device. Each part is read once the program has imported it."""
+"""SciPy's functions that run on the device. A subpackage is registered once the user imports it."""
 
 import functools
 import importlib
@@ -34,7 +34,7 @@ _BESSEL = "i0 i1 j0 j1 y0 y1"
 
 
 def _with_limits(host: Any, device: Any) -> Any:
-    """At an infinity CuPy gives the function's limit, and SciPy may not."""
+    """Wraps CuPy's function to give SciPy's values at infinities, where CuPy gives the limit."""
     with np.errstate(all="ignore"):
         low, high = host(np.array([-np.inf, np.inf])).tolist()
 
@@ -66,7 +66,10 @@ def _special(host: Any, device: Any) -> None:
 
 
 def _finite(array: Any, check: bool) -> Any:
-    """SciPy raises for an infinity or a NaN, and the host is left to do that."""
+    """Returns `array`, or declines if it has over two axes or fails the `check` for finite values.
+
+    SciPy raises for an infinity or a NaN, so the call goes to the host to raise that error.
+    """
     current().before_wait()
     if array.ndim > 2 or (check and not cupy.isfinite(array).all()):
         raise Unsupported
@@ -92,7 +95,7 @@ def _linalg(host: Any, device: Any) -> None:
     ) -> Any:
         square = matrix(a, check_finite)
         if assume_a in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
-            lower = cupy.triu(square, 1).T  # only the upper triangle counts
+            lower = cupy.triu(square, 1).T  # Only the upper triangle counts.
             square = cupy.triu(square) + (lower if assume_a.startswith("sym") else lower.conj())
             if assume_a.startswith("pos"):
                 linalg.cholesky(square)
@@ -190,7 +193,10 @@ def _signal(host: Any, device: Any) -> None:
     def by_scipys_method(
         forward: Any, in1: Any, in2: Any, mode: Any = "full", method: Any = "auto"
     ) -> Any:
-        """Direct sums and FFTs spread a NaN differently. For floats the choice goes by shapes."""
+        """Convolves by the method that SciPy would choose, which for floats depends on shapes.
+
+        The method matters, because direct sums and FFTs spread a NaN differently.
+        """
         a, b = (checked(operand(each), INEXACT) for each in (in1, in2))
         if method == "auto":
             method = host.choose_conv_method(
@@ -249,11 +255,12 @@ _unread: dict[str, Callable[[Any, Any], None]] = {
 
 
 def register(module: str) -> None:
-    """Registers the parts that a function of `module` may belong to."""
+    """Registers the subpackages of SciPy that a function of `module` may belong to."""
     for name, read in list(_unread.items()):
         if f"{module}.".startswith(f"scipy.{name}.") and f"scipy.{name}" in sys.modules:
             has_counterpart = name not in ("spatial.distance", "fftpack")
-            with warnings.catch_warnings():  # CuPy warns of its own experimental parts
+            # CuPy warns when its experimental modules are imported.
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)
                 device = importlib.import_module(f"cupyx.scipy.{name}") if has_counterpart else None
             read(sys.modules[f"scipy.{name}"], device)

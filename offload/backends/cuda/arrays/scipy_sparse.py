@@ -42,18 +42,22 @@ _PARTS = {
     "coo": ("data", "row", "col"),
     "dia": ("data", "offsets"),
 }
-# Other methods may also sum duplicates in place, which leaves the matrix's value as it was.
+# These methods change a matrix. Other methods may also sum duplicates in place, but that leaves the
+# matrix's value as it was.
 _CHANGES = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "eliminate_zeros")
 _CHANGES += ("prune", "resize", "setdiag", "sort_indices", "sum_duplicates")  # type: ignore[assignment]
 _LAYOUT = {"format", "ndim", "shape", "dtype", "nnz", "size", "maxprint", "get_shape", "getformat"}
 
 
 class Matrix:
-    """Mixed into one of CuPy's classes, so that CuPy's own functions still take the matrix."""
+    """A mixin that gives SciPy's behaviour to one of CuPy's sparse classes.
+
+    CuPy's own functions still accept the matrix, because its class derives from CuPy's.
+    """
 
     _host_class: Any
     _device_class: Any
-    _is_operand = False  # its arrays are the caller's, and so cannot be replaced
+    _is_operand = False  # If true, the arrays are the caller's, and so cannot be replaced.
     format: str
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -111,7 +115,10 @@ def _fits(matrix: Matrix, host: Any, parts: list[Any]) -> bool:
 
 
 def _set_parts(matrix: Any, parts: list[Any]) -> None:
-    """The constructors would read the indices, and may narrow or reorder them."""
+    """Sets a matrix's arrays directly, and forgets what was known about their order.
+
+    The constructors would read the indices, and may narrow or reorder them.
+    """
     for name, part in zip(_PARTS[matrix.format], parts, strict=True):
         setattr(matrix, name, part)
     for name in [name for name in vars(matrix) if "has_" in name]:
@@ -127,7 +134,7 @@ def _class_name(matrix: Any) -> str:
 
 
 def adopt(matrix: Any, is_operand: bool = True) -> Any:
-    """One of CuPy's matrices, with SciPy's behaviour."""
+    """A shallow copy of one of CuPy's matrices, with SciPy's behaviour."""
     if getattr(matrix, "format", None) not in _PARTS or len(matrix.shape) != 2:
         return matrix
     made = copy.copy(matrix)
@@ -139,7 +146,7 @@ def adopt(matrix: Any, is_operand: bool = True) -> Any:
 
 
 def matrix_up(host: Any, visit: Visit) -> Any:
-    """One of SciPy's matrices on the device, or None if it has to stay on the host."""
+    """Uploads one of SciPy's matrices, or returns None if the matrix has to stay on the host."""
     if getattr(host, "format", None) not in _PARTS or len(host.shape) != 2:
         return None
     parts = [visit.array_up(getattr(host, name)) for name in _PARTS[host.format]]
@@ -157,7 +164,7 @@ def _made_of(name: str, shape: tuple[int, ...], parts: list[Any], is_operand: bo
 
 
 def computing_form(matrix: Any, dtype: Any = None) -> Any:
-    """CuPy's own matrix over the same arrays, or over data in another dtype."""
+    """A plain CuPy matrix over the same arrays, with the data converted if `dtype` differs."""
     if not isinstance(matrix, Matrix) or not matrix._parts()[0].size:
         raise Unsupported
     made = object.__new__(matrix._device_class)
@@ -175,9 +182,10 @@ def _times_dense(matrix: Any, other: Any, reflected: bool = False) -> Any:
     dtype = np.promote_types(matrix.dtype, dense.dtype)
     left, dense = computing_form(matrix, dtype), dense.astype(dtype, copy=False)
     if left.format in ("csr", "csc") and not left.has_canonical_format:
-        left = left.copy()  # CuPy would sort the arrays in place
+        left = left.copy()  # CuPy would sort the matrix's arrays in place.
     elif left.format in ("csr", "csc"):
-        matrix.has_canonical_format = True  # finding that out waits for the device
+        # The answer is remembered, because finding it out waits for the device.
+        matrix.has_canonical_format = True
     return (left.T @ dense.T).T if reflected else left @ dense
 
 
@@ -197,7 +205,7 @@ def _copied(matrix: Any) -> Any:
 
 
 def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
-    """`*` is the matrix product for the older classes only."""
+    """Implements `*`, which is the matrix product only for the older `*_matrix` classes."""
     is_dense = is_device(other) or type(other) is np.ndarray
     if is_dense and other.ndim and other.size > 1 and _class_name(matrix).endswith("matrix"):
         return _times_dense(matrix, other, reflected)
@@ -205,7 +213,7 @@ def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
 
 
 def _transposed(matrix: Any) -> Any:
-    """It shares its arrays with the matrix, as in SciPy."""
+    """The transpose, which shares its arrays with `matrix`, as in SciPy."""
     form = {"csr": "csc", "csc": "csr", "coo": "coo"}[matrix.format]
     data, *indices = matrix._parts()
     parts = [data, *(indices[::-1] if form == "coo" else indices)]

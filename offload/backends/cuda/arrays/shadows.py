@@ -1,7 +1,8 @@
-"""Copies that stand where NumPy would have had a second view of one memory.
+"""Copies that stand in where NumPy would have had a second view of the same memory.
 
-A write to the original refreshes its copies. A write to a copy on the device is passed on at once.
-One to a copy on the host cannot be seen when it happens, so it raises.
+A write to the original refreshes its copies. A write to a copy on the device is passed on to the
+original at once. A write to a copy on the host cannot be seen when it happens, so it raises an
+error once it is noticed.
 """
 
 import functools
@@ -30,22 +31,27 @@ from offload.layout import layout_of
 
 
 class HostCopy:
-    """A device array on the host, for the length of a call or of the object that the call made."""
+    """A host copy of a device array.
+
+    The copy lasts for one call on the host, or for as long as an object that the call made holds
+    it.
+    """
 
     def __init__(self, device: Any, writeable: bool = True) -> None:
         self.memory = download(device)
         self.layout = layout_of(self.memory)
         self._writeable = writeable and is_writeable(device)
-        self._before = self.memory.tobytes("A")  # compiled code may write to a read-only array too
+        # Even a read-only array gets a snapshot, because compiled code may write to it.
+        self._before = self.memory.tobytes("A")
 
     def lend(self) -> HostArray:
-        """An array over the copy. `is_held` gives None once no view of it is alive."""
+        """An array over the copy. `is_held()` gives None once no view of that array is alive."""
         array = self.layout.array(self.memory, self._writeable)
         self.is_held = weakref.ref(array if array.base is None else array.base)
         return array
 
     def has_changed(self) -> bool:
-        """Whether it has been written to since this was last asked."""
+        """Whether the copy has been written to since this method was last called."""
         before, self._before = self._before, self.memory.tobytes("A")
         return before != self._before
 
@@ -77,7 +83,8 @@ class _Shadow:
         self.copy = copy
         self._maker = maker
         self._lost: list[bool] = []
-        # A temporary is gone before anything writes to its copy, and then nothing is lost.
+        # A temporary original is gone before anything writes to its copy, and then no write is
+        # lost. So the copy is compared at the moment when the original goes.
         lost, owner = self._lost, original if original.base is None else original.base
         self.base = weakref.ref(owner, lambda _: lost.append(copy.has_changed()))
 
@@ -97,7 +104,7 @@ class _Shadows:
         run.at_finish[self] = self._check_all
 
     def follow(self, target: Any) -> None:
-        """After a write to a device array."""
+        """Refreshes the copies whose originals may overlap `target`, which was just written."""
         self.prune()
         for shadow in self.all:
             base = shadow.base()
@@ -123,7 +130,10 @@ class _Shadows:
 
 
 def keep_in_step(original: Any, copy: HostCopy | _AlignedCopy, name: str) -> None:
-    """For the rest of the body, or until nothing holds the copy that the function `name` made."""
+    """Makes `copy` follow writes to `original` until the body ends or nothing holds the copy.
+
+    `name` is the function that made the copy, and appears in error messages.
+    """
     run, frame = current(), user_frame()
     if run.services is not None:
         shadows = run.shadows = run.shadows or _Shadows(run)
@@ -134,7 +144,10 @@ def keep_in_step(original: Any, copy: HostCopy | _AlignedCopy, name: str) -> Non
 
 
 def implicit_copy(array: Any, dtype: Any, copy: bool | None) -> HostArray:
-    """For NumPy itself, in code that is not rebound. Unless it asked for a copy, writes raise."""
+    """The host array for `__array__`, which NumPy calls in code that is not rebound.
+
+    Unless NumPy asked for a copy, a write to the result raises.
+    """
     start = time.perf_counter()
     if copy or type(array) is Scalar or (dtype is not None and dtype != array.dtype):
         host = np.asarray(download(array), dtype)
@@ -148,7 +161,7 @@ def implicit_copy(array: Any, dtype: Any, copy: bool | None) -> HostArray:
 
 
 def mirror_of_host(copy: Any, host: HostArray) -> Any:
-    """What `np.asarray` gives for a host array, of which `copy` is the upload."""
+    """Implements `np.asarray(host)` as a view of the upload `copy`, whose writes reach `host`."""
     root, layout = host, layout_of(host)
     while type(root.base) is np.ndarray:
         root = root.base
@@ -167,7 +180,10 @@ def mirror_of_host(copy: Any, host: HostArray) -> Any:
 
 
 def aligned_copy(field: Any, writeable: bool) -> Any:
-    """For a field of packed records, which a kernel could not load where it is."""
+    """An aligned copy of a field of packed records, which a kernel could not load in place.
+
+    The copy and the field follow each other's writes.
+    """
     copy = cupy.empty(field.shape, field.dtype)
     view = guarded_view(copy)
     shadow = _AlignedCopy(copy, view.data.mem)

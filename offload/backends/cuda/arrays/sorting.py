@@ -19,11 +19,14 @@ from offload.backends.cuda.arrays.routine import (
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.transfer import host_value, operand
 
-_MOST_QUANTILES = 128  # each takes a few kernels
+_MOST_QUANTILES = 128  # Each quantile takes a few kernels.
 
 
 def _sortable(a: Any, axis: Any, kind: Any, order: Any) -> tuple[Any, Any]:
-    """Every sort here is stable, which is one of the answers that each kind allows."""
+    """Checks the arguments of a sort, and returns the array and the axis.
+
+    Every sort here is stable, and a stable order is a valid answer for every `kind`.
+    """
     if order is not None or kind not in (None, "stable", "quicksort", "mergesort", "heapsort"):
         raise Unsupported
     array = checked(operand(a), REAL)
@@ -34,7 +37,7 @@ def _sortable(a: Any, axis: Any, kind: Any, order: Any) -> tuple[Any, Any]:
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    """NaN goes last."""
+    """Implements `np.sort`. NaN goes last."""
     if kind is not None and stable is not None:
         raise Unsupported
     return cupy.sort(*_sortable(a, axis, kind, order))
@@ -50,7 +53,7 @@ def _argsort(
 
 
 def _partitioned(sorter: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
-    """A sorted array is partitioned everywhere."""
+    """Partitions by sorting, because a sorted array is partitioned at every position."""
     array, axis = _sortable(a, axis, None, None)
     places, size = np.asarray(host_value(kth)), array.shape[axis]
     if places.dtype.kind not in "iu" or not ((-size <= places) & (places < size)).all():
@@ -77,7 +80,7 @@ def _lexsort(keys: Any) -> Any:
 
 @implements(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    """Both arrays are compared in their common dtype."""
+    """Implements `np.searchsorted`. The two arrays are compared in their common dtype."""
     if sorter is not None or side not in ("left", "right"):
         raise Unsupported
     table, values = common_dtype(checked(operand(a), REAL), checked(operand(v), REAL))
@@ -102,7 +105,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _edges(values: Any, bins: Any, bounds: Any) -> Any:
-    """NumPy's own edges. They depend on the values only through their least and greatest."""
+    """The bin edges, computed by NumPy, which needs only the least and the greatest value."""
     bins = host_value(bins)
     if isinstance(bins, str):
         raise Unsupported
@@ -113,7 +116,7 @@ def _edges(values: Any, bins: Any, bounds: Any) -> Any:
 
 
 def _bin_of(values: Any, edges: Any) -> Any:
-    """Counting from 1, with 0 and the number of edges for the values outside."""
+    """The bin of each value, counting from 1. A value outside the edges gets 0 or `len(edges)`."""
     table = operand(edges)
     return searchsorted(table, values, "right") - (values == table[-1])
 
@@ -167,7 +170,10 @@ def _unique(
 
 
 def _quantiles(a: Any, q: Any, axis: Any, keepdims: bool, middle: bool = False) -> Any:
-    """By linear interpolation between sorted values. The median is the mean of the `middle` two."""
+    """Computes quantiles by linear interpolation between sorted values.
+
+    With `middle`, the result is the median, which is the mean of the middle two values.
+    """
     array = checked(operand(a), "ilfd")
     axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
     kept = [n for n in range(array.ndim) if n not in axes]

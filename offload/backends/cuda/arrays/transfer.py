@@ -20,7 +20,9 @@ from offload.layout import Array as HostArray
 
 NUMBERS = frozenset({bool, int, float, complex})
 ATOMS = NUMBERS | {str, bytes, type(None), type(Ellipsis), type, range}
-_LARGEST_PINNED = 1 << 20  # CuPy keeps a pinned block for each size that it has uploaded
+# CuPy keeps a pinned block for each size that it has uploaded, so larger uploads avoid that path
+# where they can.
+_LARGEST_PINNED = 1 << 20
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
@@ -34,7 +36,7 @@ def is_host_array(value: Any) -> bool:
 
 
 def has_arrays(value: Any) -> bool:
-    """Whether `value` is an array, on either side, or a list or tuple with one inside."""
+    """Whether `value` is a host or device array, or a list or tuple that contains one."""
     kind = type(value)
     if kind is list or kind is tuple:
         return not ATOMS.issuperset(map(type, value)) and any(map(has_arrays, value))
@@ -50,7 +52,11 @@ def _is_users_array(kind: Any) -> bool:
 
 
 def resolved(value: Any, write: bool = True) -> Any:
-    """`value`, or the device's copy if it is a present host array. That may be for a `write`."""
+    """The device's copy of `value` if it is a present host array, and otherwise `value`.
+
+    `write` says whether the caller may write to the copy. A user's object whose `__array__` gives a
+    device array is replaced by that array.
+    """
     if not is_host_array(value):
         kind: Any = type(value)
         inner = value.__array__() if _is_users_array(kind) else None
@@ -69,7 +75,7 @@ def download(array: Any) -> HostArray:
     array = plain(array)
     if array.flags.c_contiguous:
         return array.get()  # type: ignore[no-any-return]
-    if array.dtype.names:  # CuPy's kernels cannot copy every record
+    if array.dtype.names:  # Records go as bytes, because CuPy's kernels cannot copy every record.
         return as_bytes(array).get().view(array.dtype)[..., 0]  # type: ignore[no-any-return]
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     return array.transpose(order).get().transpose(np.argsort(order))  # type: ignore[no-any-return]
@@ -81,7 +87,7 @@ def number(scalar: Any) -> Any:
 
 
 def host_value(value: Any) -> Any:
-    """A size, an axis or the like, with numbers in place of whatever is on the device."""
+    """`value`, such as a size or an axis, with any device arrays or scalars in it downloaded."""
     kind = type(value)
     if kind in ATOMS:
         return value
@@ -110,7 +116,11 @@ def fill(target: Any, value: Any) -> None:
 
 
 def upload(array: HostArray, constant: bool = False) -> Any:
-    """A plain copy on the device. A graph may keep a `constant`: its replays would be the same."""
+    """Copies a host array to a plain device array.
+
+    A capture is refused unless the array is `constant`, which means that every replay would upload
+    the same values.
+    """
     if not is_numeric(array.dtype):
         raise Unsupported
     run = current()
@@ -122,7 +132,8 @@ def upload(array: HostArray, constant: bool = False) -> Any:
         return copy
     if run.capturing:
         return graph_constant(array).copy("K")
-    # CuPy reads a pinned array when the stream gets there, and the body may change it first.
+    # CuPy reads a pinned array only when the stream reaches the copy, and the body may change the
+    # array before then.
     if run.may_wait and array.nbytes > _LARGEST_PINNED:
         copy = cupy.empty(array.shape, array.dtype, "F" if array.flags.fnc else "C")
         copy.set(array)
@@ -132,7 +143,7 @@ def upload(array: HostArray, constant: bool = False) -> Any:
 
 
 def graph_constant(array: HostArray) -> Any:
-    """During a capture: a copy that is made now, in memory that none of the graph's kernels use."""
+    """Uploads an array at once during a capture, to memory that the graph's kernels never reuse."""
     with cupy.cuda.Stream(non_blocking=True) as stream:
         copy = cupy.array(array)
         stream.synchronize()
@@ -177,7 +188,7 @@ def operand(value: Any, dtype: Any = None) -> Any:
 
 
 def weak_operand(value: Any) -> Any:
-    """The same, but a scalar on the host stays there, and a Python number keeps its weak type."""
+    """Like `operand`, but a host scalar stays on the host, so a Python number stays weak."""
     kind = type(value)
     if kind in NUMBERS or (issubclass(kind, np.generic) and is_numeric(value.dtype)):
         return value

@@ -41,7 +41,10 @@ def phantom(array: Any) -> Any:
 
 
 def device_array(value: Any) -> Any:
-    """An array to take a view of. A host array's views must stay views of it, on the host."""
+    """`value` as a device array to take a view of.
+
+    A host array is declined, because its views must stay on the host and share its memory.
+    """
     value = resolved(value)
     if is_host_array(value):
         raise BetterOnHost
@@ -52,7 +55,8 @@ def device_array(value: Any) -> Any:
 
 def _view(function: Callable[..., Any], array: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = device_array(array)
-    if not array.ndim and function in (np.flip, np.rot90):  # these would read the element
+    if not array.ndim and function in (np.flip, np.rot90):
+        # These functions would read the single element of the phantom.
         raise BetterOnHost
     options = {name: host_value(value) for name, value in kwargs.items()}
     result = function(ghost := phantom(array), *host_value(args), **options)
@@ -113,7 +117,7 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    """A view where NumPy gives one."""
+    """Implements `np.reshape`, and returns a view wherever NumPy does."""
     array, shape = plain(device_array(a)), host_value(shape)
     if order != "C" or copy is not None or not array.flags.c_contiguous or not array.size:
         try:
@@ -131,7 +135,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     return as_array(plain(array.reshape(shape)))
 
 
-_NO_COPY = {"copy": False}  # before NumPy 2.1 this raises, and the host makes the call
+_NO_COPY = {"copy": False}  # Before NumPy 2.1 this keyword raises, so the host makes the call.
 
 
 def _as_tuple(shape: Any) -> Any:
@@ -140,7 +144,7 @@ def _as_tuple(shape: Any) -> Any:
 
 @implements(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    """A view if the elements are in this order already."""
+    """Implements `np.ravel`, and returns a view if the elements are already in this order."""
     array = plain(device_array(a))
     if order == "K" and not (array.flags.c_contiguous or array.flags.f_contiguous):
         raise Unsupported

@@ -44,7 +44,10 @@ def apart_from(target: Any, source: Any) -> Any:
 
 
 def assign(target: Any, source: Any) -> None:
-    """`target[...] = source`, for plain arrays. CuPy copies overlapping memory in any order."""
+    """Does `target[...] = source` for plain arrays.
+
+    An overlapping source is copied first, because CuPy copies elements in no fixed order.
+    """
     if source.dtype.kind in "fc" and target.dtype.kind in "iu":
         source = cast(source, target.dtype)
     elif cupy.may_share_memory(target, source):
@@ -56,7 +59,7 @@ def assign(target: Any, source: Any) -> None:
 
 
 def store(out: Any, result: Any, casting: Any = "same_kind") -> Any:
-    """Puts a result in a function's `out` array, and gives that."""
+    """Puts a result in a function's `out` array, and returns `out`."""
     target = target_of(out)
     if target.shape != result.shape or not np.can_cast(result.dtype, target.dtype, casting):
         raise Unsupported
