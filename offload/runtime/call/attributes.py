@@ -1,4 +1,4 @@
-"""An object's `__dict__` and slots, read and written below its own attribute hooks."""
+"""Reads and writes an object's `__dict__` and slots, bypassing its own attribute hooks."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -30,7 +30,7 @@ def own_dict(value: Any) -> Any:
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:
-    """Stores an attribute. The object's own `__setattr__` has had its say already."""
+    """Stores an attribute directly, because the object's own `__setattr__` has already run."""
     if slot := _slots(type(target)).get(name):
         slot.__set__(target, value)
     elif name == "__class__":

@@ -1,7 +1,8 @@
 """What a function's code does with each name, read from its bytecode.
 
-The reading follows the stack through straight-line code, and knows few instructions. Whatever any
-other instruction consumes counts as read, so an unknown instruction can only cost speed.
+The reader follows the stack through straight-line code, and understands only a few instructions. A
+value that any other instruction consumes counts as read, so an unknown instruction can only cost
+speed.
 
 A *key* is the last name on the way to a value, with "[]" for each subscript after it. So the list
 in `self.history["u"].append(x)` has the key `history[]`.
@@ -23,30 +24,34 @@ _SET_ANY_ATTRIBUTE = frozenset({"setattr", "delattr", "__setattr__", "vars", "__
 
 
 class Names:
-    """The names in some code. `update` adds those of more code."""
+    """The names that some code uses, grouped by what the code does with them."""
 
     def __init__(self) -> None:
-        self.variables: set[str] = set()  # globals and closure variables, read or assigned
-        self.stored: set[str] = set()  # those of them that it assigns
-        self.attributes: set[str] = set()  # that it reads
-        self.assigned: set[str] = set()  # attributes that it assigns or deletes
-        self.updated: set[str] = set()  # those where that is a `+=` or the like
-        self.rebound: set[str] = set()  # and those where it is anything else
-        self.read: set[str] = set()  # names whose value it does more with than add to it
-        self.appended: set[str] = set()  # keys of lists
-        self.only_appended: set[str] = set()  # those that some function appends to and never reads
-        self.filled: set[str] = set()  # keys that it appends to, or assigns items of
-        self.overwritten: set[str] = set()  # keys that it assigns items of
-        self.mutated: set[str] = set()  # keys that it changes in any way
-        self.restructured: set[str] = set()  # those where that is more than a slice or a `+=`
-        self.imports: set[tuple[str, int]] = set()  # each module, with its number of leading dots
-        self.reads_any = False  # it looks up attributes by names that it computes
-        self.assigns_any = False  # it assigns them so
-        self.mutates_any = False  # it changes a container that has no key
+        self.variables: set[str] = set()  # Globals and closure variables, read or assigned.
+        self.stored: set[str] = set()  # The `variables` that the code assigns.
+        self.attributes: set[str] = set()  # Attributes that the code reads.
+        self.assigned: set[str] = set()  # Attributes that the code assigns or deletes.
+        self.updated: set[str] = set()  # Attributes assigned by `+=` or the like.
+        self.rebound: set[str] = set()  # Attributes assigned in any other way, or deleted.
+        self.read: set[str] = set()  # Names whose value the code uses, other than to add to it.
+        self.appended: set[str] = set()  # Keys of lists that the code appends to.
+        self.only_appended: set[str] = set()  # Keys that some function appends to and never reads.
+        self.filled: set[str] = set()  # Keys that the code appends to, or assigns items of.
+        self.overwritten: set[str] = set()  # Keys that the code assigns items of.
+        self.mutated: set[str] = set()  # Keys that the code changes in any way.
+        self.restructured: set[str] = set()  # Keys changed other than by a slice or a `+=`.
+        self.imports: set[tuple[str, int]] = set()  # Each module, with its count of leading dots.
+        self.reads_any = False  # The code looks up attributes by names that it computes.
+        self.assigns_any = False  # The code assigns attributes by names that it computes.
+        self.mutates_any = False  # The code changes a container that has no key.
         self.mutates_parameter = False
 
     def update(self, other: "Names", is_constructor: bool = False) -> None:
-        """Adds everything in `other`. What a constructor assigns to is not the caller's."""
+        """Adds the names in `other` to this object.
+
+        A constructor assigns to a new object, not to one of the caller's, so its `updated` and
+        `rebound` attributes are left out.
+        """
         mine = vars(self)
         for name, value in vars(other).items():
             if value and not (is_constructor and name in ("updated", "rebound")):
@@ -54,18 +59,18 @@ class Names:
 
 
 class _Value:
-    """What the reading knows about one slot of the stack."""
+    """What the reader knows about one slot of the stack."""
 
     def __init__(
         self, name: str = "", depth: int = 0, load: "_Value | None" = None, is_slice: bool = False
     ) -> None:
         self.name = name
         self.depth = depth
-        self.load = load  # the value that this one is an item of, as its name was loaded
+        self.load = load  # For an item, the named value that the subscripts started from.
         self.is_slice = is_slice
-        self.owner = ""  # for an attribute, the name of its object
+        self.owner = ""  # For an attribute, the name of its object.
         self.read = True
-        self.updated = False  # it is the result of an operator such as `+=` on `load`
+        self.updated = False  # True for the result of an operator such as `+=` on `load`.
 
     @property
     def key(self) -> str:
@@ -150,7 +155,8 @@ class _Reader:
             if operation == "SWAP":
                 stack[-1], stack[-argument] = stack[-argument], stack[-1]
             else:
-                self._loads.append(copy.copy(stack[-argument]))  # one of the two is read
+                # One of the two references is read, so a separate record counts as a read.
+                self._loads.append(copy.copy(stack[-argument]))
                 stack.append(stack[-argument])
         elif operation != "EXTENDED_ARG":
             self._other(instruction)
@@ -159,7 +165,10 @@ class _Reader:
         return self._stack.pop() if self._stack else _UNKNOWN
 
     def _make_room(self, instruction: dis.Instruction, pushed: int) -> None:
-        """A load for a call pushes a second value, and one through `super` pops two more."""
+        """Adjusts the stack for an instruction that does more than load one value.
+
+        A load for a call pushes a second value, and a load through `super` pops two extra values.
+        """
         if not instruction.opname.startswith(("STORE", "DELETE")):
             more = dis.stack_effect(instruction.opcode, instruction.arg) - pushed
             self._stack[min(more, 0) - 1 : -1] = [_UNKNOWN] * more
@@ -184,7 +193,7 @@ class _Reader:
         if outer:
             self.names.stored.add(name)
             if value.updated and value.load is not None and value.load.name == name:
-                value.load.read = False  # a counter
+                value.load.read = False  # Updating a counter does not count as reading it.
         elif not value.updated:
             self._locals[name] = _UNKNOWN if name in self._locals else value
 
@@ -222,7 +231,11 @@ class _Reader:
         self._stack.append(result)
 
     def _mutate(self, owner: _Value, surely_container: bool) -> None:
-        """A slice assignment or a `+=` on a value with no name is taken for one on an array."""
+        """Records that the code changes `owner` in place.
+
+        A slice assignment or a `+=` on a value with no name is assumed to act on an array, and is
+        not recorded.
+        """
         if owner.name:
             self.names.mutated.add(owner.key)
             if surely_container:

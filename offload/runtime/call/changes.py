@@ -12,10 +12,13 @@ Convert = Callable[[Any], Any]
 
 
 class Watch:
-    """An object that the body holds, as it was when the body started. It may be `target` itself."""
+    """A snapshot of an object that the body holds, taken when the body starts.
+
+    The held object is either a stand-in for `target`, or `target` itself.
+    """
 
     def __init__(self, target: Any, held: Any, kind: Kind, reader: Kind | None = None) -> None:
-        """`kind` writes to the target, and `reader`, if it differs, reads what the body holds."""
+        """`kind` writes to `target`. `reader` reads `held`, and defaults to `kind`."""
         self.target = target
         self.kind = kind
         self._held = held
@@ -24,7 +27,7 @@ class Watch:
         self._before = self._read()
 
     def change(self) -> "Change | None":
-        """What has happened to it since."""
+        """How the held object has changed since the snapshot, or None if it has not."""
         before, after = self._before, self._read()
         old, new = before.attributes, after.attributes
         if type(self._held) is not self._class and self._held is not self.target:
@@ -40,7 +43,7 @@ class Watch:
 
 
 class Tail(Kind):
-    """Reads only what is appended to a list from now on."""
+    """A kind that reads only the items appended to a list after the `Tail` was made."""
 
     def __init__(self, log: list[Any]) -> None:
         self.start = len(log)
@@ -53,12 +56,16 @@ class Tail(Kind):
 
 
 class Change:
-    """Two readings of one object. If it is a list, they leave out the items before `start`."""
+    """Snapshots of one object from before and after the body.
+
+    The snapshots of a list leave out the items before `start`.
+    """
 
     def __init__(self, target: Any, kind: Kind, before: Node, after: Node, start: int) -> None:
         self.target = target
         self.kind = kind
-        self.shared = before.value is target  # the body has changed the caller's object itself
+        # True if the body has changed the caller's object itself, and not a stand-in.
+        self.shared = before.value is target
         self._before = before
         self._after = after
         self._start = start
@@ -67,7 +74,7 @@ class Change:
         self._appends = are_same(before.items, after.items[: len(before.items)])
 
     def values(self) -> Iterator[tuple[Any, Any]]:
-        """Each value that the body put there, after the one that it replaced or `MISSING`."""
+        """Yields (old, new) for each value that the body stored. `old` may be `MISSING`."""
         before, old, new = self._before, self._before.items, self._after.items
         for name, value in self.assigned.items():
             yield before.attributes.get(name, MISSING), value
@@ -81,7 +88,7 @@ class Change:
                 yield replaced.get(label, MISSING), value
 
     def apply(self, convert: Convert) -> None:
-        """Brings the caller's object up to date. `convert` maps the body's values to its."""
+        """Updates the caller's object. `convert` maps the body's values to the caller's."""
         target, kind = self.target, self.kind
         if self.shared:
             convert_contents(target, kind, convert, self._start, [*self.assigned])
@@ -101,7 +108,7 @@ class Change:
             kind.fill(target, [*map(convert, new)])
 
     def undo(self) -> None:
-        """Puts a shared object back as it was. A stand-in's target has not changed."""
+        """Restores the caller's object if the body changed that object, and not a stand-in."""
         if not self.shared:
             return
         if self._start:
@@ -112,7 +119,10 @@ class Change:
             undoing.apply(lambda value: value)
 
     def _apply_to_dict(self, kind: Mapping, convert: Convert) -> None:
-        """Key by key where the order allows, so that what the host has done meanwhile stays."""
+        """Updates the caller's dict key by key, so that the host's changes meanwhile are kept.
+
+        If the body has reordered the keys, the whole dict is refilled instead.
+        """
         old, new = dict(pairs_in(self._before.items)), dict(pairs_in(self._after.items))
         kept = [key for key in old if key in new]
         if not are_same(kept, [*new][: len(kept)]):
@@ -134,12 +144,16 @@ def are_same(first: list[Any], second: list[Any]) -> bool:
 def convert_contents(
     target: Any, kind: Kind, convert: Convert, start: int = 0, names: list[str] | None = None
 ) -> None:
-    """Replaces, in place, what an object holds now. `start` and `names` can narrow that."""
+    """Passes an object's attributes and items through `convert`, in place.
+
+    `start` skips the first items of a list, and `names` limits the attributes that are converted.
+    """
     attributes = kind.attributes(target) if names is None or names else {}
     for name in attributes if names is None else attributes.keys() & names:
         if (value := convert(attributes[name])) is not attributes[name]:
             kind.put(target, name, value)
-    if kind is LIST:  # another thread may be appending to it
+    if kind is LIST:
+        # Another thread may be appending to the list, so items are replaced one by one.
         for index, item in enumerate(list.__getitem__(target, slice(start, None)), start):
             if (value := convert(item)) is not item:
                 list.__setitem__(target, index, value)

@@ -27,32 +27,32 @@ _NEVER_FOLLOWED |= {"__post_init__", "__class_getitem__", "__annotate_func__", "
 
 
 class _Implicit(NamedTuple):
-    """What decides which members of a class are followed though no code names them."""
+    """The facts that decide which members of a class are followed though no code names them."""
 
     first_round: bool
-    constructs: bool  # code may make an instance of any class, as with `type(self)()`
+    constructs: bool  # True if code may make an instance of any class, as with `type(self)()`.
     reads_any: bool
 
 
 class CodeWalk(Walk):
-    """A member of a class or a module is followed once some code that has been found names it."""
+    """A walk that follows a member of a class or a module once some code that it found names it."""
 
     def __init__(self, covers: Mapping[int, list[Rule]]) -> None:
         super().__init__(covers)
         self.follows_code = True
-        self.has_body = False  # whether the decorated function is part of this graph
-        self.importing: set[int] = set()  # namespaces whose functions have `import` statements
-        self.identifying: set[int] = set()  # and those whose functions use the built-in `id`
+        self.has_body = False  # Whether the decorated function is part of this graph.
+        self.importing: set[int] = set()  # Namespaces whose functions have `import` statements.
+        self.identifying: set[int] = set()  # Namespaces whose functions use the built-in `id`.
         self._root: Any = None
-        self._own_classes: set[int] = set()  # the ids of the classes of `self`
-        self._written: set[str] = set()  # the variables that callbacks write to
+        self._own_classes: set[int] = set()  # The ids of the classes of `self`.
+        self._written: set[str] = set()  # The variables that callbacks write to.
         self._codes: set[CodeType] = set()
         self._classes: list[Node] = []
-        self._constructed: set[type] = set()  # the classes that code names, with their bases
+        self._constructed: set[type] = set()  # The classes that code names, with their bases.
         self._modules: list[ModuleType] = []
-        self._followed: set[str] = set()  # the names already looked up in classes and modules
-        self._progress = -1  # how much code had been found at the last look
-        self._implicit: _Implicit | None = None  # what was followed without a name at that look
+        self._followed: set[str] = set()  # The names already looked up in classes and modules.
+        self._progress = -1  # How many code objects were known when `_follow_names` last ran.
+        self._implicit: _Implicit | None = None  # The `_Implicit` that `_follow_names` last used.
 
     def add_body(self, function: Any) -> None:
         """Adds the decorated function, whose parameters are the roots' names."""
@@ -60,7 +60,10 @@ class CodeWalk(Walk):
         self.add_value(function)
 
     def add_body_if_needed(self, function: Any) -> None:
-        """Adds it only if the data brings code too, with which it may share globals."""
+        """Arranges to add the decorated function only if the data leads to other code.
+
+        That code may share globals with the function.
+        """
         self._root = function
 
     def is_assigned(self, edge: Edge) -> bool:
@@ -71,12 +74,17 @@ class CodeWalk(Walk):
         return "." in edge.name and name in self.names.assigned
 
     def _enter_function(self, edge: Edge, is_users: bool) -> None:
-        """A library's closure, as `contextmanager` makes, is copied only for what it holds."""
+        """Adds a function, with its closure and, for the user's code, the globals that it names.
+
+        A library's closure, such as `contextmanager` makes, is followed only into the cells that
+        may hold the user's objects.
+        """
         function = edge.value
         node = read(function, FUNCTION)
         self._register(edge, node)
         namespace, defaults, keyword_defaults, attributes, *cells = node.items
         code, title = function.__code__, function.__name__
+        # A function is "named" if a variable or the class of `self` holds it, or if it is the body.
         # Any other function is a callback, which may write to the arrays that it names.
         is_named = bool(edge.origin.variable) or id(edge.holder) in self._own_classes
         is_named = is_named or self._is_body(function)
@@ -99,7 +107,8 @@ class CodeWalk(Walk):
             values = given.values() if isinstance(given, dict) else given
             if not ATOMS.issuperset(map(type, values)):
                 inner = Edge(given, function, f"{title}.__defaults__", "__defaults__", BY_CODE)
-                self._add(inner, later=self._is_body(function))  # the call has bound the body's
+                # The body's own defaults can wait, because the call has already bound them.
+                self._add(inner, later=self._is_body(function))
         if attributes and not all(name.startswith(("__", "_offload")) for name in attributes):
             self._add(Edge(attributes, function, f"{title}.__dict__", "", BY_CODE))
         variables = self._namespace(namespace)
@@ -114,7 +123,7 @@ class CodeWalk(Walk):
             self._add_import(namespace, module, level)
 
     def _enter_class(self, cls: type) -> None:
-        """For a class that code names, and so may instantiate."""
+        """Adds a class that code names, and may therefore instantiate."""
         self._add_class(cls)
         self._constructed.update(_users_bases(cls))
         self._progress = -1
@@ -145,7 +154,10 @@ class CodeWalk(Walk):
                 self._add(Edge(value, variables.value, shown, name, Origin(None, (), strict, name)))
 
     def _add_import(self, namespace: dict[str, Any], module: str, level: int) -> None:
-        """Only a module that has been imported already can hold anything that is present."""
+        """Follows an `import` statement, if its module has been imported already.
+
+        A module that has not been imported cannot hold an array that is on the device.
+        """
         self.importing.add(id(namespace))
         with suppress(ImportError, ValueError):
             name = importlib.util.resolve_name("." * level + module, namespace.get("__package__"))
@@ -192,7 +204,11 @@ class CodeWalk(Walk):
             self._add_variable(variables, name, f"{module.__name__}.{name}")
 
     def _add_members(self, node: Node, names: set[str], implicit: _Implicit | None) -> None:
-        """Follows those that code names and, given `implicit`, those that it need not name."""
+        """Follows the members of a class that are in `names`.
+
+        If `implicit` is given, the members that code can reach without naming them are followed
+        too.
+        """
         cls = node.value
         members = vars(cls)
         found = names.intersection(members) if len(names) > len(members) else members.keys() & names
@@ -208,7 +224,7 @@ class CodeWalk(Walk):
 
 
 def holds_users_code(function: Any) -> bool:
-    """For a library's function: whether it is a wrapper, or a closure that SciPy has made."""
+    """Whether a library's function wraps the user's code, or is a closure that SciPy made."""
     wrapped = vars(function).get("__wrapped__")
     if type(wrapped) is FunctionType:
         return packages.is_users(packages.package_of(wrapped))
@@ -222,7 +238,7 @@ def is_scipy_object(cls: type) -> bool:
 
 
 def _may_be_users(value: Any) -> bool:
-    """For what is in the closure of a library's function."""
+    """Whether a value in the closure of a library's function may lead to the user's objects."""
     cls = type(value)
     if cls is FunctionType:
         return packages.is_users(packages.package_of(value)) or holds_users_code(value)
@@ -231,9 +247,10 @@ def _may_be_users(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _implicit_members(cls: Any, members: tuple[str, ...], implicit: _Implicit) -> frozenset[str]:
-    """Those that Python, a library's base class or a computed name may lead to."""
+    """The members of `cls` that Python, a library's base class or a computed name may use."""
     found = {name for name in members if name.startswith("__")} - _NEVER_FOLLOWED
-    if "__dataclass_fields__" in members:  # its comparisons name every field, and no global
+    if "__dataclass_fields__" in members:
+        # A dataclass's comparisons name every field and no global, so they are not followed.
         found -= _COMPARISONS
     if implicit.first_round:
         found -= _CONSTRUCTORS | _COMPARISONS
@@ -256,7 +273,7 @@ def _is_method(member: Any) -> bool:
 
 @per_type
 def _users_bases(cls: type) -> Iterable[type]:
-    """The classes that an instance gets behaviour from, and those that `cls` itself does."""
+    """The user's classes among `cls`, its bases, its metaclass and the metaclass's bases."""
     bases = (*cls.__mro__, *type(cls).__mro__)
     return [base for base in bases if packages.is_users_class(base)]
 

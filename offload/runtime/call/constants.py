@@ -1,7 +1,8 @@
 """Everything but array contents that a body can read, as one value that can be compared.
 
-A captured graph has these values baked into its kernels, so it may be replayed only while they are
-the same. Where a value cannot be seen, as in a random generator or a clock, there is no capture.
+A captured graph has these values baked into its kernels, so the graph may be replayed only while
+the values stay the same. A body that reads hidden state, such as a random generator or a clock, is
+not captured.
 """
 
 import enum
@@ -22,23 +23,23 @@ from offload.runtime.call.reach import Reach, is_own
 from offload.runtime.context import Translate
 from offload.runtime.mapping.operands import is_array_type, is_labels
 
-# What their functions give depends only on the arguments, or does not reach a kernel.
+# The results of these modules' functions depend only on the arguments, or never reach a kernel.
 _PURE = """
     abc bisect builtins cmath collections contextlib copy dataclasses enum fractions functools heapq
     itertools math numbers operator re statistics string textwrap types warnings
 """
 _PURE_CODE = frozenset(_PURE.split()) | {"_operator", "_functools", "_bisect", "_heapq"}
-# Their objects too have no state that a kernel could depend on.
+# Neither the functions nor the objects of these packages have state that a kernel could depend on.
 _STATELESS = frozenset({"cupy", "cupyx", "cupy_backends", "logging", "offload", "re", "typing"})
 _COMPARED_BY_VALUE = frozenset({"datetime", "decimal", "fractions", "pathlib", "uuid"})
 
 
 class NotCapturable(TypeError):
-    """The reason why a body has to run every time."""
+    """A body's inputs cannot all be compared, so it has to run every time. The message says why."""
 
 
 class _Same:
-    """Equal only for the same object, which it keeps alive."""
+    """A wrapper that compares by the identity of its object, and keeps that object alive."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -51,7 +52,7 @@ class _Same:
 
 
 def frozen(value: Any) -> Any:
-    """A scalar. 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals NaN."""
+    """A comparable key for a scalar. 1, 1.0 and True differ, as do 0.0 and -0.0. NaN equals NaN."""
     cls = type(value)
     if isinstance(value, np.generic):
         return cls, value.dtype, value.tobytes()
@@ -59,17 +60,18 @@ def frozen(value: Any) -> Any:
 
 
 class Constants:
-    """Reads one walk's graph along the names that its code uses."""
+    """Builds a comparable key from one walk's graph, following the names that the code uses."""
 
     def __init__(self, reach: Reach, sources: Mapping[int, Source], translate: Translate) -> None:
         self._reach = reach
         self._sources = sources
         self._translate = translate
-        self._numbers: dict[int, int] = {}  # stand for ids, which may differ from call to call
+        # Each node gets a serial number, because its id may differ from call to call.
+        self._numbers: dict[int, int] = {}
         self._nodes: list[Node] = []
 
     def under(self, roots: list[Any]) -> list[Any]:
-        """Raises `NotCapturable` if some of it cannot be seen."""
+        """The key for all that `roots` lead to. Raises `NotCapturable` if any state is hidden."""
         if not packages.FOREIGN.isdisjoint(self._reach.packages):
             raise NotCapturable("it uses PyTorch, Triton, Numba or JAX, whose launches may escape")
         for name, level in self._reach.names.imports:
@@ -79,7 +81,7 @@ class Constants:
                 raise _unseen(package)
         classes = [node.value for node in self._reach.nodes.values() if node.kind is CLASS]
         found = [*map(self._token, roots + classes)]
-        for node in self._nodes:  # it grows
+        for node in self._nodes:  # `_token` appends to this list during the loop.
             found += self._contents(node)
         return found
 

@@ -1,7 +1,7 @@
 """The kinds of object that hold others: how each is read, copied and filled again.
 
-Contents are read and written below any methods that a subclass overrides, so none of the user's
-code runs here, except for the two functions of a registered type.
+Contents are read and written without calling any methods that a subclass overrides, so none of the
+user's code runs here, except for the two functions of a registered type.
 """
 
 import argparse
@@ -36,18 +36,22 @@ Unflatten = Callable[[Any, Sequence[Any]], Any]
 SCALARS = frozenset({int, float, complex, bool, str, bytes, type(None)})
 # Immutable values that hold no other object.
 ATOMS = SCALARS | {type(...), range} | set(np.sctypeDict.values()) - {np.void, np.object_}
-PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)  # a body loses nothing by their copies
+# A body loses no behaviour when it gets a device copy of an array of these classes.
+PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
 
 
 class Kind:
-    """An object with attributes and no items. It is also the base of every other kind."""
+    """Says how to read, copy and fill an object that has attributes and no items.
 
-    mutable = True  # a copy starts blank and is filled; otherwise it is built in one step
-    is_data = True  # a clause that names it covers the arrays in it
-    start = 0  # the index of the first item that `items` gives
+    This class is also the base of every other kind.
+    """
+
+    mutable = True  # If true, a copy starts blank and is filled. If not, it is built in one step.
+    is_data = True  # If true, a clause that names the object covers the arrays in it.
+    start = 0  # The index of the first item that `items` gives.
 
     def items(self, value: Any) -> list[Any]:
-        """What it holds, apart from its attributes."""
+        """The objects that `value` holds, apart from its attributes."""
         return []
 
     def labels(self, items: list[Any]) -> Sequence[Any]:
@@ -55,14 +59,14 @@ class Kind:
         return range(len(items))
 
     def attributes(self, value: Any) -> dict[str, Any]:
-        """Its `__dict__` and its slots."""
+        """The contents of the `__dict__` and the slots of `value`."""
         return attributes_of(value)
 
     def blank(self, value: Any) -> Any:
         """An empty object of the same class."""
         try:
             return object.__new__(type(value))
-        except TypeError:  # it derives from a class written in C
+        except TypeError:  # The class derives from one that is written in C.
             return copy.copy(value)
 
     def fill(self, target: Any, items: list[Any]) -> None:
@@ -202,7 +206,7 @@ class Frozen(Kind):
 
 
 class Registered(Frozen):
-    """A registered type or a sparse matrix. Its items are its arrays, and then its `aux`."""
+    """A registered type or a sparse matrix. Its items are its arrays, followed by its `aux`."""
 
     def __init__(self, flatten: Flatten, unflatten: Unflatten) -> None:
         def items(value: Any) -> list[Any]:
@@ -215,7 +219,7 @@ class Registered(Frozen):
 def _build_tuple(value: Any, items: list[Any]) -> Any:
     try:
         made = tuple.__new__(type(value), items)
-    except TypeError:  # a named tuple written in C
+    except TypeError:  # The value is a named tuple that is written in C.
         return type(value)(items)
     replaced = dict(zip(map(id, tuple.__iter__(value)), items, strict=True))
     for name, attribute in getattr(value, "__dict__", {}).items():
@@ -231,7 +235,10 @@ def _build_partial(value: Any, items: list[Any]) -> Any:
 
 
 def _with(name: str, *caches: str) -> Frozen:
-    """For a wrapper that keeps its function in the attribute `name`. `caches` start empty."""
+    """The kind of a wrapper that keeps its function in the attribute `name`.
+
+    In a copy, the attributes named in `caches` start as empty dicts.
+    """
 
     def build(value: Any, items: list[Any]) -> Any:
         made = object.__new__(type(value))
@@ -243,7 +250,7 @@ def _with(name: str, *caches: str) -> Frozen:
 
 def _referent(proxy: Any) -> list[Any]:
     try:
-        return [proxy.__repr__.__self__]  # a proxy forwards this lookup to its object
+        return [proxy.__repr__.__self__]  # A proxy forwards this lookup to its referent.
     except (ReferenceError, AttributeError):
         return []
 
@@ -289,7 +296,7 @@ _kinds: dict[type, Kind] = {
     weakref.CallableProxyType: _PROXY,
 }
 _PROPERTY = Frozen(lambda p: [p.fget, p.fset, p.fdel], lambda _, items: property(*items))
-# A method of a list or an array, such as `log.append`.
+# The kind of a bound method of a list or an array, such as `log.append`.
 BOUND_BUILTIN = Frozen(lambda m: [m.__self__], lambda m, items: getattr(items[0], m.__name__))
 _PLAIN = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
 
@@ -315,7 +322,10 @@ def register_kind(cls: type, kind: Kind) -> None:
 
 @per_type
 def kind_of(cls: type) -> Kind | None:
-    """None for arrays, for code, and for the objects of libraries that are left alone."""
+    """The kind of a class's instances.
+
+    Arrays, code and the objects of libraries that are left alone have no kind, and give None.
+    """
     known = next((_kinds[base] for base in cls.__mro__ if base in _kinds), None)
     if isinstance(known, Registered):
         return known
@@ -344,6 +354,6 @@ def is_plain_object(value: Any) -> bool:
 
 
 def pairs_in(items: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """The keys and values in the items of a dict."""
+    """The (key, value) pairs in the list that `Mapping.items` gives."""
     half = len(items) // 2
     return zip(items[half:], items[:half], strict=True)

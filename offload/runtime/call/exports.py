@@ -38,17 +38,22 @@ _ERROR = _Error()
 
 
 class Export(Graph):
-    """Scan some values, wait for their arrays, and then call `finish`."""
+    """Converts values that a body made into values for the caller.
+
+    Call `scan` on each value, wait for the arrays to arrive, and then call `finish`.
+    """
 
     skipped: frozenset[object] = ATOMS
 
     def __init__(self, stand_ins: StandIns | None, array_type: type) -> None:
         super().__init__()
-        self.later: dict[int, Later] = {}  # what is to stand for each leaf
+        # By a leaf's id, the function that gives its replacement.
+        self.later: dict[int, Later] = {}
         self._originals: Mapping[int, Any] = stand_ins.originals if stand_ins else {}
         self._stand_ins = stand_ins
         self._array_type = array_type
-        self._keep: list[Any] = [stand_ins and stand_ins.made]  # so that no id is used twice
+        # Scanned objects are kept alive, so that no id is used twice.
+        self._keep: list[Any] = [stand_ins and stand_ins.made]
 
     def scan(self, root: Any) -> None:
         """Finds the leaves under one value."""
@@ -72,7 +77,7 @@ class Export(Graph):
                             self.later[id(child)] = ready(child.real)
 
     def leaf(self, value: Any) -> Later | None:
-        """What is to stand for a value that is not looked into."""
+        """A function that gives the replacement for `value`, or None if `value` is not a leaf."""
         if id(value) in self._originals:
             return ready(self._originals[id(value)])
         cls = type(value)
@@ -90,13 +95,19 @@ class Export(Graph):
         return None
 
     def array(self, value: Any) -> Later:
-        """What is to stand for a device array. Here it is copied at once, with a wait."""
+        """A function that gives the host's copy of a device array.
+
+        This base class copies the array at once, and waits for the copy.
+        """
         value = unwrapped(value)
         host = np.array(value) if isinstance(value, np.ndarray) else value.get()
         return ready(host if host.ndim else host[()])
 
     def is_device_array(self, value: Any) -> bool:
-        """On the emulated device, that is any array which is not known to be the caller's."""
+        """Whether `value` is an array on the device.
+
+        On the emulated device, that is any array which is not known to be the caller's.
+        """
         value = unwrapped(value)
         if not issubclass(type(value), self._array_type):
             return not self.is_callers(value) and _is_array_on_gpu(value)
@@ -122,37 +133,39 @@ class Export(Graph):
         return lambda value: copies.made.get(id(value), originals.get(id(value), value))
 
     def is_copied(self, node: Node) -> bool:
-        """Whether an object with a leaf in it is built again, and not changed in place."""
+        """Whether an object that holds a leaf is built again, instead of changed in place."""
         return not node.kind.mutable
 
     def _read(self, value: Any) -> Node | None:
         cls = type(value)
         kind = kind_of(cls) or _kind_in_results(cls)
         if cls is MethodType and self.is_device_array(value.__self__):
-            kind = containers.BOUND_BUILTIN  # the host's array has a method of its own
+            # The method is looked up again on the host's array, which has its own.
+            kind = containers.BOUND_BUILTIN
         if kind is containers.OBJECT_ARRAY and value.dtype != object:
             return None
         if kind is containers.BOUND_BUILTIN and value.__self__ is None:
             return None
-        if kind is containers.SPARSE and len(value.shape) != 2:  # it has never left the host
+        if kind is containers.SPARSE and len(value.shape) != 2:
+            # A sparse array that is not two-dimensional has never left the host.
             return None
         return None if kind is None or self.is_callers(value) else read(value, kind)
 
 
 def ready(value: Any) -> Later:
-    """A value that has nothing to wait for."""
+    """A `Later` that gives `value`, with nothing to wait for."""
     return partial(_identity, value)
 
 
 def export_now(value: Any, array_type: type) -> Any:
-    """One value for the host, outside any call."""
+    """Converts one value for the host at once, outside any call."""
     export = Export(None, array_type)
     export.scan(value)
     return export.finish()(value)
 
 
 def as_records(later: Later) -> Later:
-    """The same array as an `np.recarray`. A `Buffer` stays what it is."""
+    """Wraps `later` so that its array comes as an `np.recarray`. A `Buffer` is left unchanged."""
     return lambda: as_recarray(array) if isinstance(array := later(), np.ndarray) else array
 
 
@@ -161,13 +174,17 @@ def _identity(value: Any) -> Any:
 
 
 def _exported_lazily(iterator: Iterator[Any], array_type: type) -> Iterator[Any]:
-    """It runs after the call. The device memory that it refers to is kept for as long as it is."""
+    """Yields the items of a body's iterator, converted for the host.
+
+    This generator runs after the call. The device memory that `iterator` refers to is kept for as
+    long as `iterator` is alive.
+    """
     for item in iterator:
         yield export_now(item, array_type)
 
 
 def _is_odd_view(array: Any) -> bool:
-    """For an array that no GPU could hold, but that may be a view of one that the device does."""
+    """Whether no GPU could hold `array`, though it may be a view of a device array."""
     return (array.base is not None and not array.dtype.hasobject and not can_hold(array.dtype)) or (
         np.ma.isMaskedArray(array)
     )
@@ -184,7 +201,7 @@ def _may_be_on_gpu(cls: type) -> bool:
 
 @per_type
 def _kind_in_results(cls: type) -> Kind | Frozen | None:
-    """The kinds that matter only in what a body made."""
+    """The kind of a class that is looked into only when a body made the object, or None."""
     if cls is FunctionType:
         return FUNCTION
     if cls is BuiltinFunctionType:

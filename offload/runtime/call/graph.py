@@ -26,18 +26,19 @@ def read(value: Any, kind: Kind) -> Node:
 
 
 class Graph:
-    """Nodes by the `id` of their objects. The nodes keep alive everything that has an id here."""
+    """Nodes, by the `id` of their objects. The nodes keep alive every object whose id is used."""
 
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}
-        self.holders: dict[int, list[int]] = {}  # for any object, the nodes that hold it
+        # By an object's id, the ids of the nodes that hold it.
+        self.holders: dict[int, list[int]] = {}
 
     def link(self, holder: Any, value: Any) -> None:
-        """Notes that a copy of `value` calls for a copy of `holder`."""
+        """Records that `holder` must be copied if `value` is copied."""
         self.holders.setdefault(id(value), []).append(id(holder))
 
     def above(self, leaves: Iterable[int], skipped: Kind | None = None) -> dict[int, Node]:
-        """The nodes that lead to any of `leaves`, by ways that pass no node of kind `skipped`."""
+        """The nodes that lead to any of `leaves` without passing a node of kind `skipped`."""
         found: dict[int, Node] = {}
         pending = [*leaves]
         while pending:
@@ -49,14 +50,17 @@ class Graph:
 
 
 class Copies:
-    """What stands for each object. It starts with the leaves, and `add` copies their holders."""
+    """The replacement for each object, by the object's id.
+
+    The table starts with the leaves, and `add` copies the objects that hold them.
+    """
 
     def __init__(self, leaves: dict[int, Any]) -> None:
         self.made = leaves
         self._unbuilt: dict[int, Node] = {}
 
     def of(self, value: Any) -> Any:
-        """What stands for `value`, which is itself unless it has been replaced."""
+        """The replacement for `value`, or `value` itself if it has none."""
         key = id(value)
         if key in self._unbuilt:
             node = self._unbuilt.pop(key)
@@ -64,7 +68,7 @@ class Copies:
         return self.made.get(key, value)
 
     def built(self, node: Node, made: Any) -> Any:
-        """Has the last word on each immutable copy."""
+        """A hook for subclasses, which may replace each immutable copy as it is built."""
         return made
 
     def add(self, nodes: Iterable[Node]) -> None:
@@ -77,7 +81,8 @@ class Copies:
             else:
                 self._unbuilt[id(node.value)] = node
         self._share_dicts(mutable)
-        # Attributes go in before items, because a set or a dict hashes its keys by theirs.
+        # Attributes go in before items, because the hash of a key in a set or a dict may depend on
+        # the key's attributes.
         for node in mutable:
             target = self.made[id(node.value)]
             if node.kind is not INSTANCE and own_dict(node.value) is node.value:
@@ -91,7 +96,10 @@ class Copies:
             self.of(node.value)
 
     def _share_dicts(self, nodes: list[Node]) -> None:
-        """An instance's `__dict__` may be another's too, or be held as a dict in its own right."""
+        """Makes the copies share a `__dict__` wherever the originals do.
+
+        An instance's `__dict__` may also be another instance's, or be held as an ordinary dict.
+        """
         first: dict[int, Any] = {}
         for node in nodes:
             own = own_dict(node.value) if node.kind is INSTANCE else None
@@ -117,5 +125,6 @@ def _build_function(function: Any, items: list[Any]) -> Any:
     return made
 
 
-# Its items are its globals, its two kinds of default, its `__dict__`, and then its cells.
+# A function's items are its globals, its positional and keyword defaults, its `__dict__`, and then
+# its cells.
 FUNCTION = Frozen(_function_items, _build_function)

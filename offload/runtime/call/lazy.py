@@ -11,7 +11,10 @@ Convert = Callable[[Any], Any]
 
 
 class LazyList(list[Any]):
-    """A history that the body may read. It holds the caller's items and the body's new ones."""
+    """A stand-in for a long list, which maps each of the caller's items when the body reads it.
+
+    The list holds the caller's items and any new ones that the body adds.
+    """
 
     def __init__(self, items: list[Any], convert: Convert) -> None:
         super().__init__(items)
@@ -51,23 +54,24 @@ class LazyList(list[Any]):
         return list, (self.copy(),)
 
     def copy(self) -> list[Any]:
-        """As for a list."""
+        """A plain list of the mapped items."""
         return [*self]
 
     def pop(self, index: Any = -1) -> Any:
-        """As for a list."""
+        """Removes an item, and returns it mapped."""
         return self._mapped(super().pop(index))
 
     def sort(self, **keywords: Any) -> None:
-        """As for a list."""
+        """Sorts the mapped items in place."""
         self[:] = sorted(self, **keywords)
 
 
 class CachedFunction:
-    """A function under `lru_cache`. Its cache outlives the call, so it may hold only host values.
+    """A stand-in for a function under `lru_cache`.
 
-    The real function therefore runs as it would on the host. If its result could depend on the
-    device's data, its copy runs instead, with a cache that lasts for this call.
+    The cache outlives the call, so it may hold only host values, and the real function runs as it
+    would on the host. If the result could depend on the device's data, a copy of the function runs
+    instead, with a cache that lasts for this call.
     """
 
     def __init__(
@@ -103,6 +107,9 @@ class CachedFunction:
 
 
 def _host_value(value: Any) -> Any:
-    """A scalar on a GPU is a key like any other, but the cache must not keep it."""
+    """Turns a GPU scalar into NumPy's.
+
+    Either is a valid key, but the cache must keep no GPU data.
+    """
     is_scalar = hasattr(type(value), "__cuda_array_interface__") and not value.shape
     return value.dtype.type(value.item()) if is_scalar else value

@@ -16,9 +16,10 @@ def leaves(
     skips: Callable[[Any], bool] = lambda value: False,
     seen: dict[int, Any] | None = None,
 ) -> Iterator[tuple[Any, str]]:
-    """Each leaf in the data under `value`, with its name. It enters nothing that `skips`.
+    """Yields each leaf in the data under `value`, with the leaf's name.
 
-    `seen` receives each holder by its id, which also keeps that id from being used twice.
+    The search does not enter an object for which `skips` is true. `seen` receives each holder by
+    its id, which also keeps that id from being used twice.
     """
     seen = {} if seen is None else seen
     pending = collections.deque([(value, name)])
@@ -43,16 +44,16 @@ def leaves(
 
 
 def item_name(parent: str, label: Any) -> str:
-    """As in `fields['u']`."""
+    """The name of an item in messages, such as `fields['u']`."""
     shown = repr(label) if type(label) in SCALARS or type(label) is tuple else "..."
     return f"{_shortened(parent)}[{shown}]" if parent else ""
 
 
 def attribute_name(parent: str, name: str) -> str:
-    """As in `self.u`."""
+    """The name of an attribute in messages, such as `self.u`."""
     return f"{_shortened(parent)}.{name}" if parent else ""
 
 
 def _shortened(name: str) -> str:
-    """Without this, the names along a linked list would take quadratic time."""
+    """Cuts the middle out of a long name. Full names along a linked list take quadratic time."""
     return name if len(name) < _LONGEST_NAME else f"{name[:40]}...{name[-40:]}"

@@ -36,7 +36,10 @@ class Globals(dict[str, Any]):
         self.update({name: self.real[name] for name in _INHERITED if name in self.real})
 
     def translate_imports(self, translate: Callable[[ModuleType], Any]) -> None:
-        """Passes what an `import` statement finds through `translate`. Call it before use."""
+        """Makes `import` statements pass the modules that they find through `translate`.
+
+        Call this method before any function uses these globals.
+        """
         find = self.builtins["__import__"]
 
         def translated(*arguments: Any, **keywords: Any) -> Any:
@@ -64,7 +67,10 @@ class Overlay(ModuleType):
 
 
 class _Namespace(Kind):
-    """Its node has the variables that the body names, and `StandIns` fills its copy."""
+    """The kind of a module's globals.
+
+    A node of this kind holds only the variables that the body names, and `StandIns` fills the copy.
+    """
 
     is_data = False
 

@@ -2,8 +2,9 @@
 
 A stand-in has its original's own class, so that `type`, `isinstance`, `super()`, operators and
 constructors all work. A subclass or a copy of the class would break some of those, and would run
-the user's `__init_subclass__` and metaclass. So while any body needs it, a descriptor takes the
-member's place in the class. Every other thread gets the real member through it.
+the user's `__init_subclass__` and metaclass. So while any body needs a member overridden, a
+descriptor takes the member's place in the class. The descriptor gives every other thread the real
+member.
 """
 
 import os
@@ -16,7 +17,7 @@ Member = tuple[type, str]
 
 
 class _Class(Kind):
-    """Its node has the members that the body names. It is never copied."""
+    """The kind of a class. A node holds the members that the body names, and is never copied."""
 
     is_data = False
 
@@ -56,7 +57,10 @@ class _Override:
         return value if bind is None else bind(value, instance, owner)
 
     def __call__(self, *arguments: Any) -> Any:
-        """Python calls the `__get__` of a descriptor's class as it finds it, without binding it."""
+        """Calls the member, for the case where the overridden member is itself a `__get__`.
+
+        Python calls the `__get__` of a descriptor's class as it finds it, without binding it.
+        """
         return overriding.members.get(self.member, self.real)(*arguments)
 
 
@@ -69,7 +73,7 @@ class _DataOverride(_Override):
 
 
 def real_member(value: Any) -> Any:
-    """What a class's `__dict__` would hold, were no body running."""
+    """The member that a class would hold in place of `value` if no body were running."""
     return value.real if issubclass(type(value), _Override) else value
 
 

@@ -7,7 +7,8 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 TRANSLATED = frozenset({"numpy", "scipy"})
-LAUNCHERS = frozenset({"torch", "triton"})  # they queue kernels on a current stream of their own
+# These packages queue kernels on a current stream of their own.
+LAUNCHERS = frozenset({"torch", "triton"})
 FOREIGN = LAUNCHERS | {"numba", "jax"}
 _OURS = frozenset({"offload", "cupy", "cupyx", "cupy_backends", "wrapt"})
 _LARGE = """
@@ -68,8 +69,9 @@ def package_of(value: Any) -> str:
     elif cls.__name__ in ("cython_function_or_method", "fused_cython_function"):
         name = value.__module__
     else:
-        name = "scipy" if cls.__name__ == "SuperLU" else cls.__module__  # it may not say so
+        # The `__module__` of SciPy's SuperLU class may not name SciPy.
+        name = "scipy" if cls.__name__ == "SuperLU" else cls.__module__
     return str(name).partition(".")[0]
 
 
-_IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # bits of a class's `__flags__`
+_IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # These are bits of a class's `__flags__`.

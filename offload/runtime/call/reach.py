@@ -26,27 +26,32 @@ from offload.runtime.call.leaves import attribute_name, item_name
 from offload.runtime.call.walk import BY_CODE, NO_HOLDER, Edge, Origin, is_code_type
 from offload.runtime.mapping.operands import DeviceData, Rule, is_array_type
 
-_SHORT_LOG = 8  # a list that is read as well as appended to is walked up to this length
-_LONG = 64  # items; the second round passes over a longer container that no code names
+_SHORT_LOG = 8  # A list that the code both reads and appends to is walked only up to this length.
+_LONG = 64  # The second round skips a container with more items than this, unless code names it.
 _CACHED = type(functools.cache(len))
 CACHE = containers.Frozen(lambda cached: [cached.__wrapped__], lambda cached, _: cached)
 
 
 class Reach(CodeWalk):
-    """Add the roots, and then call `walk`."""
+    """A walk over all that a body can reach. Add the roots, and then call `walk`."""
 
     def __init__(self, covers: Mapping[int, list[Rule]] = {}, everything: bool = False) -> None:
-        """`covers` has the rules for objects that clauses name. `everything` wants every array."""
+        """Starts an empty walk.
+
+        `covers` has the rules for the objects that clauses name. With `everything`, all attributes
+        count as named, so every array is wanted.
+        """
         super().__init__(covers)
         self.names.reads_any = everything
-        self.wanted: list[Edge] = []  # references to arrays, from the first round
-        self.others: list[Edge] = []  # and from the second
-        self.lazy: dict[int, Edge] = {}  # lists whose items are mapped when the body reads them
-        self.caches: list[int] = []  # functions under `lru_cache`
-        self.keys: set[str] = set()  # of every reference
-        self.is_known: Callable[[int], bool] | None = None  # true where an earlier walk has been
+        self.wanted: list[Edge] = []  # References to arrays that the first round found.
+        self.others: list[Edge] = []  # References to arrays that the second round found.
+        self.lazy: dict[int, Edge] = {}  # Lists whose items are mapped when the body reads them.
+        self.caches: list[int] = []  # The ids of functions under `lru_cache`.
+        self.keys: set[str] = set()  # The key of every reference that was visited.
+        # Tells whether an earlier walk has visited the object with a given id.
+        self.is_known: Callable[[int], bool] | None = None
         self.follows_data = True
-        self._aliased: set[int] = set()  # objects that were reached by more than one key
+        self._aliased: set[int] = set()  # Objects that were reached by more than one key.
 
     def add_argument(self, value: Any, name: str, is_self: bool = False) -> None:
         """Adds a parameter's value. `self` is entered even if a library defines its class."""
@@ -72,7 +77,7 @@ class Reach(CodeWalk):
                 self._make_lazy(self.logs.pop(key))
 
     def has_other_key(self, edge: Edge) -> bool:
-        """Whether code could spell the way to an object differently from its first reference."""
+        """Whether code could reach an object by a key other than that of its first reference."""
         while id(edge.value) not in self._aliased:
             if not edge.key.endswith("[]"):
                 return False
@@ -80,8 +85,12 @@ class Reach(CodeWalk):
         return True
 
     def _drain(self) -> None:
-        """Code goes first, since its names guide the rest. Arguments go before other data, and
-        before objects that clauses name, so that an object reached twice gets the safer rule."""
+        """Visits the queued references until none is left.
+
+        Code goes first, because its names guide the rest. Arguments go before other data, and
+        before objects that clauses name, so that an object that is reached twice gets the safer
+        rule.
+        """
         while True:
             while self._code:
                 self._visit(self._code.pop())
@@ -123,7 +132,11 @@ class Reach(CodeWalk):
                 self._library(value)
 
     def _postpones(self, edge: Edge, kind: Kind) -> bool:
-        """Whether a container is a log, or is long and has a name that no code uses."""
+        """Sets a container aside if it need not be walked now, and returns whether it did so.
+
+        That applies to a log that the code adds to, and to a long container that no code reads or
+        whose items can be mapped lazily.
+        """
         value, key, names = edge.value, edge.key, self.names
         if not isinstance(kind, containers.Builtin) or id(value) in self._covers:
             return False
@@ -145,7 +158,7 @@ class Reach(CodeWalk):
         return id(value) in self.lazy
 
     def _reopen_logs(self) -> bool:
-        """Walks what was taken for a log, if code that was found later reads it."""
+        """Enters each supposed log that newly found code reads. Returns whether there were any."""
         opened = [
             e for e in self.logs.values() if self._is_log_read(e) and not _can_be_lazy(e.value)
         ]
@@ -192,7 +205,7 @@ class Reach(CodeWalk):
                 self._add(inner, later=not self.is_named(attribute) and is_own(value))
 
     def _visit_unknown(self, edge: Edge) -> None:
-        """For code, and for objects of libraries."""
+        """Visits a value that has no `Kind`, which is either code or an object of a library."""
         value = edge.value
         cls = type(value)
         package = packages.package_of(value)
@@ -219,7 +232,10 @@ class Reach(CodeWalk):
             self._add_class(cls)
 
     def _enter_scipy_object(self, edge: Edge) -> None:
-        """It may hold a present array or a bound method. Its other arrays stay on the host."""
+        """Enters one of SciPy's objects, which may hold a present array or a bound method.
+
+        The object's other arrays stay on the host.
+        """
         node = read(edge.value, INSTANCE)
         self._register(edge, node)
         for attribute, item in node.attributes.items():
@@ -234,7 +250,10 @@ def is_own(value: Any) -> bool:
 
 
 def _can_be_lazy(value: Any) -> bool:
-    """A list of the user's objects is always walked, because their classes bring more code."""
+    """Whether `value` is a list whose items can be mapped when the body reads them.
+
+    A list of the user's objects is always walked, because their classes bring more code.
+    """
     if type(value) is not list or not value:
         return False
     last = type(value[-1])
@@ -260,7 +279,7 @@ def _is_buffers_method(value: Any) -> bool:
 
 
 def _is_scipy_code(value: Any) -> bool:
-    """For the library's own functions and classes, which its objects must keep as they are."""
+    """Whether `value` is NumPy's or SciPy's own code, which SciPy's objects must keep unchanged."""
     cls = type(value)
     if cls is FunctionType and holds_users_code(value):
         return False

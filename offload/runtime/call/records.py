@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Records:
-    """A GPU's array of records, with the attributes of `np.recarray`. It forwards all else."""
+    """Gives a GPU's array of records the attributes of `np.recarray`, and forwards all else."""
 
     __slots__ = ("_array",)
     __hash__ = None  # type: ignore[assignment]
@@ -59,7 +59,7 @@ class Records:
         return f"rec.{self._array!r}"
 
     def _offload_down(self, visit: Any) -> Any:
-        """What a NumPy function that runs on the host is to get."""
+        """The `np.recarray` to pass to a NumPy function that runs on the host."""
         return visit.down(self._array).view(np.recarray)
 
 
@@ -79,5 +79,5 @@ def is_recarray(value: Any) -> bool:
 
 
 def unwrapped(value: Any) -> Any:
-    """The device's own array in `Records`, and any other value as it is."""
+    """The device array inside a `Records`. Any other value is returned unchanged."""
     return value._array if type(value) is Records else value

@@ -17,9 +17,10 @@ _MOST_REFERENTS = 256
 
 
 def check_opaque(reach: Reach, arrays: Collection[int]) -> None:
-    """Looks at the objects that the walk does not enter, for data that the call moves.
+    """Warns of objects that the walk does not enter and that refer to data which the call moves.
 
-    An iterator over such data is refused, since reading it is all that a body could do with it.
+    An iterator over such data is refused, since reading the data is all that a body could do with
+    the iterator.
     """
     copied: Collection[int] | None = None
     for edge in reach.opaque:
@@ -47,7 +48,7 @@ def check_opaque(reach: Reach, arrays: Collection[int]) -> None:
 
 def _refers_to(holder: Any, targets: Collection[int]) -> bool:
     referents = [holder]
-    for each in referents:  # it grows, so this is a search by breadth
+    for each in referents:  # The list grows during the loop, so the search is breadth-first.
         if id(each) in targets:
             return True
         if len(referents) < _MOST_REFERENTS and (each is holder or type(each) is not MethodType):
@@ -56,7 +57,7 @@ def _refers_to(holder: Any, targets: Collection[int]) -> bool:
 
 
 def explain_read_only(error: BaseException, views: Views) -> ValueError | None:
-    """If `error` is from a write to a global array, one that says so."""
+    """A clearer error if `error` came from a write to a global array, and otherwise None."""
     if type(error) is not ValueError or "read-only" not in str(error):
         return None
     operands = views.operation.operands
@@ -75,7 +76,7 @@ def explain_read_only(error: BaseException, views: Views) -> ValueError | None:
 
 
 def _written(frame: FrameType, line: int, names: dict[int, str], views: Views) -> str:
-    """The read-only arrays that a line uses, by their own names or through local variables."""
+    """The names of the read-only arrays that a line uses, directly or through local variables."""
     if str(frame.f_globals.get("__name__")).startswith("offload."):
         return ""
     used = []

@@ -1,4 +1,4 @@
-"""The objects that a body gets: copies of those that lead to the device, and the others."""
+"""The objects that a body gets: copies of those that lead to the device, and the rest unchanged."""
 
 import sys
 import threading
@@ -35,13 +35,16 @@ current = _Current()
 
 
 def _original_id(value: Any, /) -> int:
-    """`id` in a body. State that is keyed by it has to find the same object in the next call."""
+    """Replaces `id` in a body, and gives a stand-in the id of its original.
+
+    State that is keyed by `id` has to find the same object in the next call.
+    """
     stand_ins = current.stand_ins
     return id(value if stand_ins is None else stand_ins.originals.get(id(value), value))
 
 
 class _Only(Kind):
-    """Reads some attributes of an object, through a function that gives `MISSING` for none."""
+    """A kind that reads only the attributes in `names`, by calling `get` like `getattr`."""
 
     def __init__(self, names: Iterable[str], get: Callable[[Any, str, Any], Any]) -> None:
         self._names = [*names]
@@ -53,7 +56,10 @@ class _Only(Kind):
 
 
 class StandIns(Copies):
-    """For one run of a body. `arrays` has the device's array for the id of each of the caller's."""
+    """The stand-ins for one run of a body.
+
+    `arrays` maps the id of each of the caller's arrays to that array and its device view.
+    """
 
     def __init__(
         self,
@@ -63,12 +69,16 @@ class StandIns(Copies):
         borrow: Callable[[Any], Any] = lambda array: array,
         needs_device: Iterable[int] = (),
     ) -> None:
-        """`borrow` maps an array that is found later. A cache must not be filled by a function
-        that leads to one of the arrays in `needs_device`."""
+        """Makes the stand-ins for everything in `reach`.
+
+        `borrow` maps an array that is found while the body runs. A cached function that leads to
+        one of the arrays in `needs_device` must not fill its real cache.
+        """
         super().__init__({key: view for key, (_, view) in arrays.items()})
         self.reach = reach
         self.originals = {id(view): array for array, view in arrays.values()}
-        self._late_objects: dict[int, Reach] = {}  # found while the body runs, with their walks
+        # The objects that were found while the body ran, each with the walk that found it.
+        self._late_objects: dict[int, Reach] = {}
         self._translate = translate
         self._borrow = borrow
         self._needs_device = needs_device
@@ -98,8 +108,10 @@ class StandIns(Copies):
         return key in self.reach.holders or key in self.reach.nodes or key in self._late_objects
 
     def release(self) -> None:
-        """Makes every stand-in refer to the caller's objects. That frees the device's arrays with
-        no wait for a collection, and a stand-in that something has kept then acts as its original.
+        """Makes every stand-in refer to the caller's objects.
+
+        That frees the device's arrays without waiting for a garbage collection. A stand-in that
+        something has kept then acts as its original.
         """
         for node in self._copied:
             kind, made = node.kind, self.made[id(node.value)]
@@ -124,7 +136,7 @@ class StandIns(Copies):
         return self._translate(made) if id(value) in self.reach.libraries else made
 
     def _add(self, reach: Reach, replaced: list[int]) -> None:
-        """Makes the stand-ins for one walk, whose arrays are in `made` already."""
+        """Makes the stand-ins for one walk. The walk's arrays must be in `self.made` already."""
         made = self.made
         for key, value in reach.libraries.items():
             if (translated := self._translate(value)) is not value:
@@ -168,7 +180,9 @@ class StandIns(Copies):
         names, real, made = self.reach.names, node.value, self.made[id(node.value)]
         for name, value in node.attributes.items():
             if name in real and (name in names.stored or name in names.assigned):
-                made[name] = self.of(real[name])  # an earlier piece may have assigned to it
+                # The variable is read again, because an earlier piece of a pipeline may have
+                # assigned to it.
+                made[name] = self.of(real[name])
             elif id(value) in self.made:
                 made[name] = self.made[id(value)]
 
@@ -225,7 +239,8 @@ class StandIns(Copies):
             if id(array) not in self.made and (view := self._borrow(array)) is not array:
                 self.made[id(array)], self.originals[id(view)] = view, array
             elif (base := getattr(array, "base", None)) is not None:
-                reach.holders.setdefault(id(base), [])  # a view of the array will have this base
+                # A view of the array will have this base, which must count as the caller's.
+                reach.holders.setdefault(id(base), [])
         self._add(reach, [key for key in reach.holders if key in self.made])
         for key in reach.holders:
             self._late_objects.setdefault(key, reach)
@@ -250,7 +265,8 @@ _ITEMS = _Items()
 
 def _point_at(made: Any, node: Node) -> None:
     own = own_dict(node.value)
-    with suppress(AttributeError, TypeError):  # the `__dict__` of a namespace cannot be replaced
+    # The `__dict__` of a `SimpleNamespace` cannot be replaced.
+    with suppress(AttributeError, TypeError):
         if own is not None:
             object.__setattr__(made, "__dict__", own)
     shared = own if own is not None and own_dict(made) is own else ()
@@ -265,5 +281,5 @@ def _point_at(made: Any, node: Node) -> None:
 
 @per_type
 def _without_finalizer(cls: type) -> type:
-    """A stand-in must not close its original's files when it goes."""
+    """A subclass whose `__del__` does nothing, so a stand-in cannot close its original's files."""
     return type(cls.__name__, (cls,), {"__del__": lambda self: None, "__slots__": ()})

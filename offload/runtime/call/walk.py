@@ -17,10 +17,11 @@ from offload.runtime.mapping.operands import Rule, per_type
 class Origin(NamedTuple):
     """How the walk came to an object."""
 
-    owner: str | None = None  # the parameter; None for what only code leads to
-    rules: tuple[Rule, ...] = ()  # of the clauses that name an object on the way
-    strict: bool = False  # an array that the device cannot take is refused, not left on the host
-    variable: str | None = None  # the global or closure variable whose own value this is
+    owner: str | None = None  # The parameter that leads to the object, or None if only code does.
+    rules: tuple[Rule, ...] = ()  # The rules of the clauses that name an object on the way.
+    # If true, an array that the device cannot take is refused, not left on the host.
+    strict: bool = False
+    variable: str | None = None  # The global or closure variable that holds the object directly.
 
 
 class Edge(NamedTuple):
@@ -28,8 +29,8 @@ class Edge(NamedTuple):
 
     value: Any
     holder: Any
-    name: str  # as messages show it
-    key: str  # as `bytecode` spells it
+    name: str  # The reference as messages show it.
+    key: str  # The reference as `bytecode` spells it.
     origin: Origin
 
 
@@ -42,18 +43,19 @@ class Walk(Graph):
 
     def __init__(self, covers: Mapping[int, list[Rule]]) -> None:
         super().__init__()
-        self.names = Names()  # in all the code that has been found
-        self.edges: dict[int, Edge] = {}  # the first reference to each node
-        self.logs: dict[int, Edge] = {}  # containers that the body only adds to; they have no node
-        self.libraries: dict[int, Any] = {}  # values that the backend translates
-        self.opaque: list[Edge] = []  # objects that the walk does not enter
-        self.packages: set[str] = set()  # of those two
+        self.names = Names()  # The names in all the code that has been found.
+        self.edges: dict[int, Edge] = {}  # The first reference to each node.
+        self.logs: dict[int, Edge] = {}  # Containers that the body only adds to. They have no node.
+        self.libraries: dict[int, Any] = {}  # Values that the backend translates.
+        self.opaque: list[Edge] = []  # Objects that the walk does not enter.
+        self.packages: set[str] = set()  # The packages of `libraries` and `opaque`, and of imports.
         self._covers = covers
         self._first_round = True
         self._code: list[Edge] = []
         self._arguments: deque[Edge] = deque()
         self._rest: deque[Edge] = deque()
-        self._waiting: dict[str, list[Edge]] = {}  # by the attribute that no code has named so far
+        # Postponed references, by the attribute name that no code has used so far.
+        self._waiting: dict[str, list[Edge]] = {}
 
     def add_value(self, value: Any) -> None:
         """Adds an object that no parameter leads to."""
@@ -64,11 +66,11 @@ class Walk(Graph):
         return self.names.reads_any or name in self.names.attributes
 
     def is_read(self, key: str) -> bool:
-        """Whether some code may do more with the value at `key` than add to it."""
+        """Whether some code may use the value at `key`, other than to add to it."""
         return self.names.reads_any or key.rstrip("[]") in self.names.read
 
     def _add(self, edge: Edge, later: bool = False) -> None:
-        """Queues an edge. With `later` it waits until code names its key, or for round two."""
+        """Queues an edge. With `later`, the edge waits until code names its key or round two."""
         cls = type(edge.value)
         if cls in ATOMS:
             return
