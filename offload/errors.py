@@ -6,7 +6,7 @@ class OffloadError(Exception):
 
 
 class ClauseError(OffloadError, ValueError):
-    """A directive, an argument or a setting is wrong in itself."""
+    """A directive, an argument or a setting is invalid, whatever the state of the device."""
 
 
 class OverlapError(OffloadError):

@@ -27,7 +27,7 @@ class Settings:
     """One reading of the environment. docs/settings.md describes each variable."""
 
     backend: str
-    devices: tuple[int, ...] | None  # None means all
+    devices: tuple[int, ...] | None  # None means all devices.
     emulated_devices: int
     emulated_concurrent_managed: bool
     emulated_seed: int | None
@@ -70,7 +70,10 @@ def read_settings() -> Settings:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `512M`, `1.5G` or `2GiB`. Units are powers of 1024, and a bare number is bytes."""
+    """The number of bytes in a size such as `512M`, `1.5G` or `2GiB`.
+
+    Units are powers of 1024, and a bare number counts bytes.
+    """
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I)
     if match:
         size = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
@@ -93,7 +96,7 @@ def usable_cpus(local_size: int) -> int:
     mine = node = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         mine = len(os.sched_getaffinity(0))
-        try:  # a launcher that binds its ranks still has all the job's CPUs itself
+        try:  # A launcher that binds each rank to some CPUs still has all of the job's CPUs itself.
             node = max(mine, len(os.sched_getaffinity(os.getppid())))
         except OSError:
             node = mine
@@ -106,11 +109,11 @@ def _cpu_quota() -> int | None:
 
 
 def _cgroup(*names: str) -> list[int]:
-    """The numbers in the files of a container's controller, if it sets a limit."""
+    """The numbers in the named cgroup files, or an empty list if the container sets no limit."""
     try:
         texts = [Path("/sys/fs/cgroup", name).read_text() for name in names]
         return [int(word) for text in texts for word in text.split()]
-    except (OSError, ValueError):  # no such controller, or "max"
+    except (OSError, ValueError):  # There is no such controller, or its limit is "max".
         return []
 
 
@@ -118,8 +121,9 @@ def _place_on_node() -> tuple[int, int]:
     for rank_name, size_name in _LAUNCHERS:
         rank = os.environ.get(rank_name, "")
         if rank.isdecimal():
-            # Slurm lists every node, as in "4(x2),3". The first is the fullest. It gives a batch
-            # script a rank too, but that is one process, however many tasks the job has.
+            # Slurm lists the task count of every node, as in "4(x2),3", and the first node is the
+            # fullest. Slurm also gives a rank to a batch script, which is one process however many
+            # tasks the job has.
             size = os.environ.get(size_name, "")
             if not size and rank_name != "SLURM_LOCALID":
                 size = os.environ.get("SLURM_TASKS_PER_NODE", "")

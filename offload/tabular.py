@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Quantity(str):
-    """A formatted number. Like an integer, it is aligned to the right."""
+    """A formatted number, which a table aligns to the right as it does an integer."""
 
 
 class Grid(NamedTuple):
@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     rows: Sequence[Sequence[object]]
 
     def text(self) -> str:
-        """Aligned columns."""
+        """The grid as plain text in aligned columns."""
         lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         justify = [str.rjust if right else str.ljust for right in self._numeric()]
@@ -30,7 +30,7 @@ class Grid(NamedTuple):
         )
 
     def html(self) -> str:
-        """A `<table>`."""
+        """The grid as an HTML `<table>`."""
         sides = ["right" if right else "left" for right in self._numeric()]
 
         def line(tag: str, row: Sequence[object]) -> str:
@@ -41,7 +41,7 @@ class Grid(NamedTuple):
             return f"<tr>{''.join(cells)}</tr>"
 
         head, body = line("th", self.header), "".join(line("td", row) for row in self.rows)
-        # The classes stop a notebook from reading "$" as the start of a formula.
+        # These CSS classes stop a notebook from reading "$" as the start of a formula.
         start = '<table class="tex2jax_ignore mathjax_ignore">'
         return f"{start}<thead>{head}</thead><tbody>{body}</tbody></table>"
 
@@ -53,7 +53,7 @@ class Grid(NamedTuple):
 
 
 class Tabular:
-    """A base for `@dataclass(repr=False)`, which then prints one line for each field."""
+    """A base class that makes a `@dataclass(repr=False)` print one line for each field."""
 
     def _grid(self) -> Grid:
         record: Any = self
@@ -71,7 +71,7 @@ class Tabular:
 
 
 class Rows(Tabular, list[T]):
-    """A list of named tuples, which prints one line for each."""
+    """A list of named tuples, which prints one line for each tuple."""
 
     def _grid(self) -> Grid:
         fields = getattr(self[0], "_fields", ()) if self else ()
@@ -83,7 +83,7 @@ class Rows(Tabular, list[T]):
 
 
 def printable(value: object) -> str:
-    """On one line, with no character that a terminal would obey."""
+    """`value` as one line of text, with every character that a terminal would obey escaped."""
     text = str(value)
     if text.isprintable():
         return text
@@ -91,7 +91,7 @@ def printable(value: object) -> str:
 
 
 def markup(value: object) -> str:
-    """As text inside HTML or SVG."""
+    """`value` as text that is safe inside HTML or SVG."""
     import html
 
     return html.escape(printable(value))

@@ -11,7 +11,7 @@ _COMMANDS = ("info", "demo", "bench", "check", "port")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Gives the exit status: 0, 1 if an error was found, and 2 for a wrong call."""
+    """Runs a command. The exit status is 0 for success, 1 for an error, and 2 for wrong usage."""
     parser = argparse.ArgumentParser(prog="offload", description="Move NumPy work onto a GPU.")
     parser.add_argument("--version", action="version", version=f"offload {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

@@ -17,7 +17,7 @@ _RIVALS = ("torch", "jax", "numba")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """What to run, and where the figures go."""
+    """Adds the options that choose what to run and where the figures go."""
     parser.add_argument("--quick", action="store_true", help="small sizes; always so with no GPU")
     parser.add_argument(
         "--skip", action="append", default=[], choices=_RIVALS, help="leave a library out"
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """The full sizes need about 16 GiB of host memory, and as much on the GPU."""
+    """Runs the benchmarks. The full sizes need about 16 GiB on the host and 16 GiB on the GPU."""
     from offload.bench import measure, plot, rivals
 
     for path in (arguments.json, arguments.plot):

@@ -37,7 +37,7 @@ def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
 
 
 def with_project(arguments: argparse.Namespace, action: Callable[["Project"], int]) -> int:
-    """Reads the sources and runs `action` on them. A wrong call gives a message and status 2."""
+    """Reads the sources and runs `action` on them. Wrong usage prints a message and returns 2."""
     try:
         from offload.legacy.commands import load
         from offload.legacy.files import UsageError
@@ -47,7 +47,7 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
         hint = 'pip install ".[port]"'
         print(f"offload: reading legacy code needs {error.name}. Run: {hint}", file=sys.stderr)
         return 2
-    gc.disable()  # a large input makes millions of objects and no garbage
+    gc.disable()  # A large input makes millions of objects and no garbage.
     try:
         return action(load(arguments.paths, arguments.include, arguments.defines))
     except UsageError as error:

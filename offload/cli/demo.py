@@ -14,17 +14,17 @@ _EVERY = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The size of the problem."""
+    """Adds the options that set the size of the problem."""
     parser.add_argument("--size", type=_at_least(3), default=512, help="points along each side")
     parser.add_argument("--steps", type=_at_least(1), default=200, help="time steps")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Gives 1 if the device's answer differs from NumPy's."""
+    """Runs the demo, and returns 1 if the device's answer differs from NumPy's."""
     size, steps = arguments.size, arguments.steps
     plate = np.random.default_rng(0).random((size, size))
     offload.init()
-    solve(plate[:8, :8].copy(), 1)  # compiles the kernels
+    solve(plate[:8, :8].copy(), 1)  # This small run compiles the kernels.
     before, start = offload.stats(), time.perf_counter()
     snapshots = solve(plate.copy(), steps)
     seconds, after = time.perf_counter() - start, offload.stats()
@@ -54,7 +54,7 @@ on_which_device = offload.offload(offload.device_number)
 
 
 def solve(u: Array, steps: int) -> list[Array]:
-    """The host only issues work, and waits once at the end."""
+    """Solves on the device and returns the snapshots. The host waits only once, at the end."""
     v, snapshots = u.copy(), []
     with offload.resident(in_=[u, v]):
         for done in range(1, steps + 1):
@@ -68,7 +68,7 @@ def solve(u: Array, steps: int) -> list[Array]:
 
 
 def solve_on_host(u: Array, steps: int) -> list[Array]:
-    """The same in plain NumPy."""
+    """Computes the same snapshots as `solve`, in plain NumPy."""
     v, snapshots = u.copy(), []
     for done in range(1, steps + 1):
         diffuse(u, v)

@@ -14,11 +14,11 @@ HELP = "show the devices, the copy engine and the settings in force"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Adds nothing, because this command has no options."""
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Prints one fact to a line."""
+    """Prints each fact on a line of its own."""
     runtime = state.current()
     found, settings = runtime.platform, runtime.settings
     backend = found.name if found.devices else "none"

@@ -14,13 +14,13 @@ class Walk(NamedTuple):
 
     host: Layout
     device: Layout
-    direct: bool  # both sides are the same contiguous bytes
-    view: bytes  # the host side, as the native engine's `View`
+    direct: bool  # True if both sides are contiguous and have the same bytes in the same order.
+    view: bytes  # The host side, encoded as the native engine's `View`.
 
 
 @lru_cache(maxsize=256)
 def walk(host: Layout, device: Layout) -> Walk:
-    """Reorders and flips the axes of both sides alike."""
+    """Puts a copy in the device's address order, by reordering and flipping both sides' axes."""
     host_address, device_address, axes = host.address, device.address, []
     for count, host_step, step in zip(host.shape, host.strides, device.strides, strict=True):
         if count > 1 and step < 0:
@@ -44,7 +44,7 @@ def walk(host: Layout, device: Layout) -> Walk:
 
 
 def pieces(whole: Walk, most: int) -> Iterator[Walk]:
-    """Cuts a copy into parts of at most `most` bytes, or of one element."""
+    """Cuts a copy into parts of at most `most` bytes. A larger element is a part by itself."""
     host, device = whole.host, whole.device
     if device.nbytes <= most or not device.shape:
         yield whole
@@ -57,7 +57,11 @@ def pieces(whole: Walk, most: int) -> Iterator[Walk]:
 
 
 def as_words(layout: Layout, like: Layout) -> Layout:
-    """`layout` as unsigned integers that `like` is aligned to, so one kernel serves any dtype."""
+    """`layout` with each element split into unsigned words, so one kernel serves any dtype.
+
+    The word is the widest to which the address, the strides and the item size of `like` are all
+    aligned.
+    """
     size = like.dtype.itemsize
     word = next(
         w for w in (8, 4, 2, 1) if not any(n % w for n in (size, like.address, *like.strides))

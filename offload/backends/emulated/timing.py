@@ -24,7 +24,7 @@ class ThreadStopwatch:
     def copy(
         self, queue: Queue, step: Callable[[Fences, Supply], Fences], after: Fences, supply: Supply
     ) -> Fences:
-        """Queues an upload or a download."""
+        """Queues an upload or a download, and starts timing when the engine asks for its copies."""
 
         def started() -> Sequence[Copy]:
             copies = supply()
@@ -34,7 +34,7 @@ class ThreadStopwatch:
         return step(after, started)
 
     def run(self, body: Work) -> None:
-        """Inside a queue's `run`."""
+        """Runs and times `body`. The caller must be inside a queue's `run`."""
         self._start = time.perf_counter()
         try:
             body()
@@ -42,17 +42,20 @@ class ThreadStopwatch:
             self.stop()
 
     def stop(self) -> None:
-        """Only the first call counts."""
+        """Records the end of the step. Calls after the first change nothing."""
         self._end = self._end or time.perf_counter()
 
     def read(self) -> tuple[float, float] | None:
-        """Once the step has ended: its start and end, or None if it never ran."""
+        """The step's start and end times, or None if it never ran. Call this after the step."""
         self.stop()
         return None if self._start is None or self._end is None else (self._start, self._end)
 
 
 def end_copy() -> None:
-    """An engine calls this after its copies, before anything that follows them can start."""
+    """Stops the stopwatch of the copy that the calling thread has just performed, if any.
+
+    An engine calls this after its copies, before any work that follows them can start.
+    """
     if _engine.copying is not None:
         _engine.copying.stop()
         _engine.copying = None
