@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from offload.csource.flow import Update, as_update, mentions, same
-from offload.csource.places import Places
-from offload.csource.syntax import Node
+from offload.csource.places import Lvalues
+from offload.csource.syntax import SyntaxNode
 
-Emit = Callable[[Node], str]
+Emit = Callable[[SyntaxNode], str]
 
 
 def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
@@ -24,7 +24,7 @@ def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
     return f"ofl::atomic({emit(update.target)}, {operation}, {operand}).{which}"
 
 
-def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
+def rewrite(statement: SyntaxNode, lvalues: Lvalues, emit: Emit) -> str | None:
     """The statement rewritten with atomic operations, or None if it would need a lock."""
     parts = statement.statements
     found = [as_update(part) for part in parts]
@@ -43,12 +43,12 @@ def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
         for step in steps:
             indices = [*step.target.walk("subscript_argument_list")]
             for read in (*indices, *filter(None, [step.operand])):
-                if not places.is_quiet(read) or any(v and mentions(read, v) for v in changed):
+                if not lvalues.is_quiet(read) or any(v and mentions(read, v) for v in changed):
                     return None
     return "{ " + "".join(f"{call(step, emit)}; " for step in steps) + "}"
 
 
-def _capture(parts: list[Node], found: list[Update | None], emit: Emit) -> str | None:
+def _capture(parts: list[SyntaxNode], found: list[Update | None], emit: Emit) -> str | None:
     stores = [part.children[0].bare for part in parts if part.children]
     for number, store in enumerate(stores):
         if store.kind != "assignment_expression" or store.operator != "=":

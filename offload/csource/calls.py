@@ -36,7 +36,7 @@ def address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-class Call:
+class CompiledCall:
     """One call of compiled C.
 
     `run` serves the C code's requests until that code returns, and then raises whatever stopped it.

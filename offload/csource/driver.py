@@ -12,21 +12,21 @@ from __future__ import annotations
 
 from offload.csource import kernels
 from offload.csource.compiler import header
-from offload.csource.footprints import Access, Footprint, follows_pointers
-from offload.csource.loops import Loop, integer_name
-from offload.csource.names import POINTER, Type, Variable
-from offload.csource.places import CHANGES, Use, is_place
-from offload.csource.plan import BY_ADDRESS, Kernel, Plan, Role
+from offload.csource.footprints import Footprint, MemoryAccess, follows_pointers
+from offload.csource.loops import CountedLoop, integer_name
+from offload.csource.names import POINTER, CType, Symbol
+from offload.csource.places import CHANGES, LvalueUse, is_lvalue
+from offload.csource.plan import BY_ADDRESS, Kernel, KernelPlan, Role
 from offload.csource.serial import Serial
-from offload.csource.syntax import LOOPS, Node
+from offload.csource.syntax import LOOPS, SyntaxNode
 
 _COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
 
 
 class Driver(Serial):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: KernelPlan) -> None:
         super().__init__(plan.program)
-        self.plan, self.places = plan, plan.places
+        self.plan, self.lvalues = plan, plan.lvalues
         self.homed = {
             variable
             for kernel in plan.kernels.values()
@@ -38,40 +38,40 @@ class Driver(Serial):
                 self.homed.add(variable)
         self.homed -= {v for v in self.homed if v.type.is_reference or not v.function}
 
-    def _is_lent(self, variable: Variable) -> bool:
+    def _is_lent(self, variable: Symbol) -> bool:
         kernels = [each.body for each in self.plan.kernels.values() if each.declared]
         return not variable.type.is_variable_array and any(
-            self.places.use(self.places.whole(mention)) is Use.ADDRESS
+            self.lvalues.use(self.lvalues.whole(mention)) is LvalueUse.ADDRESS
             for mention in variable.mentions
             if not any(body.holds(mention) for body in kernels)
         )
 
-    def _is_remote(self, variable: Variable) -> bool:
+    def _is_remote(self, variable: Symbol) -> bool:
         return variable in self.homed or variable.type.is_reference or variable in self.plan.globals
 
     # Serial code
 
-    def emit(self, node: Node) -> str:
+    def emit(self, node: SyntaxNode) -> str:
         if kernel := self.plan.kernels.get(node):
             return self._launch(kernel)
         text = super().emit(node)
-        if not is_place(node) or self.places.whole(node) is not node:
+        if not is_lvalue(node) or self.lvalues.whole(node) is not node:
             return text
-        origin, use = self.places.origin(node), self.places.use(node)
-        if use in (Use.NONE, Use.ADDRESS) or not is_place(origin):
+        origin, use = self.lvalues.origin(node), self.lvalues.use(node)
+        if use in (LvalueUse.NONE, LvalueUse.ADDRESS) or not is_lvalue(origin):
             return text
         if origin.variable and not self._is_remote(origin.variable):
             return text
         # A named variable may be a copy on the host's stack, so its address is not checked. A
         # pointer that leads outside device memory is a mistake.
         checked = "" if origin.variable else "<true>"
-        return f"ofl::{'get' if use is Use.READ else 'put'}{checked}({text})"
+        return f"ofl::{'get' if use is LvalueUse.READ else 'put'}{checked}({text})"
 
-    def identifier(self, node: Node) -> str:
+    def identifier(self, node: SyntaxNode) -> str:
         variable = self.declared.get(node)
         return f"ofl_start_{node.text}" if variable in self.homed else super().identifier(node)
 
-    def item(self, node: Node) -> str:
+    def item(self, node: SyntaxNode) -> str:
         defined = [function for function in self.program.functions if node.holds(function.node)]
         if defined and defined[0] not in self.plan.on_host:
             return ""
@@ -81,7 +81,7 @@ class Driver(Serial):
         structs = "".join(map(kernels.struct, inside))
         return f'{structs}#line {node.line} "source.c"\n{self.emit(node)}'
 
-    def prologue(self, function: Node) -> str:
+    def prologue(self, function: SyntaxNode) -> str:
         used = (
             f"auto &{each.name} = ofl::global(lib::user::{each.name}, {number}); "
             for number, each in enumerate(self.plan.globals)
@@ -89,36 +89,36 @@ class Driver(Serial):
         )
         return "".join(used) + super().prologue(function)
 
-    def receive(self, parameter: Variable) -> str:
+    def receive(self, parameter: Symbol) -> str:
         if parameter in self.homed and not parameter.type.has_variable_rows:
             return self._home(parameter, parameter.name)
         return super().receive(parameter)
 
-    def define(self, variable: Variable, value: str) -> str:
+    def define(self, variable: Symbol, value: str) -> str:
         start = f"ofl_start_{variable.name}"
         return f"auto {start} = {value}; {self.bind(variable, start)}"
 
-    def is_special(self, variable: Variable) -> bool:
+    def is_special(self, variable: Symbol) -> bool:
         return variable in self.homed or super().is_special(variable)
 
-    def declare(self, node: Node, declarator: Node, variable: Variable) -> str:
+    def declare(self, node: SyntaxNode, declarator: SyntaxNode, variable: Symbol) -> str:
         text = super().declare(node, declarator, variable)
         if variable in self.homed and not variable.type.has_variable_rows:
             text += self._home(variable, f"ofl_start_{variable.name}")
         return text
 
     @staticmethod
-    def _home(variable: Variable, start: str) -> str:
+    def _home(variable: Symbol, start: str) -> str:
         name = variable.name
         return f"ofl::Home ofl_home_{name}({start}); auto &{name} = ofl_home_{name}.place(); "
 
-    def read(self, variable: Variable) -> str:
+    def read(self, variable: Symbol) -> str:
         return f"ofl::get({variable.name})" if self._is_remote(variable) else variable.name
 
-    def write(self, variable: Variable) -> str:
+    def write(self, variable: Symbol) -> str:
         return f"ofl::put({variable.name})" if self._is_remote(variable) else variable.name
 
-    def bind(self, variable: Variable, storage: str) -> str:
+    def bind(self, variable: Symbol, storage: str) -> str:
         if self._is_remote(variable):
             return self._home(variable, storage)
         return super().bind(variable, storage)
@@ -158,7 +158,7 @@ class Driver(Serial):
         nest = "ofl::Nest ofl_nest = {{}, {}, {1, 1, 1}}; "
         return f'{{ {nest}{work} }}\n#line {last_line} "source.c"\n'
 
-    def _enter(self, loop: Loop, axis: int) -> str:
+    def _enter(self, loop: CountedLoop, axis: int) -> str:
         step = f"{loop.sign}(long long)({self.emit(loop.step) if loop.step else 1})"
         return (
             f"ofl::enter(ofl_nest, {axis}, ({loop.index_type})({self.emit(loop.first)}), "
@@ -194,15 +194,15 @@ class Driver(Serial):
         return f"{kernel.name}<{', '.join(types)}>{{{', '.join(values)}}}"
 
     def _options(self, kernel: Kernel) -> str:
-        places = self.places
+        lvalues = self.lvalues
         code = [*kernel.parts, *(f.node for f in self.program.reached(kernel.node))]
         changes_global = any(
-            not places.uses(variable, part).isdisjoint(CHANGES) and not variable.is_const
+            not lvalues.uses(variable, part).isdisjoint(CHANGES) and not variable.is_const
             for variable in self.plan.globals
             for part in code
             if not variable.type.is_array
         )
-        indirect = follows_pointers(places, kernel.node) or any(
+        indirect = follows_pointers(lvalues, kernel.node) or any(
             variable.type.holds_pointer() and any(map(part.holds, variable.mentions))
             for variable in self.plan.globals
             for part in code
@@ -222,27 +222,27 @@ class Driver(Serial):
                 continue
             if self._is_remote(each) and each not in own:
                 facts.append(f"ofl_proof.object({each.name}, false); ")
-            type_ = self.places.type_of(each.mentions[0])
-            if type_.is_variable_array or type_ == Type() or type_.layers[:1] == (POINTER,):
+            type_ = self.lvalues.type_of(each.mentions[0])
+            if type_.is_variable_array or type_ == CType() or type_.layers[:1] == (POINTER,):
                 facts.append(f"ofl_proof.anywhere({self.read(each)}); ")
         return "".join(dict.fromkeys(facts))
 
-    def _access(self, kernel: Kernel, access: Access) -> str:
+    def _access(self, kernel: Kernel, access: MemoryAccess) -> str:
         lines = [
             f"{loop.index_type} {loop.index.name} = ofl_at[{axis}];"
             for axis, loop in enumerate(kernel.loops, 3 - len(kernel.loops))
         ]
         for variable, value in access.address.needs.items():
-            type_ = self.places.type_of(variable.mentions[0])
+            type_ = self.lvalues.type_of(variable.mentions[0])
             name = "auto" if type_.layers else integer_name(type_.base)
             lines.append(f"{name} {variable.name} = {self.emit(value)};")
-        lines.append(f"return &{Serial.emit(self, access.place)};")
+        lines.append(f"return &{Serial.emit(self, access.lvalue)};")
         body = "".join(f"{{ {line} " for line in lines) + "}" * len(lines)
         writes = str(access.writes).lower()
         return f"ofl_proof.linear({writes}, [&](const long long *ofl_at) {body}); "
 
 
-def driver_source(plan: Plan) -> str:
+def driver_source(plan: KernelPlan) -> str:
     """C++ for the host that exports `ofl_call`, and `ofl_instance` to name its kernels."""
     driver = Driver(plan)
     names = ("support.h", "host.h", "memory.h", "proof.h", "launch.h", "library.h")

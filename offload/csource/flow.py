@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from offload.csource import openmp
-from offload.csource.names import Variable, callee
-from offload.csource.syntax import LOOPS, Node
+from offload.csource.names import Symbol, callee
+from offload.csource.syntax import LOOPS, SyntaxNode
 
 
-def mentions(node: Node, variable: Variable) -> bool:
+def mentions(node: SyntaxNode, variable: Symbol) -> bool:
     return any(map(node.holds, variable.mentions))
 
 
-def trace(node: Node, variable: Variable) -> tuple[bool, bool]:
+def trace(node: SyntaxNode, variable: Symbol) -> tuple[bool, bool]:
     """Whether `node` may read the incoming value of `variable`, and whether it surely sets it."""
     if not mentions(node, variable):
         return False, False
@@ -40,7 +40,7 @@ def trace(node: Node, variable: Variable) -> tuple[bool, bool]:
     return not node.children or any(trace(child, variable)[0] for child in node.children), False
 
 
-def _in_turn(nodes: Iterable[Node], variable: Variable) -> tuple[bool, bool]:
+def _in_turn(nodes: Iterable[SyntaxNode], variable: Symbol) -> tuple[bool, bool]:
     for node in nodes:
         reads, sets = trace(node, variable)
         if reads or sets:
@@ -48,7 +48,7 @@ def _in_turn(nodes: Iterable[Node], variable: Variable) -> tuple[bool, bool]:
     return False, False
 
 
-def is_read_after(statement: Node, variable: Variable) -> bool:
+def is_read_after(statement: SyntaxNode, variable: Symbol) -> bool:
     """Whether anything may read, by name, what `statement` leaves in a variable."""
     if not variable.function or variable.type.is_reference:
         return True
@@ -68,7 +68,7 @@ def is_read_after(statement: Node, variable: Variable) -> bool:
     return False
 
 
-def breaks(body: Node, kind: str = "break_statement") -> bool:
+def breaks(body: SyntaxNode, kind: str = "break_statement") -> bool:
     """Whether a `break`, or a `continue`, in a loop's body belongs to that loop."""
     catchers = (*LOOPS, "switch_statement") if kind == "break_statement" else LOOPS
     return any(
@@ -81,9 +81,9 @@ def breaks(body: Node, kind: str = "break_statement") -> bool:
 class Update:
     """`target = target OP operand`, in any of its spellings."""
 
-    target: Node
+    target: SyntaxNode
     sign: str  # A C operator, "min" or "max".
-    operand: Node | None  # None stands for the 1 of ++ and --.
+    operand: SyntaxNode | None  # None stands for the 1 of ++ and --.
     gives_old: bool = False
 
     @property
@@ -92,11 +92,11 @@ class Update:
         return openmp.REDUCTIONS.get(self.sign)
 
 
-def same(a: Node, b: Node) -> bool:
+def same(a: SyntaxNode, b: SyntaxNode) -> bool:
     return "".join(a.bare.text.split()) == "".join(b.bare.text.split())
 
 
-def as_update(node: Node) -> Update | None:
+def as_update(node: SyntaxNode) -> Update | None:
     """Reads a statement or an expression as an update."""
     if node.kind == "if_statement" and not node.get("alternative"):
         inner = node["consequence"].statements
@@ -131,7 +131,9 @@ def as_update(node: Node) -> Update | None:
     return None
 
 
-def _extreme(target: Node, test: Node, yes: Node, no: Node) -> Update | None:
+def _extreme(
+    target: SyntaxNode, test: SyntaxNode, yes: SyntaxNode, no: SyntaxNode
+) -> Update | None:
     """Reads `target = test ? yes : no` as a min or max update, or returns None."""
     test = test.bare
     if test.kind != "binary_expression" or test.operator not in ("<", "<=", ">", ">="):
@@ -143,9 +145,9 @@ def _extreme(target: Node, test: Node, yes: Node, no: Node) -> Update | None:
     return None
 
 
-def updates(body: Node, variable: Variable) -> list[Node] | None:
+def updates(body: SyntaxNode, variable: Symbol) -> list[SyntaxNode] | None:
     """The statements that update a variable or its elements, or None if `body` has other uses."""
-    found: list[Node] = []
+    found: list[SyntaxNode] = []
     for mention in filter(body.holds, variable.mentions):
         if found and found[-1].holds(mention):
             continue

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from offload.csource import library
 from offload.csource.flow import trace
-from offload.csource.loops import Loop
-from offload.csource.names import POINTER, Struct, Variable, is_constant
-from offload.csource.places import Places, Use, index_of, is_integer, is_place
-from offload.csource.syntax import Node
+from offload.csource.loops import CountedLoop
+from offload.csource.names import POINTER, Struct, Symbol, is_constant
+from offload.csource.places import Lvalues, LvalueUse, index_of, is_integer, is_lvalue
+from offload.csource.syntax import SyntaxNode
 
 
 class Unprovable(Exception):
@@ -26,24 +26,24 @@ class Unprovable(Exception):
 class Linear:
     """An expression that is linear in `indices`, once the variables in `needs` are defined."""
 
-    indices: set[Variable] = field(default_factory=set)
+    indices: set[Symbol] = field(default_factory=set)
     # The variables are in order of dependence.
-    needs: dict[Variable, Node] = field(default_factory=dict)
+    needs: dict[Symbol, SyntaxNode] = field(default_factory=dict)
 
     def __or__(self, other: Linear) -> Linear:
         return Linear(self.indices | other.indices, self.needs | other.needs)
 
 
 @dataclass
-class Access:
-    place: Node
+class MemoryAccess:
+    lvalue: SyntaxNode
     writes: bool
     address: Linear
 
 
-def follows_pointers(places: Places, node: Node) -> bool:
+def follows_pointers(lvalues: Lvalues, node: SyntaxNode) -> bool:
     """Whether code may load a pointer from memory, and so reach data that it was not given."""
-    for each in places.program.executed(node):
+    for each in lvalues.program.executed(node):
         if variable := each.variable:
             type_ = variable.type
             fields = type_.base.fields.values() if isinstance(type_.base, Struct) else ()
@@ -58,35 +58,35 @@ class Footprint:
     `own` holds the outer variables that each thread copies.
     """
 
-    def __init__(self, places: Places, loops: list[Loop], own: set[Variable]) -> None:
-        self.places, self.own = places, own
+    def __init__(self, lvalues: Lvalues, loops: list[CountedLoop], own: set[Symbol]) -> None:
+        self.lvalues, self.own = lvalues, own
         self.outer, self.body = loops[0].node, loops[-1].node["body"]
         self.indices = {loop.index for loop in loops}
-        self.accesses: list[Access] = []
+        self.accesses: list[MemoryAccess] = []
         # The variables that are read whole, or in an unknown pattern.
-        self.anywhere: dict[Variable, None] = {}
+        self.anywhere: dict[Symbol, None] = {}
         self._check_calls()
         parts = [*(each for loop in loops for each in loop.preamble), self.body]
-        for place in (each for part in parts for each in places.accesses(part)):
-            self._record(place)
+        for lvalue in (each for part in parts for each in lvalues.accesses(part)):
+            self._record(lvalue)
         for part in (*parts, *(limit for loop in loops for limit in loop.limits)):
             self._find_strays(part)
 
-    def _is_inner(self, variable: Variable) -> bool:
+    def _is_inner(self, variable: Symbol) -> bool:
         return self.outer.holds(variable.node) or variable in self.own
 
     def _check_calls(self) -> None:
-        places, program = self.places, self.places.program
+        lvalues, program = self.lvalues, self.lvalues.program
         harmless = library.PURE | library.TYPES.keys() | {"swap"}
         named_types = {each.name for each in program.names.variables if each.is_type}
         if program.library_calls(self.outer) - harmless - named_types:
             raise Unprovable
-        if follows_pointers(places, self.outer) or any(self.outer.walk("goto_statement")):
+        if follows_pointers(lvalues, self.outer) or any(self.outer.walk("goto_statement")):
             raise Unprovable
         for function in program.reached(self.outer):
-            for place in places.accesses(function.node):
-                variable = places.origin(place).variable
-                writes = places.use(place) in (Use.WRITE, Use.UPDATE)
+            for lvalue in lvalues.accesses(function.node):
+                variable = lvalues.origin(lvalue).variable
+                writes = lvalues.use(lvalue) in (LvalueUse.WRITE, LvalueUse.UPDATE)
                 if writes and not (variable and variable.function):
                     raise Unprovable
                 if variable and writes and variable.type.is_reference:
@@ -95,33 +95,35 @@ class Footprint:
                 if variable and is_global and not variable.type.is_number:
                     raise Unprovable
 
-    def _record(self, place: Node) -> None:
-        use, variable = self.places.use(place), self.places.origin(place).variable
+    def _record(self, lvalue: SyntaxNode) -> None:
+        use, variable = self.lvalues.use(lvalue), self.lvalues.origin(lvalue).variable
         if variable and self.outer.holds(variable.node) and variable.type.is_reference:
             raise Unprovable
-        if use in (Use.NONE, Use.ADDRESS) or (variable and self._is_inner(variable)):
+        if use in (LvalueUse.NONE, LvalueUse.ADDRESS) or (variable and self._is_inner(variable)):
             return
-        if variable and place.kind == "identifier":
-            if use is not Use.READ:
+        if variable and lvalue.kind == "identifier":
+            if use is not LvalueUse.READ:
                 raise Unprovable
             if not variable.type.is_reference:
                 # A reference is recorded, because it could be an element of a written array.
                 return
         try:
-            self.accesses.append(Access(place, use is not Use.READ, self._address(place)))
+            self.accesses.append(
+                MemoryAccess(lvalue, use is not LvalueUse.READ, self._address(lvalue))
+            )
         except Unprovable:
-            if use is not Use.READ:
+            if use is not LvalueUse.READ:
                 raise
 
-    def _find_strays(self, node: Node) -> None:
+    def _find_strays(self, node: SyntaxNode) -> None:
         """Notes each outer variable that is used for anything but the linear accesses."""
         defined = {v: value for a in self.accesses for v, value in a.address.needs.items()}
-        explained = [*(access.place for access in self.accesses), *defined.values()]
+        explained = [*(access.lvalue for access in self.accesses), *defined.values()]
         pending = [
             name
             for name in node.walk("identifier")
             if not any(each.holds(name) for each in explained)
-            and self.places.use(self.places.whole(name)) not in (Use.WRITE, Use.NONE)
+            and self.lvalues.use(self.lvalues.whole(name)) not in (LvalueUse.WRITE, LvalueUse.NONE)
         ]
         while pending:
             variable = pending.pop().variable
@@ -132,25 +134,27 @@ class Footprint:
 
     # Linear expressions
 
-    def _address(self, place: Node) -> Linear:
-        place = place.bare
-        if place.kind == "identifier":
-            if not place.variable or self._is_inner(place.variable):
+    def _address(self, lvalue: SyntaxNode) -> Linear:
+        lvalue = lvalue.bare
+        if lvalue.kind == "identifier":
+            if not lvalue.variable or self._is_inner(lvalue.variable):
                 raise Unprovable
             return Linear()
-        if not is_place(place):
+        if not is_lvalue(lvalue):
             raise Unprovable
-        if place.kind == "field_expression" and place.operator == ".":
-            return self._address(place["argument"])
-        base = self._value(place["argument"])
-        return base | self._value(index_of(place)) if place.kind == "subscript_expression" else base
+        if lvalue.kind == "field_expression" and lvalue.operator == ".":
+            return self._address(lvalue["argument"])
+        base = self._value(lvalue["argument"])
+        return (
+            base | self._value(index_of(lvalue)) if lvalue.kind == "subscript_expression" else base
+        )
 
-    def _value(self, node: Node) -> Linear:
+    def _value(self, node: SyntaxNode) -> Linear:
         node = node.bare
-        type_, sign = self.places.type_of(node), node.operator
+        type_, sign = self.lvalues.type_of(node), node.operator
         if node.kind == "pointer_expression" and sign == "&":
             return self._address(node["argument"])
-        if is_place(node):
+        if is_lvalue(node):
             if type_.is_array:
                 return self._address(node)
             return self._variable(node)
@@ -171,38 +175,38 @@ class Footprint:
         is_linear |= sign == "*" and not left.indices
         return _unless(left | right, not (is_linear and (is_integer(type_) or bool(type_.layers))))
 
-    def _variable(self, place: Node) -> Linear:
-        variable = self.places.origin(place).variable
-        if not variable or (variable.type.is_array and place.kind != "identifier"):
+    def _variable(self, lvalue: SyntaxNode) -> Linear:
+        variable = self.lvalues.origin(lvalue).variable
+        if not variable or (variable.type.is_array and lvalue.kind != "identifier"):
             raise Unprovable
         if variable in self.indices:
             return Linear({variable})
         if not self._is_inner(variable):
-            if self.places.changes(variable, self.outer):
+            if self.lvalues.changes(variable, self.outer):
                 raise Unprovable
-            if any(place.walk("subscript_expression")):
+            if any(lvalue.walk("subscript_expression")):
                 raise Unprovable
             return Linear()
-        value, type_ = self._definition(variable), self.places.type_of(place)
-        given = self.places.type_of(value)
+        value, type_ = self._definition(variable), self.lvalues.type_of(lvalue)
+        given = self.lvalues.type_of(value)
         alike = given.base == type_.base and given.layers[1:] == type_.layers[1:]
-        if place.kind != "identifier" or not (
+        if lvalue.kind != "identifier" or not (
             (type_.is_index and is_integer(given)) or (type_.layers and given.layers and alike)
         ):
             raise Unprovable
         linear = self._value(value)
         return Linear(linear.indices, linear.needs | {variable: value})
 
-    def _definition(self, variable: Variable) -> Node:
+    def _definition(self, variable: Symbol) -> SyntaxNode:
         """The single expression that gives a variable of the loop its value.
 
         Raises if none does.
         """
-        places = self.places
+        lvalues = self.lvalues
         changes = [
             mention
             for mention in filter(self.outer.holds, variable.mentions)
-            if places.use(places.whole(mention)) not in (Use.READ, Use.NONE)
+            if lvalues.use(lvalues.whole(mention)) not in (LvalueUse.READ, LvalueUse.NONE)
         ]
         declared_with = variable.value if self.outer.holds(variable.node) else None
         if declared_with and not changes:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from offload.csource import blas, compiler, driver, kernels
-from offload.csource.calls import Call, address
+from offload.csource.calls import CompiledCall, address
 from offload.csource.parameters import Parameter
-from offload.csource.plan import Plan
+from offload.csource.plan import KernelPlan
 from offload.errors import OffloadError
 from offload.runtime.context import device_number
 
@@ -25,7 +25,7 @@ OPTIONS = ("--std=c++20", "-w")
 class GpuBuild:
     """The host's driver and the CUDA source of one program. Only `call` needs a device."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: KernelPlan) -> None:
         self.plan = plan
         self._driver_source = driver.driver_source(plan)
         self._modules: dict[tuple[Any, int], Module] = {}
@@ -80,7 +80,7 @@ class Module:
             self.heap = {}
 
 
-class GpuCall(Call):
+class GpuCall(CompiledCall):
     def __init__(self, xp: Any, module: Module) -> None:
         self.xp, self.module = xp, module
         self.allocations = {} if module.heap is None else module.heap

@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from offload.csource import atomics, library
 from offload.csource.compiler import header
 from offload.csource.flow import as_update
-from offload.csource.names import POINTER, Type, Variable, qualifiers
-from offload.csource.plan import Kernel, Plan, Role
+from offload.csource.names import POINTER, CType, Symbol, qualifiers
+from offload.csource.plan import Kernel, KernelPlan, Role
 from offload.csource.serial import Serial
-from offload.csource.syntax import Node
+from offload.csource.syntax import SyntaxNode
 
 _STORES = ("init_declarator", "assignment_expression")
 _AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.
@@ -34,21 +34,21 @@ def struct(kernel: Kernel, methods: str = "") -> str:
     return f"template <{', '.join(parameters)}> struct {kernel.name} {{ {body} }};\n"
 
 
-class Device(Serial):
-    def __init__(self, plan: Plan) -> None:
+class DeviceWriter(Serial):
+    def __init__(self, plan: KernelPlan) -> None:
         super().__init__(plan.program)
         self.plan = plan
-        self._atomic: list[Node] = []
+        self._atomic: list[SyntaxNode] = []
 
-    def emit(self, node: Node) -> str:
+    def emit(self, node: SyntaxNode) -> str:
         update = as_update(node) if node in self._atomic else None
         if update:
             return f"{atomics.call(update, self.emit)};"
         if node.directive("atomic") or node.directive("critical"):
-            return atomics.rewrite(node, self.plan.places, self.emit) or ""
+            return atomics.rewrite(node, self.plan.lvalues, self.emit) or ""
         return super().emit(node)
 
-    def item(self, node: Node) -> str:
+    def item(self, node: SyntaxNode) -> str:
         kernels = (kernel for kernel in self.plan.kernels.values() if node.holds(kernel.node))
         structs = "".join(struct(kernel, self._run(kernel)) for kernel in kernels)
         defined = [function for function in self.program.functions if node.holds(function.node)]
@@ -56,10 +56,10 @@ class Device(Serial):
             return structs
         return f"{self.emit(node)}\n{structs}"
 
-    def function_definition(self, node: Node) -> str:
+    def function_definition(self, node: SyntaxNode) -> str:
         return "__device__ " + super().function_definition(node)
 
-    def declaration(self, node: Node) -> str:
+    def declaration(self, node: SyntaxNode) -> str:
         text = super().declaration(node)
         if not any(each.kind == "function_definition" for each in node.ancestors()):
             declared = [self.declared.get(name) for name in node.walk("identifier")]
@@ -71,13 +71,13 @@ class Device(Serial):
             return text.replace("static", "", 1)
         return text
 
-    def identifier(self, node: Node) -> str:
+    def identifier(self, node: SyntaxNode) -> str:
         """Emits a name, and wraps a stored `void *` so that it converts to any pointer, as in C.
 
         NVRTC has no switch that allows that conversion.
         """
         is_stored = node.role in ("value", "right") and node.parent and node.parent.kind in _STORES
-        if is_stored and node.variable and node.variable.type == Type("V", (POINTER,)):
+        if is_stored and node.variable and node.variable.type == CType("V", (POINTER,)):
             return f"ofl::Any{{(void *){node.text}}}"
         return super().identifier(node)
 
@@ -113,11 +113,11 @@ class Device(Serial):
         closing = "}}" * len(kernel.loops)
         return f"__device__ void run() const {{ {start}{{{loops}{body}{closing}}}\n{reduced}}}"
 
-    def _placed(self, node: Node) -> str:
+    def _placed(self, node: SyntaxNode) -> str:
         return f'\n#line {node.line} "source.c"\n{self.emit(node)}\n'
 
 
-def _receive(kernel: Kernel, member: str, type_: str, variable: Variable, role: Role) -> str:
+def _receive(kernel: Kernel, member: str, type_: str, variable: Symbol, role: Role) -> str:
     """Declares an outer variable again, for one GPU thread."""
     name = variable.name
     if role is Role.TYPE:
@@ -135,7 +135,7 @@ def _receive(kernel: Kernel, member: str, type_: str, variable: Variable, role: 
     return f"ofl::Box<decltype({value})> {copy}({value}); auto &{name} = {copy}.value; "
 
 
-def cuda_source(plan: Plan, instances: Iterable[str]) -> str:
+def cuda_source(plan: KernelPlan, instances: Iterable[str]) -> str:
     """CUDA C++ in which `ofl_kernel_N` runs the Nth of the driver's `instances`."""
     taken = sorted(library.CONSTANTS | library.STREAMS | {"isnan", "isinf", "isfinite"})
     # nvcc includes the host's headers, which define these names as macros.
@@ -149,4 +149,4 @@ def cuda_source(plan: Plan, instances: Iterable[str]) -> str:
     entries = [f"ofl_globals(ofl::Size *table) {{ {table}}}"]
     entries += [f"ofl_kernel_{n}({each} k) {{ k.run(); }}" for n, each in enumerate(instances)]
     exported = "".join(f'extern "C" __global__ void {entry}\n' for entry in entries)
-    return headers + Device(plan).unit(plan.program.items) + exported
+    return headers + DeviceWriter(plan).unit(plan.program.items) + exported

@@ -6,25 +6,25 @@ from collections import ChainMap
 from dataclasses import dataclass, field, replace
 
 from offload.csource import library
-from offload.csource.syntax import Node
+from offload.csource.syntax import SyntaxNode
 
-POINTER = None  # This marks a pointer in `Type.layers`. An array's layer is its declarator.
+POINTER = None  # This marks a pointer in `CType.layers`. An array's layer is its declarator.
 
 
 @dataclass(eq=False)
 class Struct:
     name: str
-    fields: dict[str, Type] = field(default_factory=dict)
+    fields: dict[str, CType] = field(default_factory=dict)
     is_union: bool = False
 
 
 @dataclass(frozen=True)
-class Type:
+class CType:
     """A type, with typedefs resolved."""
 
     base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type, or a struct.
     # The pointers and arrays around the base, outermost first.
-    layers: tuple[Node | None, ...] = ()
+    layers: tuple[SyntaxNode | None, ...] = ()
     is_reference: bool = False
 
     @property
@@ -40,11 +40,11 @@ class Type:
         return not self.layers and self.base in ("i4", "i8", "u4", "u8")
 
     @property
-    def element(self) -> Type:
-        return Type(self.base, self.layers[1:])
+    def element(self) -> CType:
+        return CType(self.base, self.layers[1:])
 
     @property
-    def extents(self) -> list[Node]:
+    def extents(self) -> list[SyntaxNode]:
         """The sizes of the arrays below the outermost layer."""
         return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
 
@@ -63,20 +63,20 @@ class Type:
 
 
 @dataclass(eq=False)
-class Variable:
+class Symbol:
     """Anything with a name that is not a function. That includes typedefs and enumerators."""
 
     name: str
-    type: Type
-    node: Node  # The identifier in the variable's declaration.
-    declaration: Node
-    function: Node | None  # The enclosing function, or None for a global.
-    value: Node | None = None
+    type: CType
+    node: SyntaxNode  # The identifier in the variable's declaration.
+    declaration: SyntaxNode
+    function: SyntaxNode | None  # The enclosing function, or None for a global.
+    value: SyntaxNode | None = None
     is_const: bool = False
     is_type: bool = False
     is_constant: bool = False  # True for a number that the compiler knows.
     is_formula: bool = False  # True for a global constant whose value takes a call to compute.
-    mentions: list[Node] = field(default_factory=list)
+    mentions: list[SyntaxNode] = field(default_factory=list)
 
     @property
     def is_parameter(self) -> bool:
@@ -84,14 +84,14 @@ class Variable:
 
 
 @dataclass(eq=False)
-class Function:
+class FunctionSymbol:
     name: str
-    node: Node
-    result: Type
-    parameters: list[Variable]
+    node: SyntaxNode
+    result: CType
+    parameters: list[Symbol]
 
 
-def is_constant(node: Node) -> bool:
+def is_constant(node: SyntaxNode) -> bool:
     """Whether the compiler can work out an expression."""
     if node.kind == "sizeof_expression":
         return True
@@ -102,19 +102,19 @@ def is_constant(node: Node) -> bool:
     return node.kind != "call_expression" and all(map(is_constant, node.children))
 
 
-def takes_a_call(node: Node) -> bool:
+def takes_a_call(node: SyntaxNode) -> bool:
     return any(
         each.kind == "call_expression" or (each.variable and each.variable.is_formula)
         for each in node.walk()
     )
 
 
-def callee(call: Node) -> str:
+def callee(call: SyntaxNode) -> str:
     """The name that a call uses, without `std::` or template arguments."""
     return "".join(call["function"].bare.text.split()).removeprefix("std::").partition("<")[0]
 
 
-def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+def unwrap(declarator: SyntaxNode | None, base: CType) -> tuple[SyntaxNode | None, CType]:
     """The innermost part of a declarator (a name, a function or nothing), and its type."""
     node, result = declarator, base
     while node and node.kind.endswith("_declarator"):
@@ -122,7 +122,7 @@ def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
         if kind == "function":
             break
         if kind in ("pointer", "array"):
-            result = Type(result.base, (node if kind == "array" else POINTER, *result.layers))
+            result = CType(result.base, (node if kind == "array" else POINTER, *result.layers))
         elif kind == "reference":
             result = replace(result, is_reference=True)
         wrapped = node.children[-1:] if kind in ("reference", "parenthesized") else []
@@ -130,27 +130,27 @@ def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
     return node, result
 
 
-def qualifiers(declaration: Node) -> set[str]:
+def qualifiers(declaration: SyntaxNode) -> set[str]:
     kinds = ("type_qualifier", "storage_class_specifier")
     return {child.text for child in declaration.children if child.kind in kinds}
 
 
-class Names:
+class SymbolTable:
     """Walks the tree once, in order, and binds each identifier to its declaration."""
 
-    def __init__(self, root: Node) -> None:
-        self.functions: list[Function] = []
-        self.variables: list[Variable] = []
-        self.declared: dict[Node, Variable] = {}  # Each variable, by its declaring identifier.
+    def __init__(self, root: SyntaxNode) -> None:
+        self.functions: list[FunctionSymbol] = []
+        self.variables: list[Symbol] = []
+        self.declared: dict[SyntaxNode, Symbol] = {}  # Each variable, by its declaring identifier.
         self.structs: dict[str, Struct] = {}
-        self.casts: dict[Node, Type] = {}
+        self.casts: dict[SyntaxNode, CType] = {}
         # The variable for each name in the OpenMP clauses of a statement.
-        self.listed: dict[tuple[Node, str], Variable | None] = {}
-        self._scope: ChainMap[str, Variable] = ChainMap()
-        self._function: Node | None = None
+        self.listed: dict[tuple[SyntaxNode, str], Symbol | None] = {}
+        self._scope: ChainMap[str, Symbol] = ChainMap()
+        self._function: SyntaxNode | None = None
         self._visit(root)
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: SyntaxNode) -> None:
         for each in node.directives:
             for name in (*each.private, *each.firstprivate, *each.lastprivate, *each.reductions):
                 self.listed[node, name] = self._scope.get(name)
@@ -185,17 +185,17 @@ class Names:
         if scoped:
             self._scope = self._scope.parents
 
-    def _add(self, name: Node, type_: Type, declaration: Node) -> Variable:
-        variable = Variable(name.text, type_, name, declaration, self._function)
+    def _add(self, name: SyntaxNode, type_: CType, declaration: SyntaxNode) -> Symbol:
+        variable = Symbol(name.text, type_, name, declaration, self._function)
         self._scope[name.text] = variable
         self.variables.append(variable)
         self.declared[name] = variable
         return variable
 
-    def _base(self, declaration: Node) -> Type:
+    def _base(self, declaration: SyntaxNode) -> CType:
         node = declaration.get("type")
         if not node:
-            return Type()
+            return CType()
         if node.kind in ("struct_specifier", "union_specifier", "enum_specifier"):
             return self._tagged(node)
         self._visit(node)
@@ -204,19 +204,19 @@ class Names:
             return node.variable.type
         if node.kind == "sized_type_specifier" and "double" not in words:
             size = 1 if "char" in words else 2 if "short" in words else 8 if "long" in words else 4
-            return Type(f"{'u' if 'unsigned' in words else 'i'}{size}")
-        return Type(library.TYPES.get(" ".join(words), Type.base))
+            return CType(f"{'u' if 'unsigned' in words else 'i'}{size}")
+        return CType(library.TYPES.get(" ".join(words), CType.base))
 
-    def _tagged(self, node: Node) -> Type:
+    def _tagged(self, node: SyntaxNode) -> CType:
         name, body = node.get("name"), node.get("body")
-        result = Type("i4")
+        result = CType("i4")
         if node.kind != "enum_specifier":
             struct = Struct(name.text if name else "struct", is_union=node.kind[0] == "u")
-            result = Type(self.structs.setdefault(name.text if name else str(node.start), struct))
+            result = CType(self.structs.setdefault(name.text if name else str(node.start), struct))
         if name:
             name.variable = self._scope.get(name.text) if not body else None
             if not name.variable or not name.variable.is_type:
-                name.variable = Variable(name.text, result, name, node, self._function)
+                name.variable = Symbol(name.text, result, name, node, self._function)
                 name.variable.is_type = True
                 self._scope.setdefault(name.text, name.variable)
         for member in body.children if body else ():
@@ -232,14 +232,16 @@ class Names:
                     result.base.fields[inner.text if inner else ""] = type_
         return result
 
-    def _declarator(self, declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+    def _declarator(
+        self, declarator: SyntaxNode | None, base: CType
+    ) -> tuple[SyntaxNode | None, CType]:
         inner, type_ = unwrap(declarator, base)
         for layer in type_.layers[: len(type_.layers) - len(base.layers)]:
             for size in layer.all("size") if layer else ():
                 self._visit(size)
         return inner, type_
 
-    def _declare(self, node: Node) -> list[Variable]:
+    def _declare(self, node: SyntaxNode) -> list[Symbol]:
         base, words, declared = self._base(node), qualifiers(node), []
         for declarator in node.all("declarator"):
             inner, type_ = self._declarator(declarator, base)
@@ -250,7 +252,7 @@ class Names:
             variable.is_type = node.kind == "type_definition"
             variable.is_const = bool(words & {"const", "constexpr"}) and POINTER not in type_.layers
             if variable.is_parameter and type_.is_array:
-                variable.type = Type(type_.base, (POINTER, *type_.layers[1:]))
+                variable.type = CType(type_.base, (POINTER, *type_.layers[1:]))
                 variable.is_const = False
             if value := declarator.get("value"):
                 self._visit(value)
@@ -261,27 +263,27 @@ class Names:
                     variable.is_formula = takes_a_call(value)
         return declared
 
-    def _template(self, node: Node) -> None:
+    def _template(self, node: SyntaxNode) -> None:
         self._function = node.children[-1]
         for parameter in node["parameters"].children:
             if parameter.kind == "type_parameter_declaration" and parameter.children:
-                self._add(parameter.children[0], Type(), parameter).is_type = True
+                self._add(parameter.children[0], CType(), parameter).is_type = True
             else:
                 for variable in self._declare(parameter):
                     variable.is_const = variable.is_constant = True
         self._visit(node.children[-1])
         self._function = None
 
-    def _define(self, node: Node) -> None:
+    def _define(self, node: SyntaxNode) -> None:
         head, result = unwrap(node["declarator"], self._base(node))
         if not head or head.kind != "function_declarator" or not node.get("body"):
             return
         self._function = node
         parameters = [
-            (self._declare(each) or [Variable("", Type(), each, each, node)])[0]
+            (self._declare(each) or [Symbol("", CType(), each, each, node)])[0]
             for each in head["parameters"].children
             if each.text != "void"
         ]
-        self.functions.append(Function(head["declarator"].text, node, result, parameters))
+        self.functions.append(FunctionSymbol(head["declarator"].text, node, result, parameters))
         self._visit(node["body"])
         self._function = None

@@ -34,7 +34,7 @@ _WITHOUT_EFFECT = {
 
 
 @dataclass
-class Directive:
+class OmpDirective:
     """One OpenMP directive."""
 
     # The constructs, and the clauses that have no arguments.
@@ -47,7 +47,7 @@ class Directive:
     collapse: int = 1
 
 
-def parse(pragma: str) -> Directive | None:
+def parse(pragma: str) -> OmpDirective | None:
     """Parses a pragma into a directive, or returns None if the pragma changes no result.
 
     Raises ValueError for a pragma that is not supported.
@@ -57,7 +57,7 @@ def parse(pragma: str) -> Directive | None:
         return None
     if first != "omp" or second not in _CONSTRUCTS:
         raise ValueError(f"#pragma {first} {second} is not supported")
-    directive = Directive()
+    directive = OmpDirective()
     for word, argument in _clauses(pragma.removeprefix("omp")):
         names = re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", argument).rpartition(":")[2])
         if word in _CONSTRUCTS or word in ("read", "write", "update", "capture"):

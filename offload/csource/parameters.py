@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from offload.csource.names import POINTER, Function, Struct, Type, Variable
-from offload.csource.syntax import Node
+from offload.csource.names import POINTER, CType, FunctionSymbol, Struct, Symbol
+from offload.csource.syntax import SyntaxNode
 from offload.errors import ClauseError
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
@@ -22,7 +22,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def evaluate(node: Node, known: Mapping[str, Any]) -> int | None:
+def evaluate(node: SyntaxNode, known: Mapping[str, Any]) -> int | None:
     """The value of an array's extent, or None if it takes more than integer arithmetic."""
     node = node.bare
     if node.kind == "number_literal":
@@ -50,13 +50,13 @@ def evaluate(node: Node, known: Mapping[str, Any]) -> int | None:
     return evaluate(variable.value, known) if variable.is_constant and variable.value else None
 
 
-def _dtype(type_: Type, where: Node) -> np.dtype[Any]:
+def _dtype(type_: CType, where: SyntaxNode) -> np.dtype[Any]:
     """The dtype of a number, a struct or a fixed array of them."""
     shape = [
         evaluate(each["size"], {}) if each and each.get("size") else None for each in type_.layers
     ]
     base = type_.base
-    if None in shape or base == Type.base or (isinstance(base, Struct) and not base.fields):
+    if None in shape or base == CType.base or (isinstance(base, Struct) and not base.fields):
         detail = f"no NumPy array can stand for {where.text}: pass numbers or plain structs"
         raise where.refuse("unsupported parameter", detail)
     if isinstance(base, Struct):
@@ -70,8 +70,8 @@ def _dtype(type_: Type, where: Node) -> np.dtype[Any]:
     return np.dtype((element, tuple(size or 0 for size in shape))) if shape else element
 
 
-def result_dtype(function: Function) -> np.dtype[Any] | None:
-    if function.result == Type("V"):
+def result_dtype(function: FunctionSymbol) -> np.dtype[Any] | None:
+    if function.result == CType("V"):
         return None
     return _dtype(function.result, function.node["declarator"])
 
@@ -81,18 +81,18 @@ class Parameter:
     """One parameter of the entry function. For a pointer, `dtype` is that of the elements."""
 
     owner: str
-    variable: Variable
+    variable: Symbol
     dtype: np.dtype[Any]
 
     @classmethod
-    def of(cls, function: Function, variable: Variable) -> Parameter:
+    def of(cls, function: FunctionSymbol, variable: Symbol) -> Parameter:
         type_ = variable.type
         if not variable.name:
             raise variable.node.refuse("unsupported parameter", "give each parameter a name")
         if POINTER in type_.layers[1:] or (type_.layers and type_.is_reference):
             detail = f"{variable.name} must be a number, a struct or a pointer to them"
             raise variable.node.refuse("unsupported parameter", detail)
-        return cls(function.name, variable, _dtype(Type(type_.base), variable.node))
+        return cls(function.name, variable, _dtype(CType(type_.base), variable.node))
 
     @property
     def name(self) -> str:
@@ -108,7 +108,7 @@ class Parameter:
         return range(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max + 1)
 
     @cached_property
-    def _extents(self) -> list[Node]:
+    def _extents(self) -> list[SyntaxNode]:
         return self.variable.type.extents
 
     @cached_property

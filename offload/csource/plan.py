@@ -18,11 +18,11 @@ from enum import Enum, auto
 
 from offload.csource import atomics, flow, library, loops
 from offload.csource.footprints import Footprint, Unprovable
-from offload.csource.loops import Loop
-from offload.csource.names import Function, Variable, callee
-from offload.csource.places import Places, Use, is_integer
-from offload.csource.program import Program
-from offload.csource.syntax import LOOPS, Node
+from offload.csource.loops import CountedLoop
+from offload.csource.names import FunctionSymbol, Symbol, callee
+from offload.csource.places import Lvalues, LvalueUse, is_integer
+from offload.csource.program import CProgram
+from offload.csource.syntax import LOOPS, SyntaxNode
 
 
 class Role(Enum):
@@ -46,12 +46,14 @@ class Sequential(Exception):
 
 @dataclass
 class Kernel:
-    node: Node
-    loops: list[Loop]
+    node: SyntaxNode
+    loops: list[CountedLoop]
     declared: int  # How many of the loops a pragma says are parallel.
-    roles: dict[Variable, Role] = field(default_factory=dict)
-    reductions: dict[Variable, str] = field(default_factory=dict)
-    atomic: list[Node] = field(default_factory=list)  # The statements that update reduced arrays.
+    roles: dict[Symbol, Role] = field(default_factory=dict)
+    reductions: dict[Symbol, str] = field(default_factory=dict)
+    atomic: list[SyntaxNode] = field(
+        default_factory=list
+    )  # The statements that update reduced arrays.
     footprint: Footprint | None = None
 
     @property
@@ -59,21 +61,21 @@ class Kernel:
         return f"Kernel{self.node.start}"
 
     @property
-    def body(self) -> Node:
+    def body(self) -> SyntaxNode:
         return self.loops[-1].node["body"] if self.loops else self.node
 
     @property
-    def parts(self) -> list[Node]:
+    def parts(self) -> list[SyntaxNode]:
         """The code that runs on the GPU."""
         return [*(each for loop in self.loops for each in loop.preamble), self.body]
 
 
-class Plan:
-    def __init__(self, program: Program) -> None:
-        self.program, self.places = program, Places(program)
-        self.kernels: dict[Node, Kernel] = {}
+class KernelPlan:
+    def __init__(self, program: CProgram) -> None:
+        self.program, self.lvalues = program, Lvalues(program)
+        self.kernels: dict[SyntaxNode, Kernel] = {}
         self.notes: list[str] = []  # A note on each OpenMP loop that runs on the host.
-        self.on_host: list[Function] = [program.entry]
+        self.on_host: list[FunctionSymbol] = [program.entry]
         for function in self.on_host:  # `_visit` appends to this list as it finds calls.
             self._visit(function.node["body"])
         parts = [part for kernel in self.kernels.values() for part in kernel.parts]
@@ -85,7 +87,7 @@ class Plan:
             and program.top(each.node) in program.items
         ]
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: SyntaxNode) -> None:
         try:
             if kernel := self._kernel(node):
                 self.kernels[node] = kernel
@@ -100,10 +102,10 @@ class Plan:
         for child in below:
             self._visit(child)
 
-    def _has_parallel_loop(self, node: Node) -> bool:
+    def _has_parallel_loop(self, node: SyntaxNode) -> bool:
         return any(each.directive("for") for each in self.program.executed(node))
 
-    def _kernel(self, node: Node) -> Kernel | None:
+    def _kernel(self, node: SyntaxNode) -> Kernel | None:
         if node.kind == "expression_statement":
             return self._store(node)
         if node.kind != "for_statement":
@@ -112,16 +114,16 @@ class Plan:
         declared = directive.collapse if directive else 0
         if not declared and (self._has_parallel_loop(node) or _has_privates(node)):
             return None
-        outer = loops.counted(node, self.places)
+        outer = loops.counted(node, self.lvalues)
         if not outer:
             raise Sequential("its head does not count an integer to a limit")
         if not declared and not all(
-            loops.is_steady(limit, node, self.places, limit is outer.first)
+            loops.is_steady(limit, node, self.lvalues, limit is outer.first)
             for limit in outer.limits
         ):
             return None
         self._check_runs_on_device(node)
-        nest = loops.nest(outer, declared, self.places)
+        nest = loops.nest(outer, declared, self.lvalues)
         for depth in range(len(nest), declared, -1):
             try:
                 return self._proved(Kernel(node, nest[:depth], declared))
@@ -131,20 +133,20 @@ class Plan:
             return None
         return self._share(Kernel(node, nest[:declared], min(declared, len(nest))))
 
-    def _store(self, node: Node) -> Kernel | None:
+    def _store(self, node: SyntaxNode) -> Kernel | None:
         store = node.children[0] if node.children else node
         around = next(a for a in node.ancestors() if a.kind in (*LOOPS, "function_definition"))
         if store.kind != "assignment_expression" or node.directives:
             return None
-        if self.places.origin(store["left"].bare).variable or not self._has_parallel_loop(around):
+        if self.lvalues.origin(store["left"].bare).variable or not self._has_parallel_loop(around):
             return None
-        if not all(map(self.places.is_quiet, store.children)):
+        if not all(map(self.lvalues.is_quiet, store.children)):
             return None
         return self._share(Kernel(node, [], 0))
 
     def _proved(self, kernel: Kernel) -> Kernel:
         self._share(kernel)
-        places, body = self.places, kernel.body
+        lvalues, body = self.lvalues, kernel.body
         own = {variable for variable, role in kernel.roles.items() if role in OWN}
         helpers = [function.node for function in self.program.reached(body)]
         between = [v for v in self.program.names.variables if kernel.node.holds(v.node)]
@@ -155,24 +157,24 @@ class Plan:
         self._check_preambles(kernel, own)
         for variable in {*own, *between} - indices - kernel.reductions.keys():
             carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
-            if carried and places.changes(variable, body):
+            if carried and lvalues.changes(variable, body):
                 raise Unprovable
-        kernel.footprint = Footprint(places, kernel.loops, own)
+        kernel.footprint = Footprint(lvalues, kernel.loops, own)
         writes = [access for access in kernel.footprint.accesses if access.writes]
         if any(kernel.loops[-1].index not in each.address.indices for each in writes):
             # The innermost loop is better run as an ordinary loop inside each thread.
             raise Unprovable
-        roots = [places.origin(each.place).variable for each in writes]
+        roots = [lvalues.origin(each.lvalue).variable for each in writes]
         if not kernel.declared and all(root and root.function for root in roots):
             raise Unprovable  # The loop only fills small local arrays.
         return kernel
 
-    def _check_preambles(self, kernel: Kernel, own: set[Variable]) -> None:
+    def _check_preambles(self, kernel: Kernel, own: set[Symbol]) -> None:
         """Raises `Unprovable` if the code between two loops depends on an iteration's work.
 
         Every thread runs that code for itself.
         """
-        changed = {each for each in own if self.places.changes(each, kernel.body)}
+        changed = {each for each in own if self.lvalues.changes(each, kernel.body)}
         for depth, loop in enumerate(kernel.loops):
             inner = {each.index for each in kernel.loops[depth:]}
             if any(flow.mentions(part, v) for part in loop.preamble for v in changed | inner):
@@ -186,7 +188,7 @@ class Plan:
             ):
                 raise Unprovable  # The last iteration, whose values are kept, may be skipped.
 
-    def _check_runs_on_device(self, loop: Node) -> None:
+    def _check_runs_on_device(self, loop: SyntaxNode) -> None:
         body, program = loop["body"], self.program
         labels = {each["label"].text for each in body.walk("labeled_statement")}
         if any(body.walk("return_statement")) or any(
@@ -201,15 +203,15 @@ class Plan:
         for node in program.executed(body):
             if node.directive("ordered") or (
                 (node.directive("critical") or node.directive("atomic"))
-                and atomics.rewrite(node, self.places, lambda each: each.text) is None
+                and atomics.rewrite(node, self.lvalues, lambda each: each.text) is None
             ):
                 raise Sequential(f"line {node.line} needs a lock")
-            if (variable := self.places.declared.get(node)) and variable.type.is_variable_array:
+            if (variable := self.lvalues.declared.get(node)) and variable.type.is_variable_array:
                 raise Sequential(f"each thread would allocate {variable.name}")
         if any(not each.words & {"parallel"} and "for" in each.words for each in loop.directives):
             self._check_no_scratch(loop)
 
-    def _check_no_scratch(self, loop: Node) -> None:
+    def _check_no_scratch(self, loop: SyntaxNode) -> None:
         """Raises `Sequential` if each thread of the parallel region sets up memory of its own.
 
         The host runs the region as one thread, so all of the GPU's threads would share that memory.
@@ -229,15 +231,18 @@ class Plan:
                     continue
                 if node.kind == "call_expression" and callee(node) in library.ALLOCATING:
                     raise Sequential(f"each thread allocates memory on line {node.line}")
-                variable = self.places.declared.get(node) or node.variable
+                variable = self.lvalues.declared.get(node) or node.variable
                 if not variable or variable.is_const or variable.is_type:
                     continue
                 if variable.function in functions or self._is_private(variable, region):
-                    lent = node.variable and self.places.use(self.places.whole(node)) is Use.ADDRESS
+                    lent = (
+                        node.variable
+                        and self.lvalues.use(self.lvalues.whole(node)) is LvalueUse.ADDRESS
+                    )
                     if lent or variable.type.is_variable_array:
                         raise Sequential(f"each thread points to its own {variable.name}")
 
-    def _is_private(self, variable: Variable, region: Node) -> bool:
+    def _is_private(self, variable: Symbol, region: SyntaxNode) -> bool:
         named = (name for d in region.directives for name in (*d.private, *d.firstprivate))
         listed = self.program.names.listed
         return region.holds(variable.node) or any(listed[region, n] is variable for n in named)
@@ -259,8 +264,8 @@ class Plan:
                         kernel.roles[variable] = role
         return kernel
 
-    def _role(self, kernel: Kernel, variable: Variable) -> Role:
-        places, body, type_ = self.places, kernel.body, variable.type
+    def _role(self, kernel: Kernel, variable: Symbol) -> Role:
+        lvalues, body, type_ = self.lvalues, kernel.body, variable.type
         if variable.is_type:
             return Role.TYPE
         if variable.is_constant and is_integer(type_):
@@ -268,8 +273,8 @@ class Plan:
         if role := self._listed_role(kernel, variable):
             return role
         is_array = type_.is_array and not type_.is_variable_array
-        uses = {use for part in kernel.parts for use in places.uses(variable, part)}
-        if variable.is_const or uses <= {Use.READ, Use.NONE}:
+        uses = {use for part in kernel.parts for use in lvalues.uses(variable, part)}
+        if variable.is_const or uses <= {LvalueUse.READ, LvalueUse.NONE}:
             return Role.SHARED if is_array else Role.VALUE
         teams = _teams(kernel.node)
         per_thread = kernel.declared and not kernel.node.directive("parallel")
@@ -277,8 +282,8 @@ class Plan:
             per_thread = self._is_private(variable, teams[0])
         elif per_thread:
             per_thread = bool(variable.function) and not type_.is_reference
-        is_whole = all(places.whole(m) is m for m in filter(body.holds, variable.mentions))
-        if is_whole and not is_array and Use.ADDRESS not in uses:
+        is_whole = all(lvalues.whole(m) is m for m in filter(body.holds, variable.mentions))
+        if is_whole and not is_array and LvalueUse.ADDRESS not in uses:
             return self._scalar_role(kernel, variable, uses)
         if per_thread and not flow.is_read_after(kernel.node, variable):
             return Role.FIRST
@@ -286,7 +291,7 @@ class Plan:
             self._reduce_elements(kernel, variable)
         return Role.SHARED
 
-    def _listed_role(self, kernel: Kernel, variable: Variable) -> Role | None:
+    def _listed_role(self, kernel: Kernel, variable: Symbol) -> Role | None:
         name, listed = variable.name, self.program.names.listed
         for node in (kernel.node, *_teams(kernel.node)[:1]) if kernel.declared else ():
             for directive in node.directives if listed.get((node, name)) is variable else ():
@@ -305,13 +310,13 @@ class Plan:
                     return Role.FIRST if name in directive.firstprivate else Role.PRIVATE
         return None
 
-    def _reduce_elements(self, kernel: Kernel, array: Variable) -> None:
+    def _reduce_elements(self, kernel: Kernel, array: Symbol) -> None:
         statements = flow.updates(kernel.body, array)
         if statements is None or not _one_operation(statements):
             raise Sequential(f"each thread keeps results in its own {array.name}")
         kernel.atomic += statements
 
-    def _scalar_role(self, kernel: Kernel, variable: Variable, uses: set[Use]) -> Role:
+    def _scalar_role(self, kernel: Kernel, variable: Symbol, uses: set[LvalueUse]) -> Role:
         """The role of a scalar that the loop sets and that no clause names.
 
         The role is chosen to keep the meaning that the variable has in serial code.
@@ -323,14 +328,14 @@ class Plan:
             if all(exclusive):
                 return Role.SHARED
             raise Sequential(f"it hands {variable.name} to a function as a global")
-        lent = Use.ADDRESS in self.places.uses(variable)
+        lent = LvalueUse.ADDRESS in self.lvalues.uses(variable)
         if not reads and not any(exclusive) and not any(body.walk("goto_statement")):
             if not lent and not flow.is_read_after(kernel.node, variable):
                 return Role.PRIVATE
             if sets and not flow.breaks(body, "continue_statement"):
                 return Role.LAST
             if kernel.declared:
-                return Role.SHARED if uses == {Use.WRITE} else Role.LAST
+                return Role.SHARED if uses == {LvalueUse.WRITE} else Role.LAST
         if kernel.declared:
             operation = _one_operation(flow.updates(body, variable) or [])
             if operation and variable.type.is_number:
@@ -341,23 +346,23 @@ class Plan:
         raise Sequential(f"{variable.name} carries a value from one iteration to the next")
 
 
-def _one_operation(statements: list[Node]) -> str | None:
+def _one_operation(statements: list[SyntaxNode]) -> str | None:
     operations = {update.operation for update in map(flow.as_update, statements) if update}
     return operations.pop() if len(operations) == 1 else None
 
 
-def _teams(node: Node) -> list[Node]:
+def _teams(node: SyntaxNode) -> list[SyntaxNode]:
     """The parallel regions around a loop, innermost first, unless the loop starts its own."""
     if node.directive("parallel"):
         return []
     return [each for each in node.ancestors() if each.directive("parallel")]
 
 
-def _has_privates(node: Node) -> bool:
+def _has_privates(node: SyntaxNode) -> bool:
     return any(each.private or each.firstprivate for each in node.directives)
 
 
-def _is_exclusive(mention: Node) -> bool:
+def _is_exclusive(mention: SyntaxNode) -> bool:
     """Whether `atomic` or `critical` protects this mention of a variable.
 
     The `v` in an atomic `v = x++` is not protected.

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from offload.csource import library, syntax
 from offload.csource.names import (
     POINTER,
-    Function,
-    Names,
-    Variable,
+    CType,
+    FunctionSymbol,
+    Symbol,
+    SymbolTable,
     callee,
     qualifiers,
     takes_a_call,
     unwrap,
 )
-from offload.csource.names import Type as CType
 from offload.csource.refusal import Untranslatable
-from offload.csource.syntax import Node
+from offload.csource.syntax import SyntaxNode
 
 _OBJECTS = {
     "class_specifier", "new_expression", "delete_expression", "this", "lambda_expression",
@@ -34,7 +34,7 @@ _REFUSED = {
 }
 
 
-class Program:
+class CProgram:
     """A parsed source, with its entry function and the declarations that the entry needs.
 
     The constructor raises `Untranslatable` unless the entry, and all that it reaches, can run on a
@@ -44,7 +44,7 @@ class Program:
     def __init__(self, source: str, name: str | None) -> None:
         self.source = source
         self.root = syntax.parse(source)
-        self.names = Names(self.root)
+        self.names = SymbolTable(self.root)
         self.entry = self._find_entry(name)
         self.items = self._needed()
         self.functions = [f for f in self.names.functions if self.top(f.node) in self.items]
@@ -55,16 +55,16 @@ class Program:
             if self.top(variable.node) in self.items:
                 _check_variable(variable)
 
-    def named(self, name: str) -> list[Function]:
+    def named(self, name: str) -> list[FunctionSymbol]:
         """The definitions that a call of `name` may reach."""
         return [function for function in self.names.functions if function.name == name]
 
-    def targets(self, call: Node) -> list[Function]:
+    def targets(self, call: SyntaxNode) -> list[FunctionSymbol]:
         return [] if call["function"].kind == "qualified_identifier" else self.named(callee(call))
 
-    def reached(self, node: Node) -> list[Function]:
+    def reached(self, node: SyntaxNode) -> list[FunctionSymbol]:
         """Every function that running `node` may call."""
-        found: list[Function] = []
+        found: list[FunctionSymbol] = []
         pending = [node]
         while pending:
             for call in pending.pop().walk("call_expression"):
@@ -73,22 +73,22 @@ class Program:
                 pending += [function.node for function in new]
         return found
 
-    def executed(self, node: Node) -> Iterator[Node]:
+    def executed(self, node: SyntaxNode) -> Iterator[SyntaxNode]:
         """The nodes under `node` and in every function that it may call."""
         for part in (node, *(function.node for function in self.reached(node))):
             yield from part.walk()
 
-    def library_calls(self, node: Node) -> set[str]:
+    def library_calls(self, node: SyntaxNode) -> set[str]:
         calls = (each for each in self.executed(node) if each.kind == "call_expression")
         return {callee(call) for call in calls if not self.targets(call)}
 
-    def top(self, node: Node) -> Node:
+    def top(self, node: SyntaxNode) -> SyntaxNode:
         """The top-level declaration that holds `node`."""
         while node.parent and node.parent.kind not in ("translation_unit", "declaration_list"):
             node = node.parent
         return node
 
-    def _find_entry(self, name: str | None) -> Function:
+    def _find_entry(self, name: str | None) -> FunctionSymbol:
         functions = self.names.functions
         found = functions[-1:] if name is None else self.named(name)
         if len(found) != 1:
@@ -100,9 +100,9 @@ class Program:
             raise found[0].node.refuse("C++ objects", detail)
         return found[0]
 
-    def _needed(self) -> list[Node]:
+    def _needed(self) -> list[SyntaxNode]:
         """The top-level declarations that the entry depends on, in source order."""
-        prototypes: dict[str, list[Node]] = {}
+        prototypes: dict[str, list[SyntaxNode]] = {}
         for node in self.root.walk("function_declarator", "struct_specifier", "union_specifier"):
             name = node.get("declarator") or node.get("name")
             if name and (node.get("body") or node.kind == "function_declarator"):
@@ -110,7 +110,7 @@ class Program:
                 if node.get("body") or self.named(name.text):
                     in_body = any(each.kind == "compound_statement" for each in node.ancestors())
                     prototypes.setdefault(name.text, []).extend([] if in_body else [top])
-        needed: set[Node] = set()
+        needed: set[SyntaxNode] = set()
         pending = [self.top(self.entry.node)]
         while pending:
             item = pending.pop()
@@ -123,7 +123,7 @@ class Program:
                         pending += prototypes.get(node.text, [])
         return sorted(needed, key=lambda item: item.start)
 
-    def _check(self, node: Node) -> None:
+    def _check(self, node: SyntaxNode) -> None:
         assert node.parent
         if node.kind in _REFUSED:
             what = node.kind.replace("_", " ")
@@ -162,7 +162,7 @@ class Program:
                     detail = "sizeof a variable-length array: multiply its extents instead"
                     raise node.refuse("unsupported construct", detail)
 
-    def _check_call(self, call: Node) -> None:
+    def _check_call(self, call: SyntaxNode) -> None:
         function, name = call["function"].bare, callee(call)
         if function.kind == "field_expression":
             raise call.refuse("C++ objects", f"{name} is a method or a function pointer")
@@ -175,7 +175,7 @@ class Program:
             reason = library.reason_for(name, otherwise)
             raise call.refuse(reason, _ADVICE.get(reason, _ADVICE[""]).format(name))
 
-    def _check_name(self, node: Node) -> None:
+    def _check_name(self, node: SyntaxNode) -> None:
         assert node.parent
         parent, name = node.parent, "".join(node.text.split()).removeprefix("std::")
         if node.variable:
@@ -204,7 +204,7 @@ class Program:
         raise node.refuse(reason, _ADVICE.get(reason, _ADVICE[""]).format(node.text))
 
     @staticmethod
-    def _in_prototype(node: Node) -> bool:
+    def _in_prototype(node: SyntaxNode) -> bool:
         heads = (each for each in node.ancestors() if each.kind == "parameter_list")
         return any(is_prototype(owner) for head in heads for owner in head.ancestors())
 
@@ -217,12 +217,12 @@ _ADVICE = {
 }
 
 
-def is_prototype(node: Node) -> bool:
+def is_prototype(node: SyntaxNode) -> bool:
     heads = (unwrap(each, CType())[0] for each in node.all("declarator"))
     return node.kind == "declaration" and any(h and h.kind == "function_declarator" for h in heads)
 
 
-def _is_plain_text(string: Node) -> bool:
+def _is_plain_text(string: SyntaxNode) -> bool:
     """Whether a string literal is only printed, or initialises a variable with no pointer.
 
     A pointer to a literal is an address on the host, so no such pointer may outlive its statement.
@@ -235,7 +235,7 @@ def _is_plain_text(string: Node) -> bool:
     return False
 
 
-def _check_variable(variable: Variable) -> None:
+def _check_variable(variable: Symbol) -> None:
     node, words = variable.node, qualifiers(variable.declaration)
     if "extern" in words and not variable.value:
         raise node.refuse("unknown name", f"{variable.name} is defined in another file")

@@ -11,12 +11,12 @@ from collections.abc import Iterable
 
 from offload.csource.compiler import header
 from offload.csource.flow import updates
-from offload.csource.names import Type, Variable, qualifiers, unwrap
-from offload.csource.program import Program, is_prototype
-from offload.csource.syntax import Node
+from offload.csource.names import CType, Symbol, qualifiers, unwrap
+from offload.csource.program import CProgram, is_prototype
+from offload.csource.syntax import SyntaxNode
 
 
-def loop_index(loop: Node) -> Variable | None:
+def loop_index(loop: SyntaxNode) -> Symbol | None:
     """The variable that a `for` loop starts by setting."""
     start = loop.get("initializer")
     if start and start.kind == "assignment_expression" and start.operator == "=":
@@ -25,15 +25,15 @@ def loop_index(loop: Node) -> Variable | None:
 
 
 class Serial:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CProgram) -> None:
         self.program = program
         self.declared = program.names.declared
 
-    def emit(self, node: Node) -> str:
+    def emit(self, node: SyntaxNode) -> str:
         text: str = getattr(self, node.kind, self.copy)(node)
         return self.directed(node, text) if node.directives else text
 
-    def copy(self, node: Node, changes: dict[Node, str] | None = None) -> str:
+    def copy(self, node: SyntaxNode, changes: dict[SyntaxNode, str] | None = None) -> str:
         """The node's text, with each child emitted or else replaced by its entry in `changes`."""
         parts, at = [], node.start
         for child in node.children:
@@ -42,12 +42,12 @@ class Serial:
             at = child.end
         return "".join(parts) + node.code[at : node.end].decode()
 
-    def unit(self, items: Iterable[Node], extra: str = "") -> str:
+    def unit(self, items: Iterable[SyntaxNode], extra: str = "") -> str:
         """Top-level declarations, inside the namespace where the library is in scope."""
         parts = (f'#line {item.line} "source.c"\n{self.item(item)};\n' for item in items)
         return f'namespace lib::user {{\n{"".join(parts)}#line 1 "generated"\n{extra}}}\n'
 
-    def item(self, node: Node) -> str:
+    def item(self, node: SyntaxNode) -> str:
         return self.emit(node)
 
     def entry(self) -> str:
@@ -63,11 +63,11 @@ class Serial:
             for number, each in enumerate(function.parameters)
         )
         call = f"lib::user::{function.name}({arguments})"
-        if function.result != Type("V"):
+        if function.result != CType("V"):
             call = f"ofl::store(result, {call})"
         return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
 
-    def identifier(self, node: Node) -> str:
+    def identifier(self, node: SyntaxNode) -> str:
         # A global on a GPU cannot be initialised by a call, so each use of its name is replaced by
         # its formula.
         variable = node.variable
@@ -75,21 +75,21 @@ class Serial:
             return f"(({self.base_type(variable.declaration)})({self.emit(variable.value)}))"
         return node.text
 
-    def init_declarator(self, node: Node) -> str:
+    def init_declarator(self, node: SyntaxNode) -> str:
         variable = self.declared.get(node["declarator"])
         return self.copy(node, {node["value"]: "0"} if variable and variable.is_formula else None)
 
-    def storage_class_specifier(self, node: Node) -> str:
+    def storage_class_specifier(self, node: SyntaxNode) -> str:
         return "" if node.text == "register" else node.text
 
-    def compound_literal_expression(self, node: Node) -> str:
+    def compound_literal_expression(self, node: SyntaxNode) -> str:
         return f"ofl::Plain<{self.emit(node['type'])}>{self.emit(node['value'])}"
 
     # Private variables
 
-    def privates(self, node: Node) -> dict[Variable, bool]:
+    def privates(self, node: SyntaxNode) -> dict[Symbol, bool]:
         """The variables that are private to a statement, each with whether it is firstprivate."""
-        found: dict[Variable | None, bool] = {}
+        found: dict[Symbol | None, bool] = {}
         listed = self.program.names.listed
         for directive in node.directives:
             if "for" in directive.words:
@@ -104,7 +104,7 @@ class Serial:
                 found.pop(listed[node, name], None)
         return {v: first for v, first in found.items() if v and not node.holds(v.node)}
 
-    def directed(self, node: Node, text: str) -> str:
+    def directed(self, node: SyntaxNode, text: str) -> str:
         region = None if node.directive("for") else node.directive("parallel")
         for name, operation in region.reductions.items() if region else ():
             variable = self.program.names.listed[node, name]
@@ -117,7 +117,7 @@ class Serial:
         copies = "".join(self.shadow(v, first) for v, first in self.privates(node).items())
         return f"{{ {copies}{text} }}" if copies else text
 
-    def shadow(self, variable: Variable, starts_equal: bool) -> str:
+    def shadow(self, variable: Symbol, starts_equal: bool) -> str:
         """Declares a private copy that hides `variable`."""
         name = variable.name
         if variable.is_const:
@@ -130,29 +130,29 @@ class Serial:
         box = f"ofl::Box<decltype({name})> ofl_own_{name}{start}; "
         return box + self.bind(variable, f"ofl_own_{name}.value")
 
-    def read(self, variable: Variable) -> str:
+    def read(self, variable: Symbol) -> str:
         return variable.name
 
-    def write(self, variable: Variable) -> str:
+    def write(self, variable: Symbol) -> str:
         return variable.name
 
-    def bind(self, variable: Variable, storage: str) -> str:
+    def bind(self, variable: Symbol, storage: str) -> str:
         return f"auto &{variable.name} = {storage}; "
 
     # Variable-length arrays, which C++ lacks
 
-    def base_type(self, declaration: Node) -> str:
+    def base_type(self, declaration: SyntaxNode) -> str:
         const = "const " if "const" in qualifiers(declaration) else ""
         return const + self.emit(declaration["type"])
 
-    def rows(self, declaration: Node, type_: Type, address: str) -> str:
+    def rows(self, declaration: SyntaxNode, type_: CType, address: str) -> str:
         """C++ for an object that is indexed like a pointer to rows of variable length."""
         sizes = ", ".join(f"(long long)({self.emit(size)})" for size in type_.extents)
         element = self.base_type(declaration)
         return f"ofl::Rows<{element}, {len(type_.extents)}>({address}, {sizes})"
 
-    def parameter_declaration(self, node: Node) -> str:
-        name, type_ = unwrap(node.get("declarator"), Type())
+    def parameter_declaration(self, node: SyntaxNode) -> str:
+        name, type_ = unwrap(node.get("declarator"), CType())
         if type_.has_variable_rows or self._has_star_extent(type_):
             return f"ofl::Flat ofl_flat_{name.text if name else node.start}"
         size = type_.layers[0].get("size") if type_.layers and type_.layers[0] else None
@@ -161,38 +161,38 @@ class Serial:
             return (node.code[node.start : size.start] + node.code[size.end : node.end]).decode()
         return node.text
 
-    def optional_parameter_declaration(self, node: Node) -> str:
+    def optional_parameter_declaration(self, node: SyntaxNode) -> str:
         return node.text
 
     @staticmethod
-    def _has_star_extent(type_: Type) -> bool:
+    def _has_star_extent(type_: CType) -> bool:
         return any(layer and not layer.get("size") for layer in type_.layers[1:])
 
-    def function_definition(self, node: Node) -> str:
+    def function_definition(self, node: SyntaxNode) -> str:
         start, body = self.prologue(node), node["body"]
         return self.copy(node, {body: f"{{{{ {start}{self.emit(body)} }}}}"} if start else None)
 
-    def prologue(self, function: Node) -> str:
+    def prologue(self, function: SyntaxNode) -> str:
         parameters = next(f.parameters for f in self.program.functions if f.node is function)
         return "".join(map(self.receive, parameters))
 
-    def for_statement(self, node: Node) -> str:
+    def for_statement(self, node: SyntaxNode) -> str:
         start = node.get("initializer")
         if not start or start.kind != "declaration" or not self._is_split(start):
             return self.copy(node)
         return f"{{ {self.emit(start)}{self.copy(node, {start: ';'})} }}"
 
-    def receive(self, parameter: Variable) -> str:
+    def receive(self, parameter: Symbol) -> str:
         """The code that prepares a parameter before the function's first statement."""
         if not parameter.type.has_variable_rows:
             return ""
         rows = self.rows(parameter.declaration, parameter.type, f"ofl_flat_{parameter.name}")
         return self.define(parameter, rows)
 
-    def define(self, variable: Variable, value: str) -> str:
+    def define(self, variable: Symbol, value: str) -> str:
         return f"auto {variable.name} = {value}; "
 
-    def cast_expression(self, node: Node) -> str:
+    def cast_expression(self, node: SyntaxNode) -> str:
         type_ = self.program.names.casts[node["type"]]
         if type_.has_variable_rows:
             return self.rows(node["type"], type_, self.emit(node["value"]))
@@ -200,7 +200,7 @@ class Serial:
             return f"ofl::Any{{(void *)({self.emit(node['value'])})}}"
         return self.copy(node)
 
-    def declaration(self, node: Node) -> str:
+    def declaration(self, node: SyntaxNode) -> str:
         if is_prototype(node):
             in_block = node.parent and node.parent.kind == "compound_statement"
             names = [each["declarator"].text for each in node.walk("function_declarator")]
@@ -210,18 +210,18 @@ class Serial:
         parts = (self.declare(node, each, self._declares(each)) for each in node.all("declarator"))
         return "".join(parts)
 
-    def _is_split(self, declaration: Node) -> bool:
+    def _is_split(self, declaration: SyntaxNode) -> bool:
         return any(self.is_special(self._declares(each)) for each in declaration.all("declarator"))
 
-    def _declares(self, declarator: Node) -> Variable:
-        name = unwrap(declarator, Type())[0]
+    def _declares(self, declarator: SyntaxNode) -> Symbol:
+        name = unwrap(declarator, CType())[0]
         assert name
         return self.declared[name]
 
-    def is_special(self, variable: Variable) -> bool:
+    def is_special(self, variable: Symbol) -> bool:
         return variable.type.is_variable_array or variable.type.has_variable_rows
 
-    def declare(self, node: Node, declarator: Node, variable: Variable) -> str:
+    def declare(self, node: SyntaxNode, declarator: SyntaxNode, variable: Symbol) -> str:
         """A separate declaration for one of the variables that `node` declares."""
         name, type_, element = variable.name, variable.type, self.base_type(node)
         if type_.is_variable_array and type_.layers[0]:
@@ -241,7 +241,7 @@ class Serial:
         return f"{const}{element} {self.emit(declarator)}; "
 
 
-def host_source(program: Program) -> str:
+def host_source(program: CProgram) -> str:
     """C++ for the host, with `ofl_call` as its one exported function."""
     serial = Serial(program)
     headers = "".join(map(header, ("support.h", "host.h", "library.h")))

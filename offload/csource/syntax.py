@@ -12,7 +12,7 @@ from offload.csource.refusal import Untranslatable
 from offload.errors import OffloadError
 
 if TYPE_CHECKING:
-    from offload.csource.names import Variable
+    from offload.csource.names import Symbol
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
 _DEFINING_TYPES = (
@@ -22,27 +22,29 @@ _DEFINING_TYPES = (
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class SyntaxNode:
     """A piece of the source. `kind` and the field names are those of tree-sitter-cpp."""
 
     kind: str
     code: bytes
     start: int
     end: int
-    parent: Node | None
+    parent: SyntaxNode | None
     role: str | None  # The field of the parent that this node fills.
-    children: list[Node] = field(default_factory=list)  # Punctuation and keywords are left out.
+    children: list[SyntaxNode] = field(
+        default_factory=list
+    )  # Punctuation and keywords are left out.
     operator: str = ""
-    directives: list[openmp.Directive] = field(default_factory=list)
-    variable: Variable | None = None  # The variable that an identifier names.
+    directives: list[openmp.OmpDirective] = field(default_factory=list)
+    variable: Symbol | None = None  # The variable that an identifier names.
 
-    def __getitem__(self, role: str) -> Node:
+    def __getitem__(self, role: str) -> SyntaxNode:
         return self.all(role)[0]
 
-    def get(self, role: str) -> Node | None:
+    def get(self, role: str) -> SyntaxNode | None:
         return next(iter(self.all(role)), None)
 
-    def all(self, role: str) -> list[Node]:
+    def all(self, role: str) -> list[SyntaxNode]:
         return [child for child in self.children if child.role == role]
 
     @property
@@ -54,7 +56,7 @@ class Node:
         return self.code.count(b"\n", 0, self.start) + 1
 
     @property
-    def bare(self) -> Node:
+    def bare(self) -> SyntaxNode:
         """The expression inside any round brackets."""
         node = self
         while node.kind in ("parenthesized_expression", "condition_clause"):
@@ -62,7 +64,7 @@ class Node:
         return node
 
     @property
-    def statements(self) -> list[Node]:
+    def statements(self) -> list[SyntaxNode]:
         """The statements of a block, or this statement alone, looking through plain braces."""
         node = self
         while node.kind == "compound_statement" and len(node.children) == 1:
@@ -71,7 +73,7 @@ class Node:
                 return [node]
         return node.children if node.kind == "compound_statement" else [node]
 
-    def walk(self, *kinds: str) -> Iterator[Node]:
+    def walk(self, *kinds: str) -> Iterator[SyntaxNode]:
         """This node and those below it in source order, or just those of the given kinds."""
         stack = [self]
         while stack:
@@ -80,16 +82,16 @@ class Node:
                 yield node
             stack.extend(reversed(node.children))
 
-    def ancestors(self) -> Iterator[Node]:
+    def ancestors(self) -> Iterator[SyntaxNode]:
         node = self.parent
         while node:
             yield node
             node = node.parent
 
-    def holds(self, other: Node) -> bool:
+    def holds(self, other: SyntaxNode) -> bool:
         return self.start <= other.start and other.end <= self.end
 
-    def directive(self, word: str) -> openmp.Directive | None:
+    def directive(self, word: str) -> openmp.OmpDirective | None:
         """The OpenMP directive on this statement that has `word` in it."""
         return next((each for each in self.directives if word in each.words), None)
 
@@ -101,7 +103,7 @@ def _refusal(code: bytes, offset: int, reason: str, detail: str) -> Untranslatab
     return Untranslatable(reason, detail, code.count(b"\n", 0, offset) + 1)
 
 
-def parse(source: str) -> Node:
+def parse(source: str) -> SyntaxNode:
     """The tree of `source`, with each OpenMP directive on the statement that it governs."""
     cleaned = text.clean(source)
     draft = _tree(text.lift_pragmas(cleaned)[0])
@@ -141,15 +143,15 @@ def parse(source: str) -> Node:
     return root
 
 
-def _tree(code: bytes) -> Node:
+def _tree(code: bytes) -> SyntaxNode:
     try:
         import tree_sitter
         import tree_sitter_cpp
     except ImportError as error:
         raise OffloadError("C bodies need a parser: pip install '.[port]' in a clone") from error
     tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language())).parse(code)
-    root = Node("translation_unit", code, 0, len(code), None, None)
-    stack: list[tuple[Any, Node]] = [(tree.root_node, root)]
+    root = SyntaxNode("translation_unit", code, 0, len(code), None, None)
+    stack: list[tuple[Any, SyntaxNode]] = [(tree.root_node, root)]
     while stack:
         theirs, ours = stack.pop()
         for number, child in enumerate(theirs.children):
@@ -157,7 +159,9 @@ def _tree(code: bytes) -> Node:
             if child.is_named or child.is_missing:
                 no_index = child.type == "subscript_argument_list" and not child.named_children
                 kind = "ERROR" if child.is_missing or no_index else child.type
-                ours.children.append(Node(kind, code, child.start_byte, child.end_byte, ours, role))
+                ours.children.append(
+                    SyntaxNode(kind, code, child.start_byte, child.end_byte, ours, role)
+                )
                 stack.append((child, ours.children[-1]))
             elif role == "operator":
                 ours.operator = child.type

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from offload.csource import compiler, serial
-from offload.csource.calls import Call, address
+from offload.csource.calls import CompiledCall, address
 from offload.csource.gpu import GpuBuild
 from offload.csource.names import qualifiers
 from offload.csource.parameters import Parameter, result_dtype
-from offload.csource.plan import Plan
-from offload.csource.program import Program
+from offload.csource.plan import KernelPlan
+from offload.csource.program import CProgram
 from offload.csource.refusal import Untranslatable
 from offload.runtime.context import array_module, device_number
 
@@ -36,9 +36,9 @@ def _explained(source: str) -> Iterator[None]:
 class Translation:
     def __init__(self, source: str, name: str | None) -> None:
         with _explained(source):
-            self.program = Program(source, name)
+            self.program = CProgram(source, name)
             self.host_source = serial.host_source(self.program)
-            self.gpu = GpuBuild(Plan(self.program))
+            self.gpu = GpuBuild(KernelPlan(self.program))
             entry = self.program.entry
             self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
             self.result = result_dtype(entry)
@@ -87,7 +87,9 @@ class Translation:
             if device_number() < 0 and "const" not in qualifiers(each.variable.declaration)
         }
         used = [copies.get(number, value) for number, value in enumerate(values)]
-        Call().run(self.host().ofl_call, [0 if v is None else address(v) for v in used], result)
+        CompiledCall().run(
+            self.host().ofl_call, [0 if v is None else address(v) for v in used], result
+        )
         for number, copy in copies.items():
             if copy.tobytes() != values[number].tobytes():
                 raise self.parameters[number].error("wrote to it, and the array is read-only.")
