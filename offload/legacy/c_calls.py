@@ -6,14 +6,22 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from .c_syntax import Function, field_text, parts, split_name, template_name, text_of, unwrap
+from .c_syntax import (
+    FunctionDefinition,
+    field_text,
+    parts,
+    split_name,
+    template_name,
+    text_of,
+    unwrap,
+)
 from .c_unit import Scopes, Unit
 from .macros import NAME, integer_value
 from .model import Unportable
 
 Bindings = Mapping[str, str]
 # A type is the name of its base, and the number of pointers or array axes around that base.
-Type = tuple[str, int]
+ArgumentType = tuple[str, int]
 
 _MAX_INSTANCES = 8
 
@@ -29,14 +37,14 @@ class Frame:
     scopes: Scopes
     bindings: Bindings
 
-    def declared(self, kind: Node | None, layers: list[str]) -> Type:
+    def declared(self, kind: Node | None, layers: list[str]) -> ArgumentType:
         base, inherited = self.scopes.unit.resolve(kind)
         depth = sum(layer != "reference" for layer in layers + inherited)
         if base is not None and base.child_by_field_name("body"):
             base = kind
         return substitute(text_of(base), self.bindings), depth
 
-    def type_of(self, node: Node | None) -> Type | None:
+    def type_of(self, node: Node | None) -> ArgumentType | None:
         """The type of an argument, or None if the form of the expression does not show it."""
         if node is None:
             return None
@@ -66,8 +74,8 @@ class Frame:
 
 
 def choose(
-    call: Node, caller: Frame, candidates: Sequence[tuple[Unit, Function]]
-) -> tuple[Function, Frame]:
+    call: Node, caller: Frame, candidates: Sequence[tuple[Unit, FunctionDefinition]]
+) -> tuple[FunctionDefinition, Frame]:
     """The candidate that best fits the call's arguments, with its template parameters bound."""
     _, name, explicit = split_name(call.child_by_field_name("function"))
     given = [substitute(text_of(argument), caller.bindings) for argument in explicit]
@@ -89,7 +97,7 @@ def choose(
 
 
 def _fit(
-    unit: Unit, function: Function, given: list[str], types: list[Type | None]
+    unit: Unit, function: FunctionDefinition, given: list[str], types: list[ArgumentType | None]
 ) -> tuple[tuple[int, bool], Frame] | None:
     optional = [p for p in function.parameters if p.type == "optional_parameter_declaration"]
     if not len(function.parameters) - len(optional) <= len(types) <= len(function.parameters):
@@ -114,7 +122,7 @@ def _fit(
     return (matches, not function.template), frame
 
 
-def instances(unit: Unit, function: Function | None) -> list[Bindings]:
+def instances(unit: Unit, function: FunctionDefinition | None) -> list[Bindings]:
     """The bindings of each instance of a template in the file. A plain function gives `[{}]`."""
     if function is None or not function.template:
         return [{}]
@@ -128,7 +136,7 @@ def instances(unit: Unit, function: Function | None) -> list[Bindings]:
     return found
 
 
-def _instances(unit: Unit, function: Function) -> list[Bindings]:
+def _instances(unit: Unit, function: FunctionDefinition) -> list[Bindings]:
     key = function.node.start_byte
     if key in unit.instances:
         return unit.instances[key]

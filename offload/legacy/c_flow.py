@@ -15,7 +15,7 @@ from offload.clauses import dtype_of
 from .c_syntax import CVariable, field_text, parts, split_name, text_of
 from .c_unit import Unit
 from .macros import NAME
-from .model import Body, Branch
+from .model import Branch, RegionBody
 
 _ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
 _OMP_CLAUSE = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
@@ -38,7 +38,7 @@ def omp_names(pragma: str) -> list[tuple[str, str]]:
 
 
 class CPlace:
-    """The `Place` of a directive in C or C++."""
+    """The `SourcePlace` of a directive in C or C++."""
 
     def __init__(self, unit: Unit, row: int) -> None:
         self.unit = unit
@@ -85,12 +85,12 @@ class CPlace:
         return self.statement is not None
 
     @cached_property
-    def body(self) -> Body | None:
+    def body(self) -> RegionBody | None:
         if (statement := self.statement) is None:
             return None
         text = re.sub(r"//#.*", "", text_of(statement))
         first, last = self.unit.line_at(self.start), self.unit.line_at(statement.end_byte - 1)
-        body = Body(first, last, empty=not text.strip("{}; \t\n"))
+        body = RegionBody(first, last, empty=not text.strip("{}; \t\n"))
         try:
             body.assigned = _Flow(self, body).statement(statement, set(), frozenset())
         except RecursionError:
@@ -105,7 +105,7 @@ class CPlace:
 
 
 class _Flow:
-    def __init__(self, place: CPlace, body: Body) -> None:
+    def __init__(self, place: CPlace, body: RegionBody) -> None:
         self.place, self.body = place, body
 
     def _outer(self, name: str, position: int) -> bool:

@@ -17,12 +17,12 @@ from tree_sitter import Node
 from . import c_syntax as syntax
 from .c_calls import Bindings, Frame, choose, substitute
 from .c_flow import CPlace, omp_names, written_by
-from .c_syntax import RECORDS, CVariable, Function, field_text, parts, split_name, text_of
+from .c_syntax import RECORDS, CVariable, FunctionDefinition, field_text, parts, split_name, text_of
 from .c_unit import Unit
 from .macros import NAME
 from .model import Unportable, Variable
 
-Finder = Callable[[str], Sequence[tuple[Unit, Function]]]
+Finder = Callable[[str], Sequence[tuple[Unit, FunctionDefinition]]]
 
 _OFFLOAD_ROW = re.compile(r"^;?//#pragma offload.*\n?", re.MULTILINE | re.IGNORECASE)
 _SHARING = re.compile(r",?\s*\b(?:shared|default)\s*\([^()]*\)")
@@ -38,7 +38,7 @@ class Needs:
 
 
 @dataclass(slots=True)
-class _Piece:
+class _Excerpt:
     """A span of source that is being copied into the kernel, with the edits to make to it."""
 
     frame: Frame
@@ -96,7 +96,7 @@ class Extraction:
         self._functions: dict[tuple[str, ...], tuple[str, Needs | None]] = {}
         self.units = {place.unit}
         statement = place.statement
-        piece = _Piece(Frame(place.scopes, bindings), place.start, statement.end_byte)
+        piece = _Excerpt(Frame(place.scopes, bindings), place.start, statement.end_byte)
         pragmas = place.unit.governed[statement.start_byte]
         if statement.type == "compound_statement" and all(map(_OFFLOAD_ROW.match, pragmas)):
             piece.start, piece.end = statement.start_byte + 1, statement.end_byte - 1
@@ -123,7 +123,7 @@ class Extraction:
         self, needs: Needs, name: str, reference: bool = False, parameter: bool = True
     ) -> str:
         variable, frame = needs.variables[name]
-        piece = _Piece(frame, 0, 0)
+        piece = _Excerpt(frame, 0, 0)
         layers: list[tuple[str, str]] = []
         for kind, layer in zip(variable.declarator.kinds, variable.declarator.layers, strict=True):
             size = layer.child_by_field_name("size")
@@ -141,7 +141,7 @@ class Extraction:
         base = "const " * variable.const + self._base(variable, piece)
         return syntax.spell(base, "&" * reference + name, layers)
 
-    def _base(self, variable: CVariable, outer: _Piece) -> str:
+    def _base(self, variable: CVariable, outer: _Excerpt) -> str:
         kind = variable.type
         if kind is not None and kind.type in RECORDS and field_text(kind, "name"):
             self._type(f"tag {field_text(kind, 'name')}", outer.frame)
@@ -150,12 +150,12 @@ class Extraction:
             raise Unportable("unknown type", f"the type of {variable.name} has no name")
         return " ".join(self._copy(kind, outer).split())
 
-    def _copy(self, node: Node, outer: _Piece) -> str:
-        piece = _Piece(outer.frame, node.start_byte, node.end_byte, outer.needs)
+    def _copy(self, node: Node, outer: _Excerpt) -> str:
+        piece = _Excerpt(outer.frame, node.start_byte, node.end_byte, outer.needs)
         self._visit(node, piece)
         return piece.text()
 
-    def _visit(self, root: Node, piece: _Piece) -> None:
+    def _visit(self, root: Node, piece: _Excerpt) -> None:
         unit = piece.frame.scopes.unit
         source = unit.text[root.start_byte : root.end_byte]
         if notation := syntax.ARRAY_NOTATION.search(source):
@@ -186,7 +186,7 @@ class Extraction:
                 if self._outer(text_of(target), target.start_byte, piece):
                     piece.needs.written.add(text_of(target))
 
-    def _array_size(self, node: Node, piece: _Piece) -> str | None:
+    def _array_size(self, node: Node, piece: _Excerpt) -> str | None:
         """The replacement for `sizeof` of an outer array, which the kernel gets as a pointer."""
         name = text_of(node).removeprefix("sizeof").strip("() \t\n")
         variable = self._outer(name, node.start_byte, piece)
@@ -199,11 +199,11 @@ class Extraction:
         return f"(sizeof({name}[0]) * ({self._copy(extent, piece)}))"
 
     @staticmethod
-    def _outer(name: str, position: int, piece: _Piece) -> CVariable | None:
+    def _outer(name: str, position: int, piece: _Excerpt) -> CVariable | None:
         variable = piece.frame.scopes.variable(name, position)
         return None if not variable or piece.start <= variable.position < piece.end else variable
 
-    def _name(self, name: str, position: int, piece: _Piece) -> str | None:
+    def _name(self, name: str, position: int, piece: _Excerpt) -> str | None:
         """Collects the definition or variable behind a name, and returns any replacement text."""
         frame = piece.frame
         if frame.scopes.variable(name, position):
@@ -228,7 +228,7 @@ class Extraction:
             return
         for layer in variable.declarator.layers[1:]:
             for name in NAME.findall(field_text(layer, "size")):
-                self._name(name, variable.position - 1, _Piece(frame, 0, 0, needs))
+                self._name(name, variable.position - 1, _Excerpt(frame, 0, 0, needs))
         needs.variables[variable.name] = variable, frame
 
     def _is_constant(self, variable: CVariable, frame: Frame) -> bool:
@@ -255,7 +255,7 @@ class Extraction:
         value = variable.declarator.value
         if value is None or not self._start(f"constant {variable.name}", value):
             return
-        piece = _Piece(frame, 0, 0)
+        piece = _Excerpt(frame, 0, 0)
         sizes = [layer.child_by_field_name("size") for layer in variable.declarator.layers]
         layers = [("array", self._copy(size, piece) if size else "") for size in sizes]
         declared = syntax.spell(self._base(variable, piece), variable.name, layers)
@@ -282,7 +282,7 @@ class Extraction:
             self._define(f"tag {field_text(node, 'name')}", node, frame)
         elif node.type == "type_descriptor":
             if self._start(f"type {name}", node):
-                base = self._copy(node, _Piece(frame, 0, 0))
+                base = self._copy(node, _Excerpt(frame, 0, 0))
                 self._definitions[f"type {name}"] = f"typedef {base} {name};"
         elif (record := node.child_by_field_name("type")) and _is_tagged_record(record):
             self._define(f"tag {field_text(record, 'name')}", record, frame)
@@ -296,10 +296,10 @@ class Extraction:
                 key = f"type {field_text(node.parent, 'declarator')}"
             node = node.parent
         if self._start(key, node):
-            text = _tidy(self._copy(node, _Piece(frame, 0, 0)))
+            text = _tidy(self._copy(node, _Excerpt(frame, 0, 0)))
             self._definitions[key] = text.removesuffix(";") + ";"
 
-    def _call(self, call: Node, piece: _Piece) -> bool:
+    def _call(self, call: Node, piece: _Excerpt) -> bool:
         """Copies the function that a call names, and rewrites the call.
 
         Returns false for a library's function, whose call is left unchanged.
@@ -336,7 +336,7 @@ class Extraction:
         piece.append(arguments, [*defaults, *needs.variables])
         return True
 
-    def _function(self, function: Function, frame: Frame) -> tuple[str, Needs]:
+    def _function(self, function: FunctionDefinition, frame: Frame) -> tuple[str, Needs]:
         key = (text_of(function.node), *frame.bindings.values())
         if key not in self._functions:
             name = "_".join([function.name, *frame.bindings.values(), *function.special])
@@ -352,10 +352,10 @@ class Extraction:
             return name, Needs()
         return name, needs
 
-    def _copy_function(self, function: Function, frame: Frame, name: str) -> Needs:
+    def _copy_function(self, function: FunctionDefinition, frame: Frame, name: str) -> Needs:
         node = function.node
         self.units.add(frame.scopes.unit)
-        piece = _Piece(frame, node.start_byte, node.end_byte)
+        piece = _Excerpt(frame, node.start_byte, node.end_byte)
         declarator = syntax.unwrap(node.child_by_field_name("declarator"))
         listing = declarator.layers[0].child_by_field_name("parameters")
         assert declarator.name is not None and listing is not None

@@ -105,7 +105,7 @@ class CVariable(Variable):
 
 
 @dataclass(slots=True)
-class Function:
+class FunctionDefinition:
     """A function definition.
 
     `template` holds the nodes of its template parameters, and `special` holds the types of an
@@ -146,10 +146,12 @@ def parameters_of(declarator: Declarator) -> list[Node]:
     return [parameter for parameter in listed if text_of(parameter) != "void"]
 
 
-def function_of(node: Node, template: list[Node], owner: str) -> Function | None:
+def function_of(node: Node, template: list[Node], owner: str) -> FunctionDefinition | None:
     declarator = unwrap(node.child_by_field_name("declarator"))
     if declarator.kinds[:1] != ["function"]:
         return None
     scope, name, arguments = split_name(declarator.name)
     special = [text_of(argument) for argument in arguments]
-    return Function(name, node, parameters_of(declarator), template, special, scope or owner)
+    return FunctionDefinition(
+        name, node, parameters_of(declarator), template, special, scope or owner
+    )

@@ -15,9 +15,9 @@ from itertools import accumulate
 from tree_sitter import Node
 
 from . import c_syntax as syntax
-from .c_syntax import RECORDS, CVariable, Declarator, Function, field_text, parts, text_of
+from .c_syntax import RECORDS, CVariable, Declarator, FunctionDefinition, field_text, parts, text_of
 from .macros import NAME, integer_value
-from .model import Branch, Routine, Shape, Storage
+from .model import Branch, Shape, Storage, Subprogram
 from .preprocess import OFFLOAD, Reading
 
 _STANDALONE = re.compile(r"//#pragma offload_(?:transfer|wait)\b", re.IGNORECASE)
@@ -45,11 +45,11 @@ class TypeName:
 class Scopes:
     """The variables of one function, and the statements that its directives stand before."""
 
-    def __init__(self, unit: "Unit", function: Function | None) -> None:
+    def __init__(self, unit: "Unit", function: FunctionDefinition | None) -> None:
         node = function.node if function else unit.root
         name = function.name if function else "offload"
         self.unit, self.function = unit, function
-        self.routine = Routine(name, unit.text, node.start_byte, node.end_byte)
+        self.routine = Subprogram(name, unit.text, node.start_byte, node.end_byte)
         self.statements: dict[int, tuple[Node, tuple[Branch, ...]]] = {}
         self.counted: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self.types: dict[str, TypeName] = {}
@@ -199,10 +199,10 @@ class Unit:
         self.enumerators: dict[str, Node] = {}
         self.globals: dict[str, CVariable] = {}
         self.members: dict[str, dict[str, CVariable]] = {}
-        self.functions: dict[str, list[Function]] = defaultdict(list)
+        self.functions: dict[str, list[FunctionDefinition]] = defaultdict(list)
         self.by_reference: dict[str, set[int]] = defaultdict(set)
         self.instances: dict[int, list[Mapping[str, str]]] = {}
-        self._definitions: list[Function] = []
+        self._definitions: list[FunctionDefinition] = []
         self._scopes: dict[int | None, Scopes] = {}
         self._index(self.root, [], "")
 
@@ -331,13 +331,13 @@ class Unit:
         plain = kind is None or kind.type not in objects or text_of(kind).endswith("_t")
         return "scalar" if plain else "object", 0
 
-    def scopes(self, function: Function | None) -> Scopes:
+    def scopes(self, function: FunctionDefinition | None) -> Scopes:
         key = function.node.start_byte if function else None
         if key not in self._scopes:
             self._scopes[key] = Scopes(self, function)
         return self._scopes[key]
 
-    def function_at(self, position: int) -> Function | None:
+    def function_at(self, position: int) -> FunctionDefinition | None:
         index = bisect_right(self._definitions, position, key=lambda each: each.node.start_byte)
         found = self._definitions[index - 1] if index else None
         return found if found and position < found.node.end_byte else None

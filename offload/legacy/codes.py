@@ -8,7 +8,7 @@ from typing import Literal
 Severity = Literal["error", "warning"]
 
 
-class Code(StrEnum):
+class DiagnosticCode(StrEnum):
     UNREADABLE = "OFF100"
     MALFORMED = "OFF101"
     UNKNOWN_MACRO = "OFF102"
@@ -26,6 +26,6 @@ class Code(StrEnum):
 class Diagnostic:
     file: Path
     line: int
-    code: Code
+    code: DiagnosticCode
     severity: Severity
     message: str

@@ -11,9 +11,9 @@ from typing import Any
 from . import output, summary, write
 from .codes import Diagnostic
 from .diagnose import diagnose
-from .directives import Directive
+from .directives import LegacyDirective
 from .files import Tree, UsageError
-from .plan import Planner, Port
+from .plan import Port, PortPlanner
 from .project import Project
 from .write import printable
 
@@ -45,7 +45,7 @@ def _status(diagnostics: Sequence[Diagnostic]) -> int:
     return int(any(each.severity == "error" for each in diagnostics))
 
 
-def _record(directive: Directive, port: Port | None) -> dict[str, Any]:
+def _record(directive: LegacyDirective, port: Port | None) -> dict[str, Any]:
     return {
         "file": str(directive.file),
         "line": directive.line,
@@ -60,8 +60,8 @@ def _record(directive: Directive, port: Port | None) -> dict[str, Any]:
 
 
 def check(project: Project, as_json: bool, everything: bool) -> int:
-    diagnostics, planner = diagnose(project), Planner(project)
-    ports: dict[Directive, Port] = {}
+    diagnostics, planner = diagnose(project), PortPlanner(project)
+    ports: dict[LegacyDirective, Port] = {}
     regions = 0
     for directive in project.directives:
         if regions >= MAX_REGIONS_TRIED and not everything:
@@ -107,7 +107,7 @@ def port(project: Project, folder: Path, force: bool) -> int:
     def quote(port: Port) -> list[str]:
         return project.source_lines(port.directive.file, port.directive.line, port.last_line)
 
-    diagnostics, ports = diagnose(project), list(Planner(project).ports())
+    diagnostics, ports = diagnose(project), list(PortPlanner(project).ports())
     by_file = defaultdict(list)
     for each in ports:
         by_file[each.directive.file].append(each)

@@ -17,25 +17,25 @@ from pathlib import Path
 from offload.clauses import Clause, Expr, Ref
 from offload.errors import ClauseError
 
-from .codes import Code, Diagnostic, Severity
-from .directives import Directive, device_side, flag, flags, names_in
-from .host import HostCode, Use
+from .codes import Diagnostic, DiagnosticCode, Severity
+from .directives import LegacyDirective, device_side, flag, flags, names_in
+from .host import HostCode, HostUse
 from .macros import NAME
-from .model import Place, Routine, Variable
+from .model import SourcePlace, Subprogram, Variable
 from .project import Project
 
 # Sample values for the unknown names in two lengths. One length is taken to exceed the other if it
 # is larger for every sample.
 _SAMPLES = ((8, 24), (1000, -40), (96, 0))
 _MAY_ALLOCATE = re.compile(r"alloc(?!_if)|memalign|new", re.IGNORECASE)
-_REBINDING = (Use.FRESH, Use.ASSIGNED)
+_REBINDING = (HostUse.FRESH, HostUse.ASSIGNED)
 
 
 def diagnose(project: Project) -> list[Diagnostic]:
     found = [*project.notices, *(each.problem for each in project.directives if each.problem)]
     facts, own = _Facts(project), set(project.directives)
     for run in project.runs:
-        routines: dict[Routine, list[Directive]] = defaultdict(list)
+        routines: dict[Subprogram, list[LegacyDirective]] = defaultdict(list)
         for directive in run:
             if directive.place:
                 routines[directive.place.routine].append(directive)
@@ -47,7 +47,7 @@ def diagnose(project: Project) -> list[Diagnostic]:
     return sorted(set(found))
 
 
-def _tag_names(directive: Directive, tag: Expr) -> set[str]:
+def _tag_names(directive: LegacyDirective, tag: Expr) -> set[str]:
     return set(names_in(tag.tree)) or {directive.name(tag.text)}
 
 
@@ -58,13 +58,13 @@ class _Facts:
         self.kept: set[str] = set()
         self.freed: set[str] = set()
         self.signalled: set[str] = set()
-        self.device_allocated: dict[tuple[Path, str], Directive] = {}
-        self._by_file: dict[Path, list[Directive]] = defaultdict(list)
+        self.device_allocated: dict[tuple[Path, str], LegacyDirective] = {}
+        self._by_file: dict[Path, list[LegacyDirective]] = defaultdict(list)
         for directive in project.directives:
             self._by_file[directive.file].append(directive)
             self._add(directive)
 
-    def _add(self, directive: Directive) -> None:
+    def _add(self, directive: LegacyDirective) -> None:
         pragma = directive.pragma
         if pragma is None:
             for names in (self.kept, self.freed, self.signalled):
@@ -83,7 +83,7 @@ class _Facts:
             for name in place.body.allocated if place.body else ():
                 self.device_allocated.setdefault((directive.file, name), directive)
 
-    def names_outside(self, run: Sequence[Directive]) -> set[str]:
+    def names_outside(self, run: Sequence[LegacyDirective]) -> set[str]:
         """The names in the file's directives that could not be parsed, or are not live in `run`."""
         live = {each.line for each in run if each.pragma and not each.disabled}
         others = (
@@ -93,25 +93,25 @@ class _Facts:
 
 
 @dataclass(slots=True)
-class _State:
+class _BufferCount:
     """A buffer's reference count as the directive `by` left it. A count of `None` is unknown."""
 
     count: int | None = 0
-    by: Directive | None = None
-    made: tuple[Directive, Clause] | None = None
+    by: LegacyDirective | None = None
+    made: tuple[LegacyDirective, Clause] | None = None
 
 
-def _place(directive: Directive) -> Place:
+def _place(directive: LegacyDirective) -> SourcePlace:
     assert directive.place is not None
     return directive.place
 
 
-def _horizon(place: Place) -> int:
+def _horizon(place: SourcePlace) -> int:
     """The end of the code that may have run before this directive."""
     return next((branch.end for branch in place.branches if branch.loop), place.start)
 
 
-def _target(directive: Directive) -> str:
+def _target(directive: LegacyDirective) -> str:
     target = directive.pragma.target if directive.pragma else None
     if target is not None and not target.constant:
         return target.text
@@ -121,21 +121,23 @@ def _target(directive: Directive) -> str:
         return "unknown"
 
 
-Finding = tuple[Directive, Diagnostic]
+Finding = tuple[LegacyDirective, Diagnostic]
 
 
 class _RoutineCheck:
-    def __init__(self, directives: list[Directive], facts: _Facts, elsewhere: set[str]) -> None:
+    def __init__(
+        self, directives: list[LegacyDirective], facts: _Facts, elsewhere: set[str]
+    ) -> None:
         self.directives, self.facts, self.elsewhere = directives, facts, elsewhere
         self.host = HostCode(_place(directives[0]).routine, [_place(each) for each in directives])
-        self.states: dict[tuple[str, int], _State] = defaultdict(_State)
+        self.states: dict[tuple[str, int], _BufferCount] = defaultdict(_BufferCount)
         self.changes: dict[str, list[int]] = defaultdict(list)
         self.signals: dict[str, int] = {}
         self.waits: dict[str | None, list[int]] = defaultdict(list)
         for directive in directives:
             self._survey(directive)
 
-    def _survey(self, directive: Directive) -> None:
+    def _survey(self, directive: LegacyDirective) -> None:
         start, pragma = _place(directive).start, directive.pragma
         for clause in directive.clauses:
             if flags(clause) not in ((True, True), (False, False)):
@@ -155,7 +157,7 @@ class _RoutineCheck:
                 continue
             if pragma.kind == "offload" and not _place(directive).has_body:
                 message = "no statement could be read after this directive"
-                yield self._say(directive, Code.NO_STATEMENT, message)
+                yield self._say(directive, DiagnosticCode.NO_STATEMENT, message)
             for tag in pragma.wait:
                 yield from self._wait(directive, tag)
             grouped: dict[str, list[Clause]] = defaultdict(list)
@@ -167,16 +169,20 @@ class _RoutineCheck:
             if pragma.signal:
                 yield from self._early_reads(directive, pragma.signal)
 
-    def _say(self, directive: Directive, code: Code, message: str, error: bool = False) -> Finding:
+    def _say(
+        self, directive: LegacyDirective, code: DiagnosticCode, message: str, error: bool = False
+    ) -> Finding:
         severity: Severity = "error" if error and not directive.disabled else "warning"
         return directive, Diagnostic(directive.file, directive.line, code, severity, message)
 
-    def _is_certain(self, variable: Variable | None, place: Place) -> bool:
+    def _is_certain(self, variable: Variable | None, place: SourcePlace) -> bool:
         if variable is None or variable.name in self.elsewhere:
             return False
         return self.host.is_private(variable, _horizon(place))
 
-    def _is_fatal(self, variable: Variable, directive: Directive, state: _State) -> bool:
+    def _is_fatal(
+        self, variable: Variable, directive: LegacyDirective, state: _BufferCount
+    ) -> bool:
         """Whether Intel's runtime was sure to find the buffer in `state`."""
         same_device = state.by is None or _target(directive).isdigit()
         return variable.on_heap and same_device and self._is_certain(variable, _place(directive))
@@ -186,10 +192,10 @@ class _RoutineCheck:
         if variable is None or variable.shape == "object":
             return True
         end = self.host.routine.end
-        shared = self.host.first(variable, (Use.ESCAPE, Use.ASSIGNED), 0, end) is not None
+        shared = self.host.first(variable, (HostUse.ESCAPE, HostUse.ASSIGNED), 0, end) is not None
         return shared or variable.storage == "parameter"
 
-    def _wait(self, directive: Directive, tag: Expr) -> Iterator[Finding]:
+    def _wait(self, directive: LegacyDirective, tag: Expr) -> Iterator[Finding]:
         place, names = _place(directive), _tag_names(directive, tag)
         if any(self.signals.get(name, 1 << 62) < _horizon(place) for name in names):
             return
@@ -203,9 +209,11 @@ class _RoutineCheck:
             return
         when = "before it" if certain else "in the given files"
         message = f"wait({tag.text}) has no signal({tag.text}) {when}; Intel's runtime aborts here"
-        yield self._say(directive, Code.NO_SIGNAL, message, certain)
+        yield self._say(directive, DiagnosticCode.NO_SIGNAL, message, certain)
 
-    def _buffer(self, directive: Directive, name: str, clauses: list[Clause]) -> Iterator[Finding]:
+    def _buffer(
+        self, directive: LegacyDirective, name: str, clauses: list[Clause]
+    ) -> Iterator[Finding]:
         place, clause = _place(directive), clauses[0]
         alloc, free = (_either(column) for column in zip(*map(flags, clauses), strict=True))
         maker = self.facts.device_allocated.get((directive.file, name))
@@ -218,7 +226,7 @@ class _RoutineCheck:
                 "runtime finds buffers by host address, so it will not use that memory; allocate "
                 f"{name} with alloc_if(1) instead"
             )
-            yield self._say(directive, Code.INTO_DEVICE_MEMORY, message)
+            yield self._say(directive, DiagnosticCode.INTO_DEVICE_MEMORY, message)
         if maker or variable is None or not variable.rank or variable.is_static_array:
             return
         if not all(_is_plain(device_side(each)) for each in clauses):
@@ -235,7 +243,7 @@ class _RoutineCheck:
                 f"{name} is allocated with free_if(0), and no directive frees it; "
                 f"add nocopy({name} : alloc_if(0) free_if(1)) after its last use"
             )
-            yield self._say(directive, Code.NEVER_FREED, message)
+            yield self._say(directive, DiagnosticCode.NEVER_FREED, message)
         if alloc is None or free is None or alloc != free:
             known = count is not None and alloc is not None and free is not None
             known = known and directive.pragma is not None and directive.pragma.if_ is None
@@ -247,7 +255,7 @@ class _RoutineCheck:
         freed = self.facts.freed
         return variable.name in freed or (bool(freed) and self._has_other_names(variable))
 
-    def _holds(self, state: _State, variable: Variable, directive: Directive) -> bool:
+    def _holds(self, state: _BufferCount, variable: Variable, directive: LegacyDirective) -> bool:
         """Whether `state` is still true when `directive` first runs."""
         place, depth = _place(directive), 0
         if state.by:
@@ -258,7 +266,7 @@ class _RoutineCheck:
             ):
                 return False
             span = earlier.end, place.start
-            if self.host.first(variable, (*_REBINDING, Use.ESCAPE), *span) is not None:
+            if self.host.first(variable, (*_REBINDING, HostUse.ESCAPE), *span) is not None:
                 return False
             if variable.storage == "global" and self.host.first_call(*span) is not None:
                 return False
@@ -271,7 +279,7 @@ class _RoutineCheck:
         return later == len(changes) or changes[later] >= further[loop].end
 
     def _absent(
-        self, directive: Directive, variable: Variable, clause: Clause, state: _State
+        self, directive: LegacyDirective, variable: Variable, clause: Clause, state: _BufferCount
     ) -> Iterator[Finding]:
         name, frees = variable.name, flags(clause)[1]
         certain = self._is_fatal(variable, directive, state)
@@ -293,10 +301,14 @@ class _RoutineCheck:
             )
         else:
             return
-        yield self._say(directive, Code.NEVER_ALLOCATED, message, certain)
+        yield self._say(directive, DiagnosticCode.NEVER_ALLOCATED, message, certain)
 
     def _overlap(
-        self, directive: Directive, clause: Clause, made: tuple[Directive, Clause], certain: bool
+        self,
+        directive: LegacyDirective,
+        clause: Clause,
+        made: tuple[LegacyDirective, Clause],
+        certain: bool,
     ) -> Finding:
         ends = _end(made, None), _end((directive, clause), None)
         sizes = f" (to element {ends[1]}, of {ends[0]})" if None not in ends else ""
@@ -304,9 +316,11 @@ class _RoutineCheck:
             f"{device_side(clause).text} partially overlaps with existing allocation: it reaches "
             f"past what line {made[0].line} allocated{sizes}. Allocate the whole range first"
         )
-        return self._say(directive, Code.PARTIAL_OVERLAP, message, certain and bool(sizes))
+        return self._say(
+            directive, DiagnosticCode.PARTIAL_OVERLAP, message, certain and bool(sizes)
+        )
 
-    def _early_reads(self, directive: Directive, tag: Expr) -> Iterator[Finding]:
+    def _early_reads(self, directive: LegacyDirective, tag: Expr) -> Iterator[Finding]:
         place, names = _place(directive), _tag_names(directive, tag)
         end = self.host.routine.end
         for waits in (self.waits[name] for name in (*names, None)):
@@ -325,7 +339,7 @@ class _RoutineCheck:
                     )
                     line = place.line_at(at) or directive.line
                     found = Diagnostic(
-                        directive.file, line, Code.READ_BEFORE_WAIT, "warning", message
+                        directive.file, line, DiagnosticCode.READ_BEFORE_WAIT, "warning", message
                     )
                     yield directive, found
 
@@ -334,10 +348,12 @@ class _RoutineCheck:
             name in self.host.routine.mentions for name in ("_Offload_signaled", "offload_signaled")
         )
 
-    def _first_read(self, variable: Variable, place: Place, end: int) -> int | None:
+    def _first_read(self, variable: Variable, place: SourcePlace, end: int) -> int | None:
         start = place.end
         end = self.host.first(variable, _REBINDING, start, end) or end
-        while (at := self.host.first(variable, (Use.CONTENT, Use.ESCAPE), start, end)) is not None:
+        while (
+            at := self.host.first(variable, (HostUse.CONTENT, HostUse.ESCAPE), start, end)
+        ) is not None:
             other_arm = any(branch.end <= at < branch.resume for branch in place.branches)
             if not other_arm and not self.host.is_store(variable.name, at):
                 return at
@@ -345,7 +361,7 @@ class _RoutineCheck:
         return None
 
 
-def _outputs(directive: Directive) -> list[str]:
+def _outputs(directive: LegacyDirective) -> list[str]:
     named = {clause.ref.root for clause in directive.clauses}
     outputs = [
         clause.into.root if isinstance(clause.into, Ref) else clause.ref.root
@@ -372,7 +388,7 @@ def _is_plain(ref: Ref) -> bool:
     )
 
 
-def _outgrows(made: tuple[Directive, Clause], used: tuple[Directive, Clause]) -> bool:
+def _outgrows(made: tuple[LegacyDirective, Clause], used: tuple[LegacyDirective, Clause]) -> bool:
     if used[1].length is None and not device_side(used[1]).steps:
         return False
     for sample in _SAMPLES:
@@ -382,7 +398,7 @@ def _outgrows(made: tuple[Directive, Clause], used: tuple[Directive, Clause]) ->
     return True
 
 
-def _end(operand: tuple[Directive, Clause], sample: tuple[int, int] | None) -> int | None:
+def _end(operand: tuple[LegacyDirective, Clause], sample: tuple[int, int] | None) -> int | None:
     """The index at which a one-dimensional operand ends on the device, or None if unknown.
 
     Names that are not constants get their values from `sample`.

@@ -10,10 +10,10 @@ from typing import cast
 from offload.clauses import Clause, ClauseSyntaxError, Expr, Kind, Node, Pragma, Ref, parse_pragma
 from offload.errors import ClauseError
 
-from .codes import Code, Diagnostic, Severity
-from .lines import Control
+from .codes import Diagnostic, DiagnosticCode, Severity
+from .lines import ControlLine
 from .macros import NAME, Macros
-from .model import Place
+from .model import SourcePlace
 from .preprocess import OFFLOAD, Reading, Setup
 
 _PRESETS = re.compile(r"(?<=[\s:)])(ALLOC|REUSE|FREE|RETAIN)\b(?!\s*[(\[])")
@@ -22,7 +22,7 @@ _FOREIGN = ("host_pin", "host_unpin")
 
 
 @dataclass(eq=False, slots=True)
-class Directive:
+class LegacyDirective:
     """One offload directive in a source file.
 
     `text` has its macros expanded. If `pragma` is None, `problem` says why the text could not be
@@ -36,7 +36,7 @@ class Directive:
     text: str
     fortran: bool
     setup: Setup
-    place: Place | None
+    place: SourcePlace | None
     pragma: Pragma | None = None
     problem: Diagnostic | None = None
     foreign: list[str] = field(default_factory=list)
@@ -84,15 +84,15 @@ def _parse(text: str, fortran: bool) -> Pragma:
 
 
 def read_directive(
-    control: Control, reading: Reading, place: Place | None, disabled: bool
-) -> Directive:
+    control: ControlLine, reading: Reading, place: SourcePlace | None, disabled: bool
+) -> LegacyDirective:
     """Parses the directive on a control line. `disabled` means that the line is under `#if 0`."""
     text = " ".join(control.text.split())
     keyword = OFFLOAD.match(text)
     assert keyword is not None
     kind = cast(Kind, keyword[0].split()[-1].lower())
     fortran = control.word == "dir"
-    directive = Directive(
+    directive = LegacyDirective(
         reading.path, control.line, control.last, kind, text, fortran, reading.setup, place
     )
     directive.disabled = disabled
@@ -111,11 +111,11 @@ def read_directive(
             f"{preset[0]} is not defined in this file or its headers, so it is read as "
             f"offload.{preset[0]}. Code bases differ: give its header with -I, or use -D."
         )
-        directive.problem = _diagnostic(directive, Code.UNKNOWN_MACRO, "warning", message)
+        directive.problem = _diagnostic(directive, DiagnosticCode.UNKNOWN_MACRO, "warning", message)
     return directive
 
 
-def _try(directive: Directive) -> ClauseSyntaxError | None:
+def _try(directive: LegacyDirective) -> ClauseSyntaxError | None:
     text = directive.text
     while True:
         try:
@@ -131,7 +131,7 @@ def _try(directive: Directive) -> ClauseSyntaxError | None:
                 return error
 
 
-def _explain(error: ClauseSyntaxError, directive: Directive, reading: Reading) -> Diagnostic:
+def _explain(error: ClauseSyntaxError, directive: LegacyDirective, reading: Reading) -> Diagnostic:
     """The diagnostic for a directive that could not be parsed.
 
     An unknown word gives only a warning if it may be a macro from a header that was not found.
@@ -148,13 +148,15 @@ def _explain(error: ClauseSyntaxError, directive: Directive, reading: Reading) -
             f"'{word}' is not part of Intel's grammar and no macro of that name was found. "
             f"Give its header with -I, or define it with -D.{lost}"
         )
-        return _diagnostic(directive, Code.UNKNOWN_MACRO, "warning", message)
+        return _diagnostic(directive, DiagnosticCode.UNKNOWN_MACRO, "warning", message)
     severity: Severity = "warning" if directive.disabled else "error"
     near = directive.text[error.position : error.position + 30]
     where = f"at `{near}`" if near else "at its end"
     message = f"malformed directive {where}: {error.reason}"
-    return _diagnostic(directive, Code.MALFORMED, severity, message)
+    return _diagnostic(directive, DiagnosticCode.MALFORMED, severity, message)
 
 
-def _diagnostic(directive: Directive, code: Code, severity: Severity, message: str) -> Diagnostic:
+def _diagnostic(
+    directive: LegacyDirective, code: DiagnosticCode, severity: Severity, message: str
+) -> Diagnostic:
     return Diagnostic(directive.file, directive.line, code, severity, message)

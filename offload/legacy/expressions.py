@@ -8,7 +8,7 @@ from keyword import iskeyword
 from offload.clauses import Expr, Node, Ref, expression, parse_pragma, to_python
 from offload.errors import ClauseError
 
-from .directives import Directive, names_in
+from .directives import LegacyDirective, names_in
 from .model import Unportable, Variable
 
 # The names that a generated module imports, and so cannot use for anything else.
@@ -33,7 +33,7 @@ def order(variable: Variable) -> tuple[bool, int]:
 class Expressions:
     """Writes one directive's expressions. `parameters` describes each Python parameter needed."""
 
-    def __init__(self, directive: Directive, operands: Collection[str]) -> None:
+    def __init__(self, directive: LegacyDirective, operands: Collection[str]) -> None:
         self.directive, self.place, self._operands = directive, directive.place, operands
         self.parameters: dict[str, str] = {}
         self.notes: list[str] = []

@@ -11,9 +11,9 @@ import tree_sitter_fortran
 from tree_sitter import Language, Node, Parser
 
 from .c_syntax import parts, text_of
-from .lines import Control
+from .lines import ControlLine
 from .macros import NAME, integer_value
-from .model import Body, Branch, Routine, Storage, Variable
+from .model import Branch, RegionBody, Storage, Subprogram, Variable
 from .preprocess import Reading
 
 _UNITS = {"program", "module", "submodule", "subroutine", "function", "module_procedure"}
@@ -35,7 +35,7 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_fortran.language()))
 
 
-def statements(reading: Reading) -> Iterator[Control]:
+def statements(reading: Reading) -> Iterator[ControlLine]:
     """Yields statements and directives with continuations joined. A statement's `word` is ""."""
     word, line, last = "", 0, 0
     pieces: list[str] = []
@@ -49,16 +49,16 @@ def statements(reading: Reading) -> Iterator[Control]:
             last = number
         elif text:
             if pieces:
-                yield Control(word, "".join(pieces), line, last)
+                yield ControlLine(word, "".join(pieces), line, last)
             word, pieces, line, last = kind, [text], number, number
     if pieces:
-        yield Control(word, "".join(pieces), line, last)
+        yield ControlLine(word, "".join(pieces), line, last)
 
 
 @dataclass(eq=False)
-class Scope:
-    routine: Routine
-    outer: "Scope | None"
+class FortranScope:
+    routine: Subprogram
+    outer: "FortranScope | None"
     arguments: set[str] = field(default_factory=set)
     variables: dict[str, Variable] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Scope:
 
 
 class FortranUnit:
-    def __init__(self, reading: Reading, find: Callable[[str], Scope | None]) -> None:
+    def __init__(self, reading: Reading, find: Callable[[str], FortranScope | None]) -> None:
         """`find` looks up a module that another file defines."""
         self.reading, self._find = reading, find
         self.statements = list(statements(reading))
@@ -78,14 +78,16 @@ class FortranUnit:
         self.text = data.decode()
         self.offsets = [0, *accumulate(len(row) + 1 for row in rows)]
         self.root = _parser().parse(data).root_node
-        self.modules: dict[str, Scope] = {}
+        self.modules: dict[str, FortranScope] = {}
         self.nodes: dict[int, Node] = {}
-        self.contexts: dict[int, tuple[Scope, tuple[Branch, ...]]] = {}
-        self.top = Scope(Routine("offload", self.text, 0, len(self.text), fortran=True), None)
+        self.contexts: dict[int, tuple[FortranScope, tuple[Branch, ...]]] = {}
+        self.top = FortranScope(
+            Subprogram("offload", self.text, 0, len(self.text), fortran=True), None
+        )
         self._walk()
 
     def _walk(self) -> None:
-        pending: list[tuple[Node, Scope, tuple[Branch, ...]]] = [(self.root, self.top, ())]
+        pending: list[tuple[Node, FortranScope, tuple[Branch, ...]]] = [(self.root, self.top, ())]
         while pending:
             node, scope, branches = pending.pop()
             kind = node.type
@@ -107,10 +109,12 @@ class FortranUnit:
                 inner = _inside(node, branches)
                 pending += [(child, scope, inner) for child in reversed(node.named_children)]
 
-    def _enter(self, node: Node, outer: Scope) -> Scope:
+    def _enter(self, node: Node, outer: FortranScope) -> FortranScope:
         heading = node.named_children[0]
         name = next((text_of(p).lower() for p in parts(heading) if p.type == "name"), "main")
-        scope = Scope(Routine(name, self.text, node.start_byte, node.end_byte, True), outer)
+        scope = FortranScope(
+            Subprogram(name, self.text, node.start_byte, node.end_byte, True), outer
+        )
         scope.arguments = {
             text_of(p).lower() for p in parts(heading.child_by_field_name("parameters"))
         }
@@ -118,7 +122,7 @@ class FortranUnit:
             self.modules[name] = scope
         return scope
 
-    def knows_all(self, scope: Scope | None) -> bool:
+    def knows_all(self, scope: FortranScope | None) -> bool:
         """Whether every module and include file that a scope uses was found."""
         if scope is None:
             return not self.reading.missing
@@ -126,7 +130,7 @@ class FortranUnit:
         found = all(self.modules.get(each) or self._find(each) for each in used)
         return found and self.knows_all(scope.outer)
 
-    def owner(self, name: str, scope: Scope) -> Scope | None:
+    def owner(self, name: str, scope: FortranScope) -> FortranScope | None:
         """The scope that declares a name: `scope`, a module that it uses, or an outer scope."""
         pending, seen = [scope], set()
         while pending:
@@ -157,7 +161,7 @@ def _lower_bounds(sizes: Node) -> tuple[str, ...]:
     return tuple(lower.strip() if colon else "1" for lower, colon, _ in bounds)
 
 
-def _declare(node: Node, scope: Scope) -> None:
+def _declare(node: Node, scope: FortranScope) -> None:
     attributes = [child for child in node.children if child.type == "type_qualifier"]
     words = {"".join(text_of(attribute).lower().split()) for attribute in attributes}
     shapes = [parts(a)[0] for a in attributes if text_of(a).lower().startswith("dim") and parts(a)]
@@ -200,7 +204,7 @@ def _in_module(declaration: Node) -> bool:
 
 
 class FortranPlace:
-    """The `Place` of a directive in Fortran."""
+    """The `SourcePlace` of a directive in Fortran."""
 
     def __init__(self, unit: FortranUnit, index: int, governs: bool) -> None:
         self.unit, self.index = unit, index
@@ -210,7 +214,7 @@ class FortranPlace:
         self.final = self._final_statement() if governs else index
         self.end = unit.offsets[(self.final or index) + 1]
 
-    def _context(self) -> tuple[Scope, tuple[Branch, ...]]:
+    def _context(self) -> tuple[FortranScope, tuple[Branch, ...]]:
         """The scope and the branches that the directive is in.
 
         The parser sees a directive as a comment, and does not place comments reliably, so the
@@ -287,13 +291,13 @@ class FortranPlace:
         return self.final is not None
 
     @cached_property
-    def body(self) -> Body | None:
+    def body(self) -> RegionBody | None:
         if self.final is None:
             return None
         unit = self.unit
         inside = unit.statements[self.index + 1 : self.final + 1]
         empty = all(each.word or each.text.lower() == "continue" for each in inside)
-        body = Body(unit.statements[self.index].line, inside[-1].last, empty)
+        body = RegionBody(unit.statements[self.index].line, inside[-1].last, empty)
         for each in inside:
             for listed in _PRIVATE.findall(each.text) if each.word == "omp" else ():
                 body.scratch.update(NAME.findall(listed.lower()))
@@ -312,7 +316,7 @@ class FortranPlace:
                 done = self.unit.nodes[at].end_byte
                 yield at
 
-    def _note(self, node: Node, body: Body) -> None:
+    def _note(self, node: Node, body: RegionBody) -> None:
         kind, children = node.type, parts(node)
         if kind == "identifier" and not node.is_missing:
             name = text_of(node).lower()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
 
-from .model import Place, Routine, Variable
+from .model import SourcePlace, Subprogram, Variable
 
 _LIBRARY = (
     "free|_mm_free|mkl_free|sizeof|memset|memcpy|printf|fprintf|assert|posix_memalign|"
@@ -30,7 +30,7 @@ _ADDRESS = re.compile(r"(?<!&)&[\s(]*$")
 _STORE = re.compile(r"\s*(?:\[[^;=]*\]|\([^=]*\))?\s*=(?!=)")
 
 
-class Use(Enum):
+class HostUse(Enum):
     NEUTRAL = auto()
     CONTENT = auto()
     FRESH = auto()
@@ -39,11 +39,11 @@ class Use(Enum):
 
 
 class HostCode:
-    def __init__(self, routine: Routine, places: Sequence[Place]) -> None:
+    def __init__(self, routine: Subprogram, places: Sequence[SourcePlace]) -> None:
         self.routine = routine
         self._starts = [place.start for place in places]
         self._ends = [place.end for place in places]
-        self._uses: dict[tuple[str, int], dict[Use, list[int]]] = {}
+        self._uses: dict[tuple[str, int], dict[HostUse, list[int]]] = {}
 
     def _on_host(self, position: int) -> bool:
         index = bisect_right(self._starts, position) - 1
@@ -52,11 +52,13 @@ class HostCode:
     def mentions(self, name: str) -> list[int]:
         return [at for at in self.routine.mentions.get(name, ()) if self._on_host(at)]
 
-    def first(self, variable: Variable, kinds: Sequence[Use], start: int, end: int) -> int | None:
+    def first(
+        self, variable: Variable, kinds: Sequence[HostUse], start: int, end: int
+    ) -> int | None:
         """The position of the variable's first use of any of `kinds`, from `start` up to `end`."""
         key = variable.name, variable.position
         if key not in self._uses:
-            self._uses[key] = {kind: [] for kind in Use}
+            self._uses[key] = {kind: [] for kind in HostUse}
             for at in self.mentions(variable.name):
                 self._uses[key][self._judge(variable, at)].append(at)
         found = (_first(self._uses[key][kind], start, end) for kind in kinds)
@@ -66,7 +68,7 @@ class HostCode:
         """Whether, up to `end`, no other name or routine can have reached the variable's memory."""
         if variable.storage != "local" or variable.rank > 1 or self.routine.jumps:
             return False
-        shared = (Use.ESCAPE, Use.ASSIGNED) if variable.on_heap else (Use.ESCAPE,)
+        shared = (HostUse.ESCAPE, HostUse.ASSIGNED) if variable.on_heap else (HostUse.ESCAPE,)
         return self.first(variable, shared, 0, end) is None
 
     def is_store(self, name: str, position: int) -> bool:
@@ -88,7 +90,7 @@ class HostCode:
             if _OPENING.match(self.routine.text, at + len(name))
         )
 
-    def _judge(self, variable: Variable, at: int) -> Use:
+    def _judge(self, variable: Variable, at: int) -> HostUse:
         text, after = self.routine.text, at + len(variable.name)
         before = text[max(text.rfind("\n", max(at - 200, 0), at) + 1, at - 200) : at]
         call = _INNERMOST_CALL.search(before)
@@ -96,24 +98,24 @@ class HostCode:
         if self.routine.fortran:
             line = before + text[at : text.find("\n", at)]
             if at == variable.position or library:
-                return Use.NEUTRAL
+                return HostUse.NEUTRAL
             if "=>" in line or re.search(r"\bcall\b", before, re.IGNORECASE):
-                return Use.ESCAPE
+                return HostUse.ESCAPE
             scalar = variable.shape == "scalar"
-            return Use.ASSIGNED if scalar and _ASSIGNED.match(text, after) else Use.CONTENT
+            return HostUse.ASSIGNED if scalar and _ASSIGNED.match(text, after) else HostUse.CONTENT
         if _FRESH.match(text, after):
-            return Use.FRESH
+            return HostUse.FRESH
         if _ASSIGNED.match(text, after):
-            return Use.ASSIGNED
+            return HostUse.ASSIGNED
         if at == variable.position:
-            return Use.ASSIGNED if _OPENING.match(text, after) else Use.NEUTRAL
+            return HostUse.ASSIGNED if _OPENING.match(text, after) else HostUse.NEUTRAL
         if _ADDRESS.search(before):
-            return Use.FRESH if library else Use.ESCAPE
+            return HostUse.FRESH if library else HostUse.ESCAPE
         if _SUBSCRIPT.match(text, after) or variable.shape == "scalar":
-            return Use.CONTENT
+            return HostUse.CONTENT
         if library or _TESTED.match(text, after) or before.rstrip().endswith(("!", "delete[]")):
-            return Use.NEUTRAL
-        return Use.ESCAPE
+            return HostUse.NEUTRAL
+        return HostUse.ESCAPE
 
 
 def _first(positions: list[int], start: int, end: int) -> int | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Code:
+class CodeLines:
     """Consecutive lines of code, and the number of each."""
 
     rows: list[str] = field(default_factory=list)
@@ -13,7 +13,7 @@ class Code:
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
+class ControlLine:
     """A `#word text` line. The word is "dir" for Fortran's `!DIR$`, and "omp" for `!$omp`."""
 
     word: str
@@ -22,7 +22,7 @@ class Control:
     last: int
 
 
-Item = Code | Control
+Item = CodeLines | ControlLine
 
 STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n]){1,8}'"""
 
@@ -51,8 +51,8 @@ def _quiet(match: re.Match[str]) -> str:
 
 
 def _add_code(items: list[Item], row: str, number: int) -> None:
-    if not items or not isinstance(run := items[-1], Code):
-        items.append(run := Code())
+    if not items or not isinstance(run := items[-1], CodeLines):
+        items.append(run := CodeLines())
     run.rows.append(row)
     run.numbers.append(number)
 
@@ -67,7 +67,7 @@ def split_c(text: str) -> list[Item]:
             line = last - row.lstrip(" \t" + _GONE).count(_GONE)
             row = row.replace(_GONE, "")
         if "#" in row and (control := _CONTROL.match(row)):
-            items.append(Control(control[1], control[2].strip(), line, last))
+            items.append(ControlLine(control[1], control[2].strip(), line, last))
         elif row and not row.isspace():
             _add_code(items, row, line)
     return items
@@ -111,8 +111,8 @@ def split_fortran(text: str, fixed: bool) -> list[Item]:
             while row.rstrip().endswith("\\") and (following := next(numbered, None)):
                 last, row = following[0], row.rstrip()[:-1] + following[1]
             for item in split_c(row):
-                if isinstance(item, Control):
-                    items.append(Control(item.word, item.text, number, last))
+                if isinstance(item, ControlLine):
+                    items.append(ControlLine(item.word, item.text, number, last))
             continue
         if fixed and len(row) <= 80 and _SEQUENCE_NUMBER.fullmatch(row, 72):
             row = row[:72]
@@ -121,10 +121,10 @@ def split_fortran(text: str, fixed: bool) -> list[Item]:
             if fixed and sentinel.end() == 5 and re.match(r"[^\sa-zA-Z]|[a-zA-Z]\s", rest):
                 rest = rest[1:] if rest[0] == "0" else "&" + rest[1:]
             word = "omp" if sentinel["omp"] else "dir"
-            items.append(Control(word, rest.strip(), number, number))
+            items.append(ControlLine(word, rest.strip(), number, number))
         elif code := _uncommented(_free_form(row) if fixed else row):
             if included := _INCLUDE.fullmatch(code):
-                items.append(Control("include", f'"{included[1]}"', number, number))
+                items.append(ControlLine("include", f'"{included[1]}"', number, number))
             else:
                 _add_code(items, code, number)
     return items

@@ -29,7 +29,7 @@ _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
 _WIDE_SHIFT = re.compile(r"<<(?!\s*(?:\d\d?[uUlL]*|\(\d\d?\))\s*+(?![-+*\w]))")
 
 
-class _Engine(pcpp.Preprocessor):  # type: ignore[misc]
+class _Expander(pcpp.Preprocessor):  # type: ignore[misc]
     """pcpp, made to stop at the limits and to keep quiet about a macro that is used wrongly."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class _Engine(pcpp.Preprocessor):  # type: ignore[misc]
         return "".join(token.value for token in self.expand_macros(self.tokenize(text)))
 
 
-_engine = cache(_Engine)
+_expander = cache(_Expander)
 
 
 def integer_value(text: str, names: Mapping[str, int | None] | None = None) -> int | None:
@@ -82,7 +82,7 @@ def integer_value(text: str, names: Mapping[str, int | None] | None = None) -> i
 @cache
 def _evaluate(text: str) -> int | None:
     try:
-        return int(_engine().evaluator(text).value())
+        return int(_expander().evaluator(text).value())
     except Exception:  # pcpp reports a bad expression with several built-in exception types.
         return None
 
@@ -174,13 +174,13 @@ class Macros:
                 return text
             if "##" not in tail and self.table.keys().isdisjoint(NAME.findall(tail)):
                 return tail.strip()
-        engine = _engine()
+        expander = _expander()
         needed = self._needed(text)
         try:
-            result = engine.run(text, needed)
+            result = expander.run(text, needed)
         except (IndexError, AttributeError):  # pcpp fails in these ways on a malformed definition.
             result = text
-        self._tokens += engine.work + len(needed)
+        self._tokens += expander.work + len(needed)
         if self._tokens > MAX_FILE_TOKENS:
             raise Refused(f"macro expansion is past the limit of {MAX_FILE_TOKENS:,} tokens a file")
         return result.strip()

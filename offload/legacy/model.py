@@ -63,7 +63,7 @@ class Branch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Routine:
+class Subprogram:
     """A function or subroutine, as a span of the preprocessed text."""
 
     name: str
@@ -87,7 +87,7 @@ class Routine:
 
 
 @dataclass(slots=True)
-class Body:
+class RegionBody:
     """The statement that an `offload` directive governs, and the outer variables that it uses.
 
     The variables in `inputs` may be read before they are assigned. Those in `written` may be
@@ -108,13 +108,13 @@ class Body:
     scratch: set[str] = field(default_factory=set)
 
 
-class Place(Protocol):
+class SourcePlace(Protocol):
     """Where a directive stands in its routine.
 
     `start` to `end` covers the directive and its body.
     """
 
-    routine: Routine
+    routine: Subprogram
     start: int
     end: int
     branches: tuple[Branch, ...]
@@ -124,7 +124,7 @@ class Place(Protocol):
         """Whether a statement follows the directive. This is cheaper than computing `body`."""
 
     @property
-    def body(self) -> Body | None:
+    def body(self) -> RegionBody | None:
         """The statement that the directive governs, or `None` if no statement could be read."""
 
     def variable(self, name: str) -> Variable | None: ...

@@ -11,7 +11,7 @@ from .model import Unportable, Variable
 
 
 @dataclass(frozen=True, slots=True)
-class Operand:
+class PortOperand:
     """One operand of a port.
 
     Each field but `direction` is Python text or a flag's constant value.
@@ -37,7 +37,7 @@ def starts_late(ref: Ref | Expr | None) -> bool:
     return not all(start.kind == "literal" and start.value in (None, first) for start in starts)
 
 
-class Operands:
+class PortOperands:
     """Collects the operands of one directive's port in `items`.
 
     `resident` lists the static arrays that must be on the device before the directive.
@@ -52,7 +52,7 @@ class Operands:
         names the data that this routine's own directives leave there.
         """
         self._text, self._kept, self._allocated = expressions, kept, allocated
-        self.items: list[Operand] = []
+        self.items: list[PortOperand] = []
         self.resident: list[str] = []
 
     def add_clause(self, clause: Clause, used: bool, as_c: bool) -> None:
@@ -75,7 +75,7 @@ class Operands:
         if clause.direction == "nocopy" and flags(clause) == (False, False) and not used:
             text.notes.append(f"nocopy({device.text}) asks for nothing, and is left out.")
             return
-        operand = Operand(
+        operand = PortOperand(
             clause.direction,
             text.reference(clause.ref),
             self._flag(clause, clause.alloc_if, "alloc_if"),
@@ -94,7 +94,7 @@ class Operands:
                 "clause", f"with alloc({operand.alloc}), the body's indices would shift"
             )
         elif variable and self._is_scratch(clause, variable):
-            operand = Operand("nocopy", operand.ref)
+            operand = PortOperand("nocopy", operand.ref)
         if used and as_c and device.steps and variable and variable.rank > 1:
             operand = replace(operand, alloc=operand.alloc or text.whole_rows(device))
         self._add(operand)
@@ -105,9 +105,9 @@ class Operands:
         `direct` is false if only a function that the region calls names the data.
         """
         name = self._text.parameter(variable.name)
-        operand = Operand("in" if variable.const else "inout", name)
+        operand = PortOperand("in" if variable.const else "inout", name)
         if not direct:
-            operand = Operand("nocopy", name, False, False, "0")
+            operand = PortOperand("nocopy", name, False, False, "0")
         elif variable.shape == "pointer":
             operand = replace(operand, length="1")
             self._text.notes.append(
@@ -118,14 +118,14 @@ class Operands:
             operand = self._static(operand, variable)
         self._add(operand)
 
-    def _add(self, operand: Operand) -> None:
+    def _add(self, operand: PortOperand) -> None:
         twin = replace(operand, direction="out" if operand.direction == "in" else "in")
         if operand.direction in ("in", "out") and not operand.into and twin in self.items:
             self.items[self.items.index(twin)] = replace(operand, direction="inout")
         elif operand not in self.items:
             self.items.append(operand)
 
-    def _static(self, operand: Operand, variable: Variable) -> Operand:
+    def _static(self, operand: PortOperand, variable: Variable) -> PortOperand:
         name = self._text.parameter(variable.name)
         self.resident += [name] * (name not in self.resident)
         return replace(operand, alloc_if=False, free_if=False, alloc=None, align=None)

@@ -12,11 +12,11 @@ from offload.csource import Untranslatable, verify
 from .c_calls import instances
 from .c_flow import CPlace
 from .c_kernel import Extraction, refuse_device_pointer
-from .directives import Directive, device_side, flag, flags
+from .directives import LegacyDirective, device_side, flag, flags
 from .expressions import Expressions, identifier, order
 from .files import Refused
-from .model import Body, Unportable, Variable
-from .operands import Operand, Operands, starts_late
+from .model import RegionBody, Unportable, Variable
+from .operands import PortOperand, PortOperands, starts_late
 from .preprocess import Setup
 from .project import Project
 
@@ -32,13 +32,13 @@ class Port:
     source if the region is not in a template.
     """
 
-    directive: Directive
+    directive: LegacyDirective
     name: str
     computes: bool = False
     decorated: bool = False
     parameters: dict[str, str] = field(default_factory=dict)
     inner: list[str] = field(default_factory=list)
-    operands: list[Operand] = field(default_factory=list)
+    operands: list[PortOperand] = field(default_factory=list)
     resident: list[str] = field(default_factory=list)
     control: dict[str, str] = field(default_factory=dict)
     launch: dict[str, str] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Port:
     last_line: int = 0
 
 
-class Planner:
+class PortPlanner:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.kept: set[str] = set()
@@ -72,7 +72,7 @@ class Planner:
     def ports(self) -> Iterator[Port]:
         return map(self.port, self.project.directives)
 
-    def port(self, directive: Directive) -> Port:
+    def port(self, directive: LegacyDirective) -> Port:
         routine = directive.place.routine.name if directive.place else "offload"
         name = identifier(f"{routine.strip('_~')}_{directive.line}")
         self._names[directive.file, name] += 1
@@ -92,7 +92,7 @@ class Planner:
         )
         return port
 
-    def _on_device(self, directive: Directive) -> Directive | None:
+    def _on_device(self, directive: LegacyDirective) -> LegacyDirective | None:
         """The directive as the compiler saw it when it built for the coprocessor."""
         setup = Setup((*directive.setup.defines, _DEVICE_MACRO), directive.setup.arms)
         try:
@@ -118,7 +118,7 @@ class Planner:
 
 
 class _Builder:
-    def __init__(self, planner: Planner, directive: Directive, name: str) -> None:
+    def __init__(self, planner: PortPlanner, directive: LegacyDirective, name: str) -> None:
         self.planner, self.directive = planner, directive
         self.port = Port(directive, name, last_line=directive.last)
         self.directions: dict[str, set[str]] = {}
@@ -129,9 +129,9 @@ class _Builder:
         self.text = Expressions(directive, self.directions)
         routine = directive.place.routine.name if directive.place else ""
         allocated = planner.allocated[directive.file, routine]
-        self.operands = Operands(self.text, planner.kept, allocated)
+        self.operands = PortOperands(self.text, planner.kept, allocated)
         place = directive.place if directive.kind == "offload" else None
-        self.body = (place and place.body) or Body(directive.line, directive.last)
+        self.body = (place and place.body) or RegionBody(directive.line, directive.last)
         self.written, self.translated = set(self.body.written), False
         self.tests_device = isinstance(place, CPlace) and place.unit.tests(_DEVICE_MACRO)
 

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from .files import Language, Refused, Tree, is_fixed_form, read_text
-from .lines import STRING, Code, Control, Item, split_c, split_fortran
+from .lines import STRING, CodeLines, ControlLine, Item, split_c, split_fortran
 from .macros import NAME, Macros
 
 MAX_INCLUDE_DEPTH = 64
@@ -78,7 +78,7 @@ class Reading:
     macros: Macros
     rows: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
-    pragmas: dict[int, Control] = field(default_factory=dict)
+    pragmas: dict[int, ControlLine] = field(default_factory=dict)
     skipped: list[tuple[Item, Arm]] = field(default_factory=list)
     dormant: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Reading:
         """Yields (line, item, arm) for each possible directive in the arms that were not taken."""
         makers = self._pragma_makers()
         for item, arm in self.skipped:
-            if isinstance(item, Code):
+            if isinstance(item, CodeLines):
                 for row, number in zip(item.rows, item.numbers, strict=True):
                     if "offload" in row or makers:
                         names = NAME.findall(row)
@@ -186,7 +186,7 @@ def _enablers(condition: str, macros: Macros) -> list[str]:
     return []
 
 
-def _condition(item: Control) -> str:
+def _condition(item: ControlLine) -> str:
     name = item.text.split()[0] if item.text else ""
     if item.word.endswith("ndef"):
         return f"!defined({name})"
@@ -213,21 +213,21 @@ class _Pass:
         for item in self.preprocessor.items(path, self.fortran, is_fixed_form(self.reading.path)):
             try:
                 if depth:
-                    self._count(len(item.rows) if isinstance(item, Code) else 1)
-                if isinstance(item, Control) and item.word.startswith(("if", "el", "endif")):
+                    self._count(len(item.rows) if isinstance(item, CodeLines) else 1)
+                if isinstance(item, ControlLine) and item.word.startswith(("if", "el", "endif")):
                     live = self._branch(item, stack, live, main=depth == 0)
-                elif isinstance(item, Control) and item.word in ("include", "include_next"):
+                elif isinstance(item, ControlLine) and item.word in ("include", "include_next"):
                     self._include(item.text, path, depth, live)
-                elif isinstance(item, Control) and item.word in ("define", "undef"):
+                elif isinstance(item, ControlLine) and item.word in ("define", "undef"):
                     self._define(item, live)
-                elif live and isinstance(item, Code):
+                elif live and isinstance(item, CodeLines):
                     self._code(item, main=depth == 0)
-                elif live and isinstance(item, Control):
+                elif live and isinstance(item, ControlLine):
                     self._pragma(item, path, main=depth == 0)
                 elif depth == 0:
                     self.reading.skipped.append((item, stack[-1].arm))
             except Refused as refusal:
-                refusal.line = item.numbers[0] if isinstance(item, Code) else item.line
+                refusal.line = item.numbers[0] if isinstance(item, CodeLines) else item.line
                 raise
 
     def _count(self, lines: int) -> None:
@@ -235,7 +235,7 @@ class _Pass:
         if self.included_lines > MAX_INCLUDED_LINES:
             raise Refused(f"the included text is past the limit of {MAX_INCLUDED_LINES:,} lines")
 
-    def _branch(self, item: Control, stack: list[_Conditional], live: bool, main: bool) -> bool:
+    def _branch(self, item: ControlLine, stack: list[_Conditional], live: bool, main: bool) -> bool:
         if item.word.startswith("if"):
             outer = stack[-1].arm if stack else None
             stack.append(_Conditional(Arm(item.line, item.line, _condition(item), outer), live))
@@ -255,7 +255,7 @@ class _Pass:
             top.taken = self.macros.holds(top.arm.condition)
         return top.taken
 
-    def _define(self, item: Control, live: bool) -> None:
+    def _define(self, item: ControlLine, live: bool) -> None:
         if definition := _DEFINITION.match(item.text):
             name, tail = definition[1], definition[2] or " "
             if live and name not in _EXTENSIONS:
@@ -286,7 +286,7 @@ class _Pass:
             raise Refused(f"the file is past the limit of {MAX_INCLUDES:,} includes")
         self.follow(header, depth + 1, live)
 
-    def _code(self, item: Code, main: bool) -> None:
+    def _code(self, item: CodeLines, main: bool) -> None:
         text = self.macros.expand("\n".join(item.rows))
         numbers = item.numbers if main else [0] * len(item.numbers)
         if "_Pragma" not in text:
@@ -299,11 +299,13 @@ class _Pass:
                 if match[1] is not None:
                     self._emit(row[done : match.start()], number)
                     words = re.sub(r'\\(["\\])', r"\1", match[1]).strip()
-                    self._pragma(Control("pragma", words, number, number), self.reading.path, main)
+                    self._pragma(
+                        ControlLine("pragma", words, number, number), self.reading.path, main
+                    )
                     done = match.end()
             self._emit(row[done:], number)
 
-    def _pragma(self, item: Control, path: Path, main: bool) -> None:
+    def _pragma(self, item: ControlLine, path: Path, main: bool) -> None:
         if item.word not in ("pragma", "dir", "omp"):
             return
         if item.text == "once":
@@ -311,7 +313,7 @@ class _Pass:
             return
         text = self.macros.expand(item.text)
         if main:
-            expanded = Control(item.word, text, item.line, item.last)
+            expanded = ControlLine(item.word, text, item.line, item.last)
             self.reading.pragmas[len(self.reading.rows)] = expanded
         self._emit(f"//#{item.word} {text}", item.line if main else 0)
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from .c_flow import CPlace
-from .c_syntax import Function
+from .c_syntax import FunctionDefinition
 from .c_unit import Unit
-from .codes import Code, Diagnostic
-from .directives import Directive, read_directive
+from .codes import Diagnostic, DiagnosticCode
+from .directives import LegacyDirective, read_directive
 from .files import Language, Refused, Tree, distance, is_header, language_of, read_text
-from .fortran import FortranPlace, FortranUnit, Scope
-from .lines import STRING, Control
+from .fortran import FortranPlace, FortranScope, FortranUnit
+from .lines import STRING, ControlLine
 from .preprocess import OFFLOAD, Preprocessor, Reading, Setup
 
 _DEFINITION = re.compile(
@@ -33,12 +33,12 @@ class Project:
 
     def __init__(self, tree: Tree, defines: Mapping[str, str]) -> None:
         self.files = tree.sources
-        self.directives: list[Directive] = []
-        self.runs: list[list[Directive]] = []
+        self.directives: list[LegacyDirective] = []
+        self.runs: list[list[LegacyDirective]] = []
         self.notices: list[Diagnostic] = []
         self._preprocessor = Preprocessor(tree, defines)
         self._units: dict[tuple[Path, Setup], Unit] = {}
-        self._modules: dict[str, Scope | None] = {}
+        self._modules: dict[str, FortranScope | None] = {}
         self._lines: dict[Path, list[str]] = {}
         for path in self.files:
             try:
@@ -46,11 +46,11 @@ class Project:
             except Refused as refusal:
                 message = f"not read: {refusal}"
                 self.notices.append(
-                    Diagnostic(path, refusal.line, Code.UNREADABLE, "error", message)
+                    Diagnostic(path, refusal.line, DiagnosticCode.UNREADABLE, "error", message)
                 )
 
-    def _read(self, path: Path) -> list[Directive]:
-        found: dict[tuple[int, int], Directive] = {}
+    def _read(self, path: Path) -> list[LegacyDirective]:
+        found: dict[tuple[int, int], LegacyDirective] = {}
         runs, first, disabled = [], None, set()
         for reading in self._preprocessor.readings(path, _language(path)):
             if first is None:
@@ -61,7 +61,7 @@ class Project:
                     if any(each.condition == "0" for each in arm.chain())
                 }
             self.notices += _cilk_offloads(reading)
-            run: list[Directive] = []
+            run: list[LegacyDirective] = []
             count: dict[int, int] = defaultdict(int)
             for control, place in self._sites(reading):
                 run.append(read_directive(control, reading, place, control.line in disabled))
@@ -69,15 +69,15 @@ class Project:
                 found.setdefault((control.line, count[control.line]), run[-1])
             runs.append(run)
         for line, item, _ in first.unseen() if first else ():
-            if first and isinstance(item, Control) and (line, 1) not in found:
+            if first and isinstance(item, ControlLine) and (line, 1) not in found:
                 text = first.macros.expand(item.text)
-                control = Control(item.word, text, item.line, item.last)
+                control = ControlLine(item.word, text, item.line, item.last)
                 if OFFLOAD.match(text):
                     found[line, 1] = read_directive(control, first, None, line in disabled)
         self.runs += runs
         return [found[key] for key in sorted(found)]
 
-    def _sites(self, reading: Reading) -> Iterator[tuple[Control, CPlace | FortranPlace]]:
+    def _sites(self, reading: Reading) -> Iterator[tuple[ControlLine, CPlace | FortranPlace]]:
         rows = [row for row, control in reading.pragmas.items() if OFFLOAD.match(control.text)]
         if not rows:
             return
@@ -124,7 +124,9 @@ class Project:
                 index[name].append(path)
         return index
 
-    def functions(self, name: str, origin: Path, setup: Setup) -> Sequence[tuple[Unit, Function]]:
+    def functions(
+        self, name: str, origin: Path, setup: Setup
+    ) -> Sequence[tuple[Unit, FunctionDefinition]]:
         """A function's definitions in the other files that lie nearest to `origin`."""
         found = defaultdict(list)
         for path in self._definers.get(name, ()) if len(self.files) > 1 else ():
@@ -138,7 +140,7 @@ class Project:
                     found[distance(path, origin)].append((unit, function))
         return found[min(found)] if found else ()
 
-    def _module(self, name: str) -> Scope | None:
+    def _module(self, name: str) -> FortranScope | None:
         if name not in self._modules:
             self._modules[name] = None
             for path in self._definers.get(f"module {name}", ())[:1]:
@@ -153,7 +155,7 @@ class Project:
 def _cilk_offloads(reading: Reading) -> list[Diagnostic]:
     message = "_Cilk_offload is not ported; write the call as an @offload function"
     return [
-        Diagnostic(reading.path, line, Code.CILK_OFFLOAD, "warning", message)
+        Diagnostic(reading.path, line, DiagnosticCode.CILK_OFFLOAD, "warning", message)
         for row, line in zip(reading.rows, reading.lines, strict=True)
         if "_Cilk_offload" in row and line and _CILK_OFFLOAD.search(re.sub(STRING, "", row))
     ]

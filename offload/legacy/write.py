@@ -8,7 +8,7 @@ from itertools import groupby
 from offload import tabular
 
 from .expressions import IMPORTS
-from .operands import Operand
+from .operands import PortOperand
 from .plan import Port
 
 _KEYWORDS = {"in": "in_", "out": "out", "inout": "inout", "nocopy": "nocopy"}
@@ -77,7 +77,7 @@ def _docstring(port: Port) -> list[str]:
 
 
 def _modifiers(
-    operand: Operand, default: tuple[bool, bool] | None
+    operand: PortOperand, default: tuple[bool, bool] | None
 ) -> tuple[list[str], dict[str, str]]:
     """An operand's presets and named modifiers. Flags that equal `default` are left out."""
     both = operand.alloc_if, operand.free_if
@@ -89,8 +89,8 @@ def _modifiers(
     return presets, {name: value for name, value in named.items() if value is not None}
 
 
-def _clause_texts(operands: Sequence[Operand]) -> Iterator[str]:
-    def shared(operand: Operand) -> Operand:
+def _clause_texts(operands: Sequence[PortOperand]) -> Iterator[str]:
+    def shared(operand: PortOperand) -> PortOperand:
         return operand if operand.into or operand.alloc else replace(operand, ref="")
 
     for first, group in groupby(operands, shared):
@@ -100,7 +100,7 @@ def _clause_texts(operands: Sequence[Operand]) -> Iterator[str]:
         yield repr(f"{refs} : {words}" if words else refs)
 
 
-def _values(operands: Sequence[Operand]) -> Iterator[str]:
+def _values(operands: Sequence[PortOperand]) -> Iterator[str]:
     for operand in operands:
         presets, named = _modifiers(operand, None)
         yield f"Var({', '.join([operand.ref, *presets, *_keywords(named)])})"
@@ -110,7 +110,7 @@ def _keywords(values: dict[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in values.items()]
 
 
-def _data(port: Port, write: Callable[[Sequence[Operand]], Iterator[str]]) -> list[str]:
+def _data(port: Port, write: Callable[[Sequence[PortOperand]], Iterator[str]]) -> list[str]:
     keywords = {}
     for direction, keyword in _KEYWORDS.items():
         if items := list(write([each for each in port.operands if each.direction == direction])):

@@ -170,7 +170,7 @@ def test_a_missing_extra_says_what_to_install(folder, monkeypatch):
 
 
 def test_each_code_is_explained():
-    from offload.legacy.codes import Code
+    from offload.legacy.codes import DiagnosticCode
 
     page = (Path(__file__).parents[2] / "docs" / "diagnostics.md").read_text()
-    assert re.findall(r"^### (OFF\d+)", page, re.MULTILINE) == list(Code)
+    assert re.findall(r"^### (OFF\d+)", page, re.MULTILINE) == list(DiagnosticCode)
