@@ -12,7 +12,7 @@ from offload.clauses.pragmas import parse_pragma
 from offload.clauses.printing import to_python
 from offload.clauses.source import ClauseSyntaxError
 from offload.clauses.spec import Clause, Dialect, Direction, Expr, Kind, Pragma, Ref, Scope
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.clauses.values import constant
 from offload.clauses.var import ALLOC, FREE, RETAIN, REUSE, Var
 
@@ -26,8 +26,8 @@ __all__ = [
     "Dialect",
     "Direction",
     "Expr",
+    "ExprNode",
     "Kind",
-    "Node",
     "Pragma",
     "Ref",
     "Scope",

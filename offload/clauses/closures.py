@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from offload.clauses import c_types, operations
-from offload.clauses.source import Source, point_at, shorten
+from offload.clauses.source import ClauseSource, point_at, shorten
 from offload.clauses.spec import Dialect, Scope
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.errors import ClauseError
 
 Closure = Callable[[Scope], Any]
@@ -29,18 +29,18 @@ class EvaluationError(ClauseError):
 class Compiler:
     """Compiles one expression, and records the names that the expression reads."""
 
-    def __init__(self, source: Source, dialect: Dialect) -> None:
+    def __init__(self, source: ClauseSource, dialect: Dialect) -> None:
         self._text = source.original
         self._dialect = dialect
         self.names: set[str] = set()
         self.optional_names: set[str] = set()
         self.evaluable = True
 
-    def compile(self, node: Node) -> Closure:
-        build: Callable[[Node], Closure] = getattr(self, f"_{node.kind}")
+    def compile(self, node: ExprNode) -> Closure:
+        build: Callable[[ExprNode], Closure] = getattr(self, f"_{node.kind}")
         return build(node)
 
-    def apply(self, node: Node, function: Callable[..., Any], *arguments: Closure) -> Closure:
+    def apply(self, node: ExprNode, function: Callable[..., Any], *arguments: Closure) -> Closure:
         """A closure that calls `function` on the arguments' values, and blames errors on `node`."""
 
         def applied(scope: Scope) -> Any:
@@ -51,18 +51,18 @@ class Compiler:
 
         return applied
 
-    def _failure(self, node: Node, reason: str) -> EvaluationError:
+    def _failure(self, node: ExprNode, reason: str) -> EvaluationError:
         failure = EvaluationError(point_at(reason, self._text, node.position))
         failure.reason, failure.position = reason, node.position
         return failure
 
-    def _blame(self, node: Node, error: Exception) -> EvaluationError:
+    def _blame(self, node: ExprNode, error: Exception) -> EvaluationError:
         if isinstance(error, EvaluationError):
             return error
         detail = f"no key {error}" if isinstance(error, KeyError) else str(error)
         return self._failure(node, f"Cannot evaluate '{shorten(node.text)}': {detail}")
 
-    def _refuse(self, node: Node, reason: str) -> Closure:
+    def _refuse(self, node: ExprNode, reason: str) -> Closure:
         self.evaluable = False
 
         def refused(scope: Scope) -> Any:
@@ -70,21 +70,21 @@ class Compiler:
 
         return refused
 
-    def _all(self, nodes: Sequence[Node]) -> list[Closure]:
+    def _all(self, nodes: Sequence[ExprNode]) -> list[Closure]:
         return list(map(self.compile, nodes))
 
-    def _literal(self, node: Node) -> Closure:
+    def _literal(self, node: ExprNode) -> Closure:
         value = node.value
         return lambda scope: value
 
-    def _opaque(self, node: Node) -> Closure:
+    def _opaque(self, node: ExprNode) -> Closure:
         return self._refuse(node, node.value)
 
-    def _name(self, node: Node) -> Closure:
+    def _name(self, node: ExprNode) -> Closure:
         self.names.add(node.value)
         return self._lookup(node)
 
-    def _lookup(self, node: Node) -> Closure:
+    def _lookup(self, node: ExprNode) -> Closure:
         name = node.value
 
         def lookup(scope: Scope) -> Any:
@@ -95,13 +95,13 @@ class Compiler:
 
         return lookup
 
-    def _tuple(self, node: Node) -> Closure:
+    def _tuple(self, node: ExprNode) -> Closure:
         return self.apply(node, _pack, *self._all(node.children))
 
-    def _builtin(self, node: Node) -> Closure:
+    def _builtin(self, node: ExprNode) -> Closure:
         return self.apply(node, operations.BUILTINS[node.value], *self._all(node.children))
 
-    def _unary(self, node: Node) -> Closure:
+    def _unary(self, node: ExprNode) -> Closure:
         (operand,) = node.children
         if node.value == "&":
             return self._address(node, operand)
@@ -109,7 +109,7 @@ class Compiler:
             return self._refuse(node, f"C's '{node.value}' cannot be evaluated. Pass the value.")
         return self.apply(node, operations.UNARY[node.value], self.compile(operand))
 
-    def _cast(self, node: Node) -> Closure:
+    def _cast(self, node: ExprNode) -> Closure:
         (operand,) = node.children
         if c_types.is_pointer(node.value):
             return self.compile(operand)
@@ -118,7 +118,7 @@ class Compiler:
             return self._refuse(node, f"The type '{node.value}' is not known. Drop the cast.")
         return self.apply(node, lambda value: operations.cast(value, dtype), self.compile(operand))
 
-    def _fold(self, node: Node, first: Closure, steps: Sequence[Step]) -> Closure:
+    def _fold(self, node: ExprNode, first: Closure, steps: Sequence[Step]) -> Closure:
         def fold(scope: Scope) -> Any:
             try:
                 value = first(scope)
@@ -130,24 +130,24 @@ class Compiler:
 
         return fold
 
-    def _chain(self, node: Node) -> Closure:
+    def _chain(self, node: ExprNode) -> Closure:
         first, *rest = self._all(node.children)
         table = operations.C_BINARY if self._dialect == "c" else operations.BINARY
         steps = [_operation(table[op], right) for op, right in zip(node.value, rest, strict=True)]
         return self._fold(node, first, steps)
 
-    def _logic(self, node: Node) -> Closure:
+    def _logic(self, node: ExprNode) -> Closure:
         first, *rest = self._all(node.children)
         steps = list(map(_and if node.value in ("and", "&&") else _or, rest))
         if node.value in ("&&", "||"):
             steps.append(lambda value, scope: bool(value))
         return self._fold(node, first, steps)
 
-    def _conditional(self, node: Node) -> Closure:
+    def _conditional(self, node: ExprNode) -> Closure:
         test, then, otherwise = self._all(node.children)
         return self._fold(node, test, [lambda met, scope: (then if met else otherwise)(scope)])
 
-    def _compare(self, node: Node) -> Closure:
+    def _compare(self, node: ExprNode) -> Closure:
         first, *rest = self._all(node.children)
         links = [(operations.BINARY[op], right) for op, right in zip(node.value, rest, strict=True)]
 
@@ -161,7 +161,7 @@ class Compiler:
 
         return self._fold(node, first, [holds])
 
-    def _subscript(self, node: Node) -> Closure:
+    def _subscript(self, node: ExprNode) -> Closure:
         items = []
         for item in node.children:
             if item.kind == "slice":
@@ -171,13 +171,13 @@ class Compiler:
                 items.append(self.apply(item, operations.INDICES[node.value], self.compile(item)))
         return self.apply(node, _pack, *items)
 
-    def _path(self, node: Node) -> Closure:
+    def _path(self, node: ExprNode) -> Closure:
         base, *steps = node.children
         if refusal := refusal_of_steps(steps):
             return self._refuse(node, refusal)
         return self._fold(node, self.compile(base), list(map(self._step, steps)))
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: ExprNode) -> Step:
         if node.kind == "member":
             name, case_blind = node.value, self._dialect == "fortran"
             return lambda owner, scope: operations.attribute(owner, name, case_blind)
@@ -186,7 +186,7 @@ class Compiler:
             return lambda owner, scope: owner[subscript(scope)[0]]
         return lambda owner, scope: owner[subscript(scope)]
 
-    def _address(self, node: Node, operand: Node) -> Closure:
+    def _address(self, node: ExprNode, operand: ExprNode) -> Closure:
         """Compiles `&operand`, which is used as a tag.
 
         The closure gives the value of a variable or a member, or a view that starts at an array's
@@ -226,7 +226,7 @@ class Compiler:
         return self._fold(node, lambda scope: None, [address])
 
 
-def refusal_of_steps(steps: Sequence[Node]) -> str | None:
+def refusal_of_steps(steps: Sequence[ExprNode]) -> str | None:
     """The reason why the steps of a path cannot be followed, or None if they can."""
     for step in steps:
         if step.kind == "call":

@@ -12,7 +12,7 @@ from typing import Any
 from offload.clauses import c_types
 from offload.clauses.operations import refusal_of_attribute
 from offload.clauses.tokens import Cursor, Token
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 
 MAX_LEVELS = 50
 # Operators of mixed precedence deepen a tree without brackets. This limit keeps every walk over the
@@ -68,7 +68,7 @@ class Parser(Cursor):
     _levels = 0
     _climbs = 0
 
-    def expression(self) -> Node:
+    def expression(self) -> ExprNode:
         first = self.token
         node = self._binary(1)
         if self.dialect == "python" and self.accept("if"):
@@ -83,7 +83,7 @@ class Parser(Cursor):
             raise self.error(_TOO_DEEP, first)
         return node
 
-    def items(self, closer: str) -> list[Node]:
+    def items(self, closer: str) -> list[ExprNode]:
         """Reads comma-separated expressions and slices, and stops before `closer`."""
         items = []
         while self.token.word != closer:
@@ -92,7 +92,7 @@ class Parser(Cursor):
                 break
         return items
 
-    def subscript(self, closer: str) -> Node:
+    def subscript(self, closer: str) -> ExprNode:
         first = self.take()
         items = self._nested(lambda: self.items(closer))
         if not items:
@@ -108,7 +108,7 @@ class Parser(Cursor):
         self._levels -= 1
         return result
 
-    def _binary(self, lowest: int) -> Node:
+    def _binary(self, lowest: int) -> ExprNode:
         self._climbs += 1
         if self._climbs > _MAX_HEIGHT:
             raise self.error(_TOO_DEEP)
@@ -143,7 +143,7 @@ class Parser(Cursor):
             return "not in"
         return "is not" if word == "is" and self.accept("not") else word
 
-    def _unary(self) -> Node:
+    def _unary(self) -> ExprNode:
         first = self.token
         if first.word in _PREFIXES[self.dialect]:
             self.take()
@@ -159,10 +159,10 @@ class Parser(Cursor):
             return self.node(first, "unary", self.take().word, node)
         return node
 
-    def _path(self) -> Node:
+    def _path(self) -> ExprNode:
         first = self.token
         base = self._atom()
-        steps: list[Node] = []
+        steps: list[ExprNode] = []
         while step := self._step():
             steps.append(step)
         if not steps:
@@ -170,7 +170,7 @@ class Parser(Cursor):
         head = base.children if base.kind == "path" else (base,)
         return self.node(first, "path", None, *head, *steps)
 
-    def _step(self) -> Node | None:
+    def _step(self) -> ExprNode | None:
         first = self.token
         if first.word in _MEMBER[self.dialect]:
             self.take()
@@ -190,7 +190,7 @@ class Parser(Cursor):
             return self.subscript(")")
         return self.node(first, "call", None, *self._arguments())
 
-    def _member(self) -> Node:
+    def _member(self) -> ExprNode:
         if self.token.kind != "name":
             raise self.unexpected("an attribute's name")
         token = self.take()
@@ -202,7 +202,7 @@ class Parser(Cursor):
             raise self.error(refusal, token)
         return self.node(token, "member", name)
 
-    def _item(self, closer: str) -> Node:
+    def _item(self, closer: str) -> ExprNode:
         first = self.token
         if self.dialect == "fortran" and first.kind == "name" and self.peek().word == "=":
             self.take(2)
@@ -210,7 +210,7 @@ class Parser(Cursor):
             if first.word == "dim":
                 return value
             return self.node(first, "opaque", "Keyword arguments cannot be evaluated.", value)
-        parts: list[Node] = []
+        parts: list[ExprNode] = []
         while True:
             absent = self.token.word == ":" or (parts and self.token.word in (",", closer))
             parts.append(self.node(self.token, "literal") if absent else self.expression())
@@ -222,16 +222,16 @@ class Parser(Cursor):
             parts.append(self.node(self.token, "literal"))
         return self.node(first, "slice", None, *parts)
 
-    def _arguments(self, opener: str = "(", closer: str = ")") -> list[Node]:
+    def _arguments(self, opener: str = "(", closer: str = ")") -> list[ExprNode]:
         self.expect(opener)
-        items: list[Node] = self._nested(lambda: self.items(closer))
+        items: list[ExprNode] = self._nested(lambda: self.items(closer))
         self.expect(closer)
         for item in items:
             if item.kind == "slice":
                 raise self.source.error("A section belongs in a subscript.", item.position)
         return items
 
-    def _atom(self) -> Node:
+    def _atom(self) -> ExprNode:
         if self.dialect == "c":
             if self.token.word == "std" and self.peek(2).word in ("min", "max"):
                 self.take()
@@ -252,7 +252,7 @@ class Parser(Cursor):
         self.take()
         return self._function(first) or self.node(first, "name", self.spelling(first))
 
-    def _parenthesis(self) -> Node:
+    def _parenthesis(self) -> ExprNode:
         first = self.token
         items = self._arguments()
         trailing_comma = self.peek(-2).word == ","
@@ -264,7 +264,7 @@ class Parser(Cursor):
             raise self.error("Expected a value, found ')'.", self.peek(-1))
         return self.node(first, "opaque", "The comma operator cannot be evaluated.", *items)
 
-    def _function(self, name: Token) -> Node | None:
+    def _function(self, name: Token) -> ExprNode | None:
         """Parses a call of a function that the grammar knows, or returns None.
 
         `name` is the token that was just taken.
@@ -285,13 +285,13 @@ class Parser(Cursor):
             return self._intrinsic(name)
         return self._builtin(name, word, self._arguments()) if word in _BUILTINS else None
 
-    def _builtin(self, name: Token, word: str, arguments: list[Node]) -> Node:
+    def _builtin(self, name: Token, word: str, arguments: list[ExprNode]) -> ExprNode:
         if not arguments or (word == "len" and len(arguments) > 1):
             wanted = "one argument" if word == "len" else "at least one argument"
             raise self.error(f"{word} takes {wanted}.", name)
         return self.node(name, "builtin", word, *arguments)
 
-    def _intrinsic(self, name: Token) -> Node | None:
+    def _intrinsic(self, name: Token) -> ExprNode | None:
         """Parses a call of a Fortran intrinsic, or returns None if `name` is not a known one.
 
         Fortran spells a call like a subscript, and an array may have an intrinsic's name, so a
@@ -320,7 +320,7 @@ class Parser(Cursor):
             steps.append(self.node(name, "subscript", "fortran", axis[0]))
         return self.node(name, "path", None, array, *steps)
 
-    def _cast(self) -> Node | None:
+    def _cast(self) -> ExprNode | None:
         first = self.token
         words = c_types.bracketed_type(self) if first.word == "(" else None
         if not words:
@@ -335,7 +335,7 @@ class Parser(Cursor):
         self.take(len(words) + 2)
         return self.node(first, "cast", " ".join(words), self._nested(self._unary))
 
-    def _sizeof(self) -> Node | None:
+    def _sizeof(self) -> ExprNode | None:
         first = self.token
         if not self.accept("sizeof"):
             return None

@@ -8,7 +8,7 @@ from typing import Any
 from offload.clauses.grammar import Parser
 from offload.clauses.operands import CHECKS, OperandReader
 from offload.clauses.operations import describe
-from offload.clauses.source import ClauseSyntaxError, Source
+from offload.clauses.source import ClauseSource, ClauseSyntaxError
 from offload.clauses.spec import Clause, Direction, Expr, Ref
 from offload.clauses.values import Parameters, constant, from_callable, from_tree
 from offload.clauses.var import Var, modifiers_of
@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"\s*([^\W\d]\w*)\s*([.\[].*)?", re.DOTALL)
 
 
 def _parser(text: str) -> Parser:
-    return Parser(Source.of(text), "python")
+    return Parser(ClauseSource.of(text), "python")
 
 
 def _within(what: str, error: ClauseSyntaxError) -> ClauseSyntaxError:

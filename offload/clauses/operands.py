@@ -8,7 +8,7 @@ from offload.clauses.closures import refusal_of_steps
 from offload.clauses.grammar import Parser
 from offload.clauses.source import shorten, suggest
 from offload.clauses.spec import Clause, Direction, Expr, Ref
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.clauses.values import Parameters, constant, from_tree, unknown_name
 from offload.clauses.var import MODIFIERS, Preset, fold_presets
 from offload.errors import ClauseError
@@ -94,13 +94,13 @@ class OperandReader:
             raise parser.error("alloc takes a section, such as a[lo:hi] or lo:hi.", first)
         return self._value(tree)
 
-    def _value(self, tree: Node) -> Expr:
+    def _value(self, tree: ExprNode) -> Expr:
         return from_tree(tree, self._parser, self._parameters)
 
     def _error(self, reason: str, ref: Ref) -> ClauseError:
         return self._parser.source.error(reason, ref.tree.position if ref.tree else 0)
 
-    def _ref(self, tree: Node) -> Ref:
+    def _ref(self, tree: ExprNode) -> Ref:
         python = self._parser.dialect == "python"
         base, *steps = tree.children if tree.kind == "path" else (tree,)
         quoted_name = python and base.kind == "literal" and isinstance(base.value, str)

@@ -8,7 +8,7 @@ from offload.clauses.grammar import Parser
 from offload.clauses.operands import OperandReader
 from offload.clauses.operations import describe
 from offload.clauses.sentinels import detect_dialect, strip_c, strip_fortran
-from offload.clauses.source import Source, shorten, suggest
+from offload.clauses.source import ClauseSource, shorten, suggest
 from offload.clauses.spec import Clause, Dialect, Direction, Expr, Kind, Pragma
 from offload.clauses.values import from_tree
 from offload.errors import ClauseError
@@ -32,7 +32,7 @@ def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
 
     If `dialect` is not given, the sentinel decides it, and text with no sentinel is read as C.
     """
-    source = Source.of(text)
+    source = ClauseSource.of(text)
     dialect = dialect or detect_dialect(text)
     if dialect not in ("c", "fortran"):
         raise ClauseError(f"A pragma is in 'c' or 'fortran', not {describe(dialect)}.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from offload.clauses.source import Source
+from offload.clauses.source import ClauseSource
 from offload.clauses.spec import Dialect
 
 _FORTRAN_SENTINEL = re.compile(r"\s*[!c*](?:dir|dec)[$&]", re.IGNORECASE)
@@ -25,7 +25,7 @@ def detect_dialect(text: str) -> Dialect:
     return "fortran" if _FORTRAN_SENTINEL.match(text) else "c"
 
 
-def strip_c(source: Source) -> Source:
+def strip_c(source: ClauseSource) -> ClauseSource:
     """Strips a C directive. As in a compiler, lines are joined before comments are removed."""
     source = source.remove(_C_SPLICE).remove(_C_COMMENT, " ")
     operator = _C_OPERATOR.fullmatch(source.text)
@@ -37,7 +37,7 @@ def strip_c(source: Source) -> Source:
     return inside.remove(_C_COMMENT, " ")
 
 
-def strip_fortran(source: Source) -> Source:
+def strip_fortran(source: ClauseSource) -> ClauseSource:
     return source.replace(_fortran_gaps(source.text))
 
 

@@ -50,7 +50,7 @@ class ClauseSyntaxError(ClauseError):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ClauseSource:
     """Text that is being parsed, with a map back to the text that the user wrote.
 
     `text` is what remains of `original` after edits. `offsets` gives the position in `original` of
@@ -62,7 +62,7 @@ class Source:
     offsets: Sequence[int]
 
     @classmethod
-    def of(cls, text: object) -> "Source":
+    def of(cls, text: object) -> "ClauseSource":
         if not isinstance(text, str):
             raise ClauseError(f"Expected text, not {type(text).__name__}.")
         if len(text) > MAX_CHARACTERS:
@@ -70,7 +70,7 @@ class Source:
             raise ClauseSyntaxError(reason, text, MAX_CHARACTERS)
         return cls(text, text, range(len(text) + 1))
 
-    def replace(self, edits: Iterable[tuple[int, int, str]]) -> "Source":
+    def replace(self, edits: Iterable[tuple[int, int, str]]) -> "ClauseSource":
         """A copy of this source with each (start, end, replacement) edit made, in order."""
         pieces: list[str] = []
         offsets: list[int] = []
@@ -81,9 +81,9 @@ class Source:
             offsets += [self.offsets[start]] * len(replacement)
             done = end
         offsets += self.offsets[done:]
-        return Source(self.original, "".join(pieces) + self.text[done:], offsets)
+        return ClauseSource(self.original, "".join(pieces) + self.text[done:], offsets)
 
-    def remove(self, pattern: re.Pattern[str], filler: str = "") -> "Source":
+    def remove(self, pattern: re.Pattern[str], filler: str = "") -> "ClauseSource":
         """A copy of this source with each match of `pattern` replaced by `filler`.
 
         A match of the group named `keep` is left in place.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 
 Direction = Literal["in", "out", "inout", "nocopy"]
 Dialect = Literal["python", "c", "fortran"]
@@ -26,7 +26,7 @@ class Expr:
     evaluate: Callable[[Scope], Any]
     optional_names: frozenset[str] = frozenset()
     volatile: bool = False
-    tree: Node | None = field(default=None, repr=False)
+    tree: ExprNode | None = field(default=None, repr=False)
 
     @property
     def constant(self) -> bool:
@@ -47,7 +47,7 @@ class Ref:
     text: str
     root: str
     steps: tuple[str | Expr, ...] = ()
-    tree: Node | None = field(default=None, repr=False)
+    tree: ExprNode | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

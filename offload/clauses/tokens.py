@@ -4,9 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from offload.clauses.operations import MAX_BITS, TOO_LARGE
-from offload.clauses.source import ClauseSyntaxError, Source, shorten
+from offload.clauses.source import ClauseSource, ClauseSyntaxError, shorten
 from offload.clauses.spec import Dialect
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 _NUMBER = r"0[xX]\w+|(?:[0-9][0-9_]*\.?|\.[0-9])(?:[eE][-+][0-9]|\w)*+"
@@ -46,7 +46,7 @@ class Token(NamedTuple):
 class Cursor:
     """A position in the tokens of one text."""
 
-    def __init__(self, source: Source, dialect: Dialect) -> None:
+    def __init__(self, source: ClauseSource, dialect: Dialect) -> None:
         self.source = source
         self.dialect = dialect
         fold = str.lower if dialect == "fortran" else str
@@ -94,11 +94,11 @@ class Cursor:
             hint = " The string is not closed."
         return self.error(f"Expected {wanted}, found {found}.{hint}")
 
-    def node(self, first: Token, kind: str, value: Any = None, *children: Node) -> Node:
+    def node(self, first: Token, kind: str, value: Any = None, *children: ExprNode) -> ExprNode:
         """A node for the text from `first` to the last token taken."""
         text = self.source.text[first.start : self._tokens[max(self._index - 1, 0)].end]
         height = 1 + max(child.height for child in children) if children else 1
-        return Node(kind, value, children, text, self.source.offsets[first.start], height)
+        return ExprNode(kind, value, children, text, self.source.offsets[first.start], height)
 
     def number(self) -> int | float:
         token = self.take()

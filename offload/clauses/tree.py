@@ -29,18 +29,18 @@ from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class ExprNode:
     """One piece of an expression. Equality ignores a node's spelling and position."""
 
     kind: str
     value: Any = None
-    children: tuple["Node", ...] = ()
+    children: tuple["ExprNode", ...] = ()
     text: str = field(default="", compare=False)
     position: int = field(default=0, compare=False)
     """The offset of the node's first character in the original text."""
     height: int = field(default=1, compare=False, repr=False)
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["ExprNode"]:
         """This node and all below it, parents first."""
         pending = [self]
         while pending:

@@ -9,7 +9,7 @@ from offload.clauses.operations import describe
 from offload.clauses.source import shorten, suggest
 from offload.clauses.spec import Expr, Scope
 from offload.clauses.tokens import Cursor
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.errors import ClauseError
 
 Parameters = Collection[str] | None
@@ -20,7 +20,7 @@ def constant(value: Any) -> Expr:
     """An expression that always gives `value`."""
     text = describe(value)
     plain = value is None or type(value) in (bool, int, float, str)
-    tree = Node("literal", value, text=text) if plain else None
+    tree = ExprNode("literal", value, text=text) if plain else None
     return Expr(text, frozenset(), lambda scope: value, tree=tree)
 
 
@@ -31,7 +31,10 @@ def unknown_name(name: str, parameters: Collection[str]) -> str:
 
 
 def from_tree(
-    tree: Node, cursor: Cursor, parameters: Parameters, convert: Callable[[Any], Any] | None = None
+    tree: ExprNode,
+    cursor: Cursor,
+    parameters: Parameters,
+    convert: Callable[[Any], Any] | None = None,
 ) -> Expr:
     """Compiles `tree` into an `Expr`, which applies `convert` to the tree's value.
 

@@ -7,7 +7,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
-from offload.clauses import Clause, ClauseSyntaxError, Expr, Kind, Node, Pragma, Ref, parse_pragma
+from offload.clauses import (
+    Clause,
+    ClauseSyntaxError,
+    Expr,
+    ExprNode,
+    Kind,
+    Pragma,
+    Ref,
+    parse_pragma,
+)
 from offload.errors import ClauseError
 
 from .codes import Diagnostic, DiagnosticCode, Severity
@@ -74,7 +83,7 @@ def flags(clause: Clause) -> tuple[bool | None, bool | None]:
     return flag(clause.alloc_if, default), flag(clause.free_if, default)
 
 
-def names_in(tree: Node | None) -> Iterator[str]:
+def names_in(tree: ExprNode | None) -> Iterator[str]:
     return (node.value for node in tree.walk() if node.kind == "name") if tree else iter(())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from keyword import iskeyword
 
-from offload.clauses import Expr, Node, Ref, expression, parse_pragma, to_python
+from offload.clauses import Expr, ExprNode, Ref, expression, parse_pragma, to_python
 from offload.errors import ClauseError
 
 from .directives import LegacyDirective, names_in
@@ -16,7 +16,7 @@ IMPORTS = (
     *("ALLOC", "FREE", "REUSE", "Var", "c_function", "is_present"),
     *("offload", "offload_transfer", "offload_wait"),
 )
-_ONE = Node("literal", 1)
+_ONE = ExprNode("literal", 1)
 
 
 def identifier(name: str) -> str:
@@ -80,30 +80,30 @@ class Expressions:
             return given.text
         return to_python(self._value(given.tree, role))
 
-    def _value(self, tree: Node, role: str) -> Node:
+    def _value(self, tree: ExprNode, role: str) -> ExprNode:
         names, parameters = dict(self._names), dict(self.parameters)
         try:
             converted = self._convert(tree)
             text = to_python(converted)
             if converted.kind == "chain" and not any(names_in(converted)):
-                converted = Node("literal", expression(text, (), role).evaluate({}))
+                converted = ExprNode("literal", expression(text, (), role).evaluate({}))
         except ClauseError:
             self._names, self.parameters = names, parameters
-            return Node("name", self.parameter(role, f"the value of `{tree.text}`"))
+            return ExprNode("name", self.parameter(role, f"the value of `{tree.text}`"))
         return converted
 
-    def _convert(self, node: Node) -> Node:
+    def _convert(self, node: ExprNode) -> ExprNode:
         if node.kind == "name":
             known = self.place.constant(node.value) if self.place else None
             if known is not None:
-                return Node("literal", known)
+                return ExprNode("literal", known)
             variable = self.variable(node.value)
             if variable and variable.shape != "scalar":
                 raise ClauseError("an array has no truth or value in Python")
             return replace(node, value=self.parameter(node.value))
         if node.kind == "opaque" and (sized := re.fullmatch(r"sizeof\s*\((.*)\)", node.text)):
             size = self.place.size_of(sized[1]) if self.place else None
-            return Node("literal", size) if size else node
+            return ExprNode("literal", size) if size else node
         if node.kind == "path":
             if node.children[0].value not in self._operands:
                 raise ClauseError("passing this array or object would copy it to the device")
@@ -125,7 +125,7 @@ class Expressions:
         if plain and variable and len(indices) == variable.rank:
             last = steps[-1]
             stop = indices[-1] if self.directive.fortran else _ONE
-            one = Node("slice", None, (indices[-1], stop, Node("literal")))
+            one = ExprNode("slice", None, (indices[-1], stop, ExprNode("literal")))
             last = replace(last, children=(*last.children[:-1], one))
             tree = replace(tree, children=(*tree.children[:-1], last))
         try:
@@ -141,11 +141,11 @@ class Expressions:
         if count.missing:
             return f"{self.parameter(ref.root)}[:]"
         if not step.missing and step != _ONE:
-            count = Node("chain", ("*",), (count, step))
-        stop = count if start.missing else Node("chain", ("+",), (start, count), item.text)
+            count = ExprNode("chain", ("*",), (count, step))
+        stop = count if start.missing else ExprNode("chain", ("+",), (start, count), item.text)
         return f"{self.parameter(ref.root)}[:{to_python(self._value(stop, 'rows'))}]"
 
-    def _path(self, node: Node) -> Node:
+    def _path(self, node: ExprNode) -> ExprNode:
         base, *steps = node.children
         name = self.parameter(base.value)
         for index, step in enumerate(steps):
@@ -154,12 +154,12 @@ class Expressions:
                 steps[index] = replace(step, children=tuple(map(self._index, shifted.children)))
         return replace(node, children=(replace(base, value=name), *steps))
 
-    def _index(self, item: Node) -> Node:
+    def _index(self, item: ExprNode) -> ExprNode:
         if item.kind != "slice":
             return self._value(item, "index")
         return replace(item, children=tuple(self._value(part, "bound") for part in item.children))
 
-    def _rebase(self, name: str, subscript: Node) -> Node:
+    def _rebase(self, name: str, subscript: ExprNode) -> ExprNode:
         """A Fortran subscript as it would be if the array counted from 1."""
         variable = self.variable(name)
         if not self.directive.fortran:
@@ -174,7 +174,7 @@ class Expressions:
             items.append(replace(item, children=(*ends, parts[2])) if parts[1:] else ends[0])
         return replace(subscript, children=tuple(items))
 
-    def _shift(self, index: Node, variable: Variable, axis: int) -> Node:
+    def _shift(self, index: ExprNode, variable: Variable, axis: int) -> ExprNode:
         text = variable.lower_bounds[axis] or self._allocated_bound(variable, axis)
         try:
             bound = parse_pragma(f"offload if({text})", "fortran").if_
@@ -182,14 +182,14 @@ class Expressions:
             raise Unportable("clause", f"cannot read the bound {text} of {variable.name}") from None
         assert bound is not None and bound.tree is not None
         if not bound.constant:
-            tree = Node("chain", ("-", "+"), (index, bound.tree, _ONE))
+            tree = ExprNode("chain", ("-", "+"), (index, bound.tree, _ONE))
             return replace(tree, text=f"{index.text} - ({text}) + 1")
         shift = 1 - bound.evaluate({})
         if index.kind == "literal":
-            return Node("literal", index.value + shift)
-        sign, amount = "+-"[shift < 0], Node("literal", abs(shift))
+            return ExprNode("literal", index.value + shift)
+        sign, amount = "+-"[shift < 0], ExprNode("literal", abs(shift))
         text = f"{index.text} {sign} {abs(shift)}"
-        return Node("chain", (sign,), (index, amount), text) if shift else index
+        return ExprNode("chain", (sign,), (index, amount), text) if shift else index
 
     def _allocated_bound(self, variable: Variable, axis: int) -> str:
         assert self.place is not None
@@ -229,9 +229,9 @@ class Expressions:
         items = [repr(label), *(to_python(self._value(index, "index")) for index in indices)]
         return f"({', '.join(items)})" if indices else items[0]
 
-    def _is_data(self, node: Node) -> bool:
+    def _is_data(self, node: ExprNode) -> bool:
         variable = self.variable(node.value) if node.kind == "name" else None
         return variable is not None and variable.shape == "pointer"
 
-    def _tail(self, array: Node, start: Node) -> str:
+    def _tail(self, array: ExprNode, start: ExprNode) -> str:
         return f"{self.parameter(array.value)}[{to_python(self._value(start, 'index'))}:]"
