@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from offload.backends.protocol import Copy, Fences, Queue, Supply, Work
 
 
-class _Engine(threading.local):
+class _ThisThread(threading.local):
     copying: "ThreadStopwatch | None" = None
 
 
-_engine = _Engine()
+_this_thread = _ThisThread()
 
 
 class ThreadStopwatch:
@@ -28,7 +28,7 @@ class ThreadStopwatch:
 
         def started() -> Sequence[Copy]:
             copies = supply()
-            self._start, _engine.copying = time.perf_counter(), self
+            self._start, _this_thread.copying = time.perf_counter(), self
             return copies
 
         return step(after, started)
@@ -56,6 +56,6 @@ def end_copy() -> None:
 
     An engine calls this after its copies, before any work that follows them can start.
     """
-    if _engine.copying is not None:
-        _engine.copying.stop()
-        _engine.copying = None
+    if _this_thread.copying is not None:
+        _this_thread.copying.stop()
+        _this_thread.copying = None

@@ -80,7 +80,7 @@ class Flat:
         return self.base.flatten()
 
 
-class Flags:
+class ArrayFlags:
     """CuPy's flags, with those that only NumPy has."""
 
     aligned = True
@@ -148,7 +148,7 @@ def _flat_setter(self: Any, value: Any) -> None:
 
 install(
     Value,
-    flags=property(Flags),
+    flags=property(ArrayFlags),
     flat=property(Flat, _flat_setter),
     imag=_part("imag"),
     real=_part("real"),

@@ -155,7 +155,7 @@ def _parse(array: Any, index: Any, views: bool) -> list[_Item]:
 def _classify(item: Any) -> Any:
     """Normalises one item of an index.
 
-    The result is an integer, a slice of numbers, None, the ellipsis, a `Scalar`, a `_Literal`, or
+    The result is an integer, a slice of numbers, None, the ellipsis, a `Scalar`, a `_ListIndex`, or
     an array on the host or the device.
     """
     kind = type(item)
@@ -168,7 +168,7 @@ def _classify(item: Any) -> Any:
         return int(item)
     if kind in (list, tuple, range) and not has_arrays(item):
         item = np.array(item)
-        item = _Literal(item if item.size else item.astype(np.intp))
+        item = _ListIndex(item if item.size else item.astype(np.intp))
         array = item.array
     else:
         item = resolved(item, write=False)
@@ -178,18 +178,18 @@ def _classify(item: Any) -> Any:
     return item
 
 
-class _Literal(NamedTuple):
+class _ListIndex(NamedTuple):
     """An index array that was written as a list. It is constant, so a graph may keep it."""
 
     array: Any
 
 
 def _is_index_array(item: Any) -> bool:
-    return type(item) is _Literal or is_host_array(item) or type(item) is cupy.ndarray
+    return type(item) is _ListIndex or is_host_array(item) or type(item) is cupy.ndarray
 
 
 def _width(item: Any) -> int:
-    array = item.array if type(item) is _Literal else item
+    array = item.array if type(item) is _ListIndex else item
     if _is_index_array(item) and array.dtype.kind == "b":
         return int(array.ndim)
     return int(item is not None and item is not Ellipsis)
@@ -207,7 +207,7 @@ def _bounded(item: Any, axis: int, shape: tuple[int, ...]) -> _Item:
         return _Item(item, axis, item.size < 2)
     if not _is_index_array(item):
         return _Item(item, axis)
-    literal = type(item) is _Literal
+    literal = type(item) is _ListIndex
     host = np.asarray(item.array if literal else item)
     if host.dtype.kind == "b":
         return _Item(upload(host, literal), axis)

@@ -27,11 +27,11 @@ _NOT_THE_USER = frozenset({"offload", "numpy", "scipy", "cupy", "cupyx"})
 _FOUND = "The GPU found this at"
 
 
-class NotCapturable(OffloadError):
+class CaptureRefused(OffloadError):
     """A body that is being captured does something that a replay would not repeat."""
 
 
-class NotYetCapturable(NotCapturable, NotWarm):
+class NotYetCapturable(CaptureRefused, NotWarm):
     """A library cannot set itself up during a capture."""
 
 
@@ -45,7 +45,7 @@ class Check(NamedTuple):
     at_once: bool  # Whether the host reads the record right after the kernel.
 
 
-class Record:
+class ErrorRecord:
     """Two words of device memory: the number of the first check to fail, and its value."""
 
     def __init__(self) -> None:
@@ -80,9 +80,9 @@ class Run:
         self.capturing = capturing
         self.may_wait = not capturing and (services is None or services.may_wait)
         self.in_callback = False  # True while a function on the host is calling the user's code.
-        self.record: Record | None = None
+        self.record: ErrorRecord | None = None
         # The refusal is kept here, in case the body catches the exception.
-        self.refusal: NotCapturable | None = None
+        self.refusal: CaptureRefused | None = None
         self.replay_stream = 0  # During a capture, the stream on which the graph will be launched.
         self.kept: list[Any] = []  # The objects that a graph's kernels use.
         self.before_replay: list[Callable[[], None]] = []
@@ -91,7 +91,7 @@ class Run:
         self.at_close: dict[Any, Callable[[], None]] = {}
         self._unread = False  # Whether checks have been queued since the record was last read.
 
-    def refuse_capture(self, what: str, kind: type[NotCapturable] = NotCapturable) -> None:
+    def refuse_capture(self, what: str, kind: type[CaptureRefused] = CaptureRefused) -> None:
         """Raises if a graph is being captured."""
         if self.capturing:
             self.refusal = kind(what)
@@ -118,7 +118,7 @@ class Run:
             message = f"index {{}} is out of bounds for axis {axis} with size {size}"
             self._check(partial(kernels.require_in_bounds, indices, size), IndexError, message)
 
-    def replayed(self, record: Record) -> None:
+    def replayed(self, record: ErrorRecord) -> None:
         """Arranges to read the `record` of a graph that was just launched, when the body ends."""
         self.at_finish[record] = partial(self._settle, record)
 
@@ -144,7 +144,7 @@ class Run:
 
     def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
         frame = user_frame()
-        record = self.record = self.record or Record()
+        record = self.record = self.record or ErrorRecord()
         at_once = self.may_wait and (self.services is None or _may_be_caught(frame))
         check = Check(kind, message, frame.f_code, frame.f_lineno, at_once)
         launch(record.checks.setdefault(check, len(record.checks) + 1), record.words)
@@ -169,7 +169,7 @@ class Run:
             self._unread = False
         raise error
 
-    def _settle(self, record: Record) -> None:
+    def _settle(self, record: ErrorRecord) -> None:
         if self.may_wait or self.services is None:
             record.raise_from(record.words.get())
             return

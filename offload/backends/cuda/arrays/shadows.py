@@ -75,7 +75,7 @@ class _AlignedCopy:
         as_bytes(self._copy)[...] = as_bytes(original)
 
 
-class _Shadow:
+class _TrackedCopy:
     """One copy, and where its original is."""
 
     def __init__(self, original: Any, copy: HostCopy | _AlignedCopy, maker: str) -> None:
@@ -98,9 +98,9 @@ class _Shadow:
             )
 
 
-class _Shadows:
+class _TrackedCopies:
     def __init__(self, run: Run) -> None:
-        self.all: list[_Shadow] = []
+        self.all: list[_TrackedCopy] = []
         run.at_finish[self] = self._check_all
 
     def follow(self, target: Any) -> None:
@@ -136,10 +136,10 @@ def keep_in_step(original: Any, copy: HostCopy | _AlignedCopy, name: str) -> Non
     """
     run, frame = current(), user_frame()
     if run.services is not None:
-        shadows = run.shadows = run.shadows or _Shadows(run)
+        shadows = run.shadows = run.shadows or _TrackedCopies(run)
         shadows.prune()
         maker = f"{name} at {frame.f_code.co_filename}:{frame.f_lineno}"
-        shadows.all.append(_Shadow(original, copy, maker))
+        shadows.all.append(_TrackedCopy(original, copy, maker))
         run.watch(shadows)
 
 
