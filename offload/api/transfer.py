@@ -13,7 +13,8 @@ from offload.errors import ClauseError, OffloadError
 from offload.layout import Array, Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.binding import is_whole_array
-from offload.runtime.call.containers import INSTANCE, Mapping, is_plain_object, kind_of
+from offload.runtime.call.containers import INSTANCE, is_plain_object, kind_of
+from offload.runtime.call.containers import DictKind as Mapping
 from offload.runtime.call.leaves import leaves
 from offload.runtime.call.operand_list import (
     Defaults,

@@ -58,11 +58,15 @@ class Names:
                 mine[name] |= value
 
 
-class _Value:
+class _StackSlot:
     """What the reader knows about one slot of the stack."""
 
     def __init__(
-        self, name: str = "", depth: int = 0, load: "_Value | None" = None, is_slice: bool = False
+        self,
+        name: str = "",
+        depth: int = 0,
+        load: "_StackSlot | None" = None,
+        is_slice: bool = False,
     ) -> None:
         self.name = name
         self.depth = depth
@@ -77,7 +81,7 @@ class _Value:
         return self.name + "[]" * self.depth
 
 
-_UNKNOWN, _FRESH, _SLICE = _Value(), _Value(), _Value(is_slice=True)
+_UNKNOWN, _FRESH, _SLICE = _StackSlot(), _StackSlot(), _StackSlot(is_slice=True)
 
 
 @lru_cache(maxsize=4096)
@@ -99,10 +103,10 @@ class _Reader:
         self._code = code
         count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 12).bit_count()
         self._parameters = code.co_varnames[:count]
-        self._stack: list[_Value] = []
-        self._loads: list[_Value] = []
-        self._appends: list[tuple[str, _Value]] = []
-        self._locals: dict[str, _Value] = {}
+        self._stack: list[_StackSlot] = []
+        self._loads: list[_StackSlot] = []
+        self._appends: list[tuple[str, _StackSlot]] = []
+        self._locals: dict[str, _StackSlot] = {}
         instructions = [i for i in dis.get_instructions(code) if i.opname != "NOP"]
         self._upcoming = [instruction.opname for instruction in reversed(instructions)]
         for position, instruction in enumerate(instructions):
@@ -143,7 +147,7 @@ class _Reader:
         elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
             self._pop()
             whole = self._pop()
-            stack.append(_Value(whole.name, whole.depth + 1, whole.load or whole))
+            stack.append(_StackSlot(whole.name, whole.depth + 1, whole.load or whole))
         elif operation in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"):
             self._store_item(operation)
         elif operation == "BINARY_OP" and instruction.argrepr.endswith("="):
@@ -161,7 +165,7 @@ class _Reader:
         elif operation != "EXTENDED_ARG":
             self._other(instruction)
 
-    def _pop(self) -> _Value:
+    def _pop(self) -> _StackSlot:
         return self._stack.pop() if self._stack else _UNKNOWN
 
     def _make_room(self, instruction: dis.Instruction, pushed: int) -> None:
@@ -174,7 +178,7 @@ class _Reader:
             self._stack[min(more, 0) - 1 : -1] = [_UNKNOWN] * more
 
     def _load(self, name: str, depth: int = 0) -> None:
-        self._loads.append(value := _Value(name, depth))
+        self._loads.append(value := _StackSlot(name, depth))
         self._stack.append(value)
 
     def _variable(self, action: str, name: str, outer: bool) -> None:
@@ -197,7 +201,7 @@ class _Reader:
         elif not value.updated:
             self._locals[name] = _UNKNOWN if name in self._locals else value
 
-    def _attribute(self, name: str, owner: _Value) -> None:
+    def _attribute(self, name: str, owner: _StackSlot) -> None:
         self.names.attributes.add(name)
         if name in _MUTATORS:
             self._mutate(owner, surely_container=True)
@@ -226,11 +230,11 @@ class _Reader:
         self._pop()
         target = self._pop()
         self._mutate(target, surely_container=False)
-        result = _Value(load=target)
+        result = _StackSlot(load=target)
         result.updated = True
         self._stack.append(result)
 
-    def _mutate(self, owner: _Value, surely_container: bool) -> None:
+    def _mutate(self, owner: _StackSlot, surely_container: bool) -> None:
         """Records that the code changes `owner` in place.
 
         A slice assignment or a `+=` on a value with no name is assumed to act on an array, and is
@@ -252,7 +256,7 @@ class _Reader:
             if (second if has_default else first).endswith("CALL"):
                 stack[-2].read = False
                 self.names.attributes.add(value)
-                self._loads.append(_Value(value))
+                self._loads.append(_StackSlot(value))
         stack.append(_SLICE if isinstance(value, slice | tuple | type(...)) else _UNKNOWN)
 
     def _other(self, instruction: dis.Instruction) -> None:

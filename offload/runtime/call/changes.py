@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any
 
-from offload.runtime.call.containers import LIST, Kind, Mapping, pairs_in
+from offload.runtime.call.containers import LIST, DictKind, Kind, pairs_in
 from offload.runtime.call.graph import Node
 from offload.runtime.call.namespaces import MISSING
 
@@ -102,7 +102,7 @@ class Change:
             return
         if self._appends and kind is LIST:
             list.extend(target, map(convert, new[len(old) :]))
-        elif isinstance(kind, Mapping):
+        elif isinstance(kind, DictKind):
             self._apply_to_dict(kind, convert)
         else:
             kind.fill(target, [*map(convert, new)])
@@ -118,7 +118,7 @@ class Change:
             undoing.shared = False
             undoing.apply(lambda value: value)
 
-    def _apply_to_dict(self, kind: Mapping, convert: Convert) -> None:
+    def _apply_to_dict(self, kind: DictKind, convert: Convert) -> None:
         """Updates the caller's dict key by key, so that the host's changes meanwhile are kept.
 
         If the body has reordered the keys, the whole dict is refilled instead.
@@ -161,7 +161,7 @@ def convert_contents(
     items = kind.items(target)
     converted = [*map(convert, items)]
     half = len(items) // 2
-    if isinstance(kind, Mapping) and are_same(items[half:], converted[half:]):
+    if isinstance(kind, DictKind) and are_same(items[half:], converted[half:]):
         for (key, value), item in zip(pairs_in(converted), items, strict=False):
             if value is not item:
                 kind.base.__setitem__(target, key, value)

@@ -15,7 +15,7 @@ from offload.runtime.call.containers import ATOMS, CELL, INSTANCE, kind_of
 from offload.runtime.call.graph import FUNCTION, Node, read
 from offload.runtime.call.namespaces import MISSING, MODULE, NAMESPACE
 from offload.runtime.call.overrides import CLASS, real_member
-from offload.runtime.call.walk import BY_CODE, Edge, Origin, Walk, is_code_type
+from offload.runtime.call.walk import BY_CODE, BaseWalk, Edge, Origin, is_code_type
 from offload.runtime.mapping.operands import Rule, per_type
 
 _CONSTRUCTORS = frozenset({"__init__", "__new__"})
@@ -34,7 +34,7 @@ class _Implicit(NamedTuple):
     reads_any: bool
 
 
-class CodeWalk(Walk):
+class CodeWalk(BaseWalk):
     """A walk that follows a member of a class or a module once some code that it found names it."""
 
     def __init__(self, covers: Mapping[int, list[Rule]]) -> None:

@@ -108,7 +108,7 @@ class Builtin(Kind):
             (set.update if self.base is set else self.base.extend)(target, items)
 
 
-class Mapping(Builtin):
+class DictKind(Builtin):
     """A dict. Its items are all of its values, and then all of its keys."""
 
     def items(self, value: Any) -> list[Any]:
@@ -124,7 +124,7 @@ class Mapping(Builtin):
             self.base.__setitem__(target, key, value)
 
 
-class _WeakMapping(Mapping):
+class _WeakDictKind(DictKind):
     def blank(self, value: Any) -> Any:
         return self.base()
 
@@ -271,10 +271,10 @@ _kinds: dict[type, Kind] = {
     list: LIST,
     set: Builtin(set),
     collections.deque: Builtin(collections.deque),
-    dict: Mapping(dict),
-    collections.OrderedDict: Mapping(collections.OrderedDict),
-    weakref.WeakKeyDictionary: _WeakMapping(weakref.WeakKeyDictionary),
-    weakref.WeakValueDictionary: _WeakMapping(weakref.WeakValueDictionary),
+    dict: DictKind(dict),
+    collections.OrderedDict: DictKind(collections.OrderedDict),
+    weakref.WeakKeyDictionary: _WeakDictKind(weakref.WeakKeyDictionary),
+    weakref.WeakValueDictionary: _WeakDictKind(weakref.WeakValueDictionary),
     weakref.WeakSet: _WeakSet(weakref.WeakSet),
     tuple: TUPLE,
     frozenset: Frozen(list, lambda value, items: type(value)(items)),
@@ -354,6 +354,6 @@ def is_plain_object(value: Any) -> bool:
 
 
 def pairs_in(items: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """The (key, value) pairs in the list that `Mapping.items` gives."""
+    """The (key, value) pairs in the list that `DictKind.items` gives."""
     half = len(items) // 2
     return zip(items[half:], items[:half], strict=True)

@@ -14,7 +14,7 @@ import numpy as np
 from offload.runtime.call import containers, packages
 from offload.runtime.call.changes import convert_contents
 from offload.runtime.call.containers import ATOMS, INSTANCE, Frozen, Kind, kind_of
-from offload.runtime.call.graph import FUNCTION, Copies, Graph, Node, read
+from offload.runtime.call.graph import FUNCTION, Copies, Node, ObjectGraph, read
 from offload.runtime.call.namespaces import Globals
 from offload.runtime.call.records import as_recarray, is_recarray, unwrapped
 from offload.runtime.call.stand_ins import StandIns
@@ -37,7 +37,7 @@ class _Error(Kind):
 _ERROR = _Error()
 
 
-class Export(Graph):
+class Export(ObjectGraph):
     """Converts values that a body made into values for the caller.
 
     Call `scan` on each value, wait for the arrays to arrive, and then call `finish`.

@@ -25,7 +25,7 @@ def read(value: Any, kind: Kind) -> Node:
     return Node(value, kind, kind.items(value), kind.attributes(value))
 
 
-class Graph:
+class ObjectGraph:
     """Nodes, by the `id` of their objects. The nodes keep alive every object whose id is used."""
 
     def __init__(self) -> None:

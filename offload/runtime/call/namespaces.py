@@ -66,7 +66,7 @@ class Overlay(ModuleType):
         del self.__overlaid__[1][name]
 
 
-class _Namespace(Kind):
+class _GlobalsKind(Kind):
     """The kind of a module's globals.
 
     A node of this kind holds only the variables that the body names, and `StandIns` fills the copy.
@@ -84,5 +84,5 @@ class _Namespace(Kind):
         target.pop(name, None)
 
 
-NAMESPACE = _Namespace()
+NAMESPACE = _GlobalsKind()
 MODULE = Frozen(lambda module: [vars(module)], lambda module, items: Overlay(module, *items))

@@ -10,7 +10,7 @@ import numpy as np
 from offload.runtime.call import packages
 from offload.runtime.call.bytecode import Names
 from offload.runtime.call.containers import ATOMS, kind_of
-from offload.runtime.call.graph import Graph, Node
+from offload.runtime.call.graph import Node, ObjectGraph
 from offload.runtime.mapping.operands import Rule, per_type
 
 
@@ -38,7 +38,7 @@ BY_CODE = Origin()
 NO_HOLDER = object()
 
 
-class Walk(Graph):
+class BaseWalk(ObjectGraph):
     """The base of `Reach`. `covers` has the rules for the objects that clauses name."""
 
     def __init__(self, covers: Mapping[int, list[Rule]]) -> None:
