@@ -1,14 +1,14 @@
 """The one grammar for clause text and Intel's pragmas.
 
 Text goes from `source` and `sentinels` through `tokens` and `grammar` to a `tree`, which
-`closures` makes callable and `printing` writes as Python. `operands` reads a data clause for both
-`keywords` (the decorator) and `pragmas` (C and Fortran).
+`closures` makes callable and `printing` writes as Python. `data_clauses` reads a data clause for
+both `keywords` (the decorator) and `pragma_parser` (C and Fortran).
 """
 
 from offload.clauses.c_types import dtype_of
 from offload.clauses.checks import check_align, check_length
 from offload.clauses.keywords import expression, parse_keyword, parse_ref
-from offload.clauses.pragmas import parse_pragma
+from offload.clauses.pragma_parser import parse_pragma
 from offload.clauses.printing import to_python
 from offload.clauses.source import ClauseSyntaxError
 from offload.clauses.spec import Clause, Dialect, Direction, Expr, Kind, Pragma, Ref, Scope

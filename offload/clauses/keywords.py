@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from offload.clauses.data_clauses import CHECKS, OperandReader
 from offload.clauses.grammar import Parser
-from offload.clauses.operands import CHECKS, OperandReader
 from offload.clauses.operations import describe
 from offload.clauses.source import ClauseSource, ClauseSyntaxError
 from offload.clauses.spec import Clause, Direction, Expr, Ref

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any, cast, get_args
 
 from offload.clauses.checks import whole
+from offload.clauses.data_clauses import OperandReader
 from offload.clauses.grammar import Parser
-from offload.clauses.operands import OperandReader
 from offload.clauses.operations import describe
 from offload.clauses.sentinels import detect_dialect, strip_c, strip_fortran
 from offload.clauses.source import ClauseSource, shorten, suggest
