@@ -8,14 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from . import output, summary, write
+from . import output, python_writer, summary
 from .codes import Diagnostic
 from .diagnose import diagnose
 from .directives import LegacyDirective
 from .files import Tree, UsageError
-from .plan import Port, PortPlanner
+from .port_plan import Port, PortPlanner
 from .project import Project
-from .write import printable
+from .python_writer import printable
 
 # Trying a kernel costs far more than checking its directive, so in a large project `check` stops.
 MAX_REGIONS_TRIED = 100
@@ -98,7 +98,7 @@ def _report(ports: Sequence[Port], modules: dict[Path, str]) -> Iterator[str]:
     yield from summary.overview(ports)
     for port in ports:
         if port.problem or port.notes:
-            yield f"\n{write.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
+            yield f"\n{python_writer.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
             yield f"    {summary.verdict(port)}"
             yield from (f"    {printable(note)}" for note in port.notes)
 
@@ -113,7 +113,7 @@ def port(project: Project, folder: Path, force: bool) -> int:
         by_file[each.directive.file].append(each)
     modules = output.module_names(list(by_file))
     texts = {
-        f"{modules[file]}.py": output.formatted(write.module(file.name, own, quote))
+        f"{modules[file]}.py": output.formatted(python_writer.module(file.name, own, quote))
         for file, own in by_file.items()
     }
     shown = [line for each in diagnostics for line in _shown(project, each)]

@@ -19,7 +19,7 @@ from offload.errors import ClauseError
 
 from .codes import Diagnostic, DiagnosticCode, Severity
 from .directives import LegacyDirective, device_side, flag, flags, names_in
-from .host import HostCode, HostUse
+from .host_code import HostCode, HostUse
 from .macros import NAME
 from .model import SourcePlace, Subprogram, Variable
 from .project import Project

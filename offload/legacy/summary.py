@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .plan import Port
-from .write import printable
+from .port_plan import Port
+from .python_writer import printable
 
 
 def counts(ports: Sequence[Port], untried: int = 0) -> dict[str, Any]:

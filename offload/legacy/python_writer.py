@@ -8,8 +8,8 @@ from itertools import groupby
 from offload import tabular
 
 from .expressions import IMPORTS
-from .operands import PortOperand
-from .plan import Port
+from .port_operands import PortOperand
+from .port_plan import Port
 
 _KEYWORDS = {"in": "in_", "out": "out", "inout": "inout", "nocopy": "nocopy"}
 _PRESETS: dict[tuple[str | bool, str | bool], list[str]] = {

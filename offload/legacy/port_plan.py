@@ -16,7 +16,7 @@ from .directives import LegacyDirective, device_side, flag, flags
 from .expressions import Expressions, identifier, order
 from .files import Refused
 from .model import RegionBody, Unportable, Variable
-from .operands import PortOperand, PortOperands, starts_late
+from .port_operands import PortOperand, PortOperands, starts_late
 from .preprocess import Setup
 from .project import Project
 
