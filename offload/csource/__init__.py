@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from offload.csource.function import CFunction, translate
+from offload.csource.lazy_function import CFunction, translate
 from offload.csource.refusal import Untranslatable
 
 __all__ = ["Untranslatable", "c_function", "compile_all", "cuda_source", "host_loops", "verify"]

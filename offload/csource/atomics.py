@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from offload.csource.flow import Update, as_update, mentions, same
-from offload.csource.places import Lvalues
+from offload.csource.lvalues import Lvalues
 from offload.csource.syntax import SyntaxNode
 
 Emit = Callable[[SyntaxNode], str]

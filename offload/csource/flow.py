@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from offload.csource import openmp
-from offload.csource.names import Symbol, callee
+from offload.csource.symbols import Symbol, callee
 from offload.csource.syntax import LOOPS, SyntaxNode
 
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 
 from offload.csource import library
 from offload.csource.flow import trace
-from offload.csource.loops import CountedLoop
-from offload.csource.names import POINTER, Struct, Symbol, is_constant
-from offload.csource.places import Lvalues, LvalueUse, index_of, is_integer, is_lvalue
+from offload.csource.loop_nests import CountedLoop
+from offload.csource.lvalues import Lvalues, LvalueUse, index_of, is_integer, is_lvalue
+from offload.csource.symbols import POINTER, Struct, Symbol, is_constant
 from offload.csource.syntax import SyntaxNode
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from offload.csource import blas, compiler, driver, kernels
+from offload.csource import blas, compiler, device_source, host_driver
 from offload.csource.calls import CompiledCall, address
+from offload.csource.kernel_plan import KernelPlan
 from offload.csource.parameters import Parameter
-from offload.csource.plan import KernelPlan
 from offload.errors import OffloadError
 from offload.runtime.context import device_number
 
@@ -27,7 +27,7 @@ class GpuBuild:
 
     def __init__(self, plan: KernelPlan) -> None:
         self.plan = plan
-        self._driver_source = driver.driver_source(plan)
+        self._driver_source = host_driver.driver_source(plan)
         self._modules: dict[tuple[Any, int], Module] = {}
 
     @cached_property
@@ -43,7 +43,7 @@ class GpuBuild:
 
     @cached_property
     def source(self) -> str:
-        return kernels.cuda_source(self.plan, self.instances)
+        return device_source.cuda_source(self.plan, self.instances)
 
     def call(self, xp: Any, arguments: Sequence[tuple[Parameter, Any]], result: Any) -> list[Any]:
         """Runs the entry, and gives its arguments back with each reference's final value."""

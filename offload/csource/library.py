@@ -4,7 +4,7 @@ import re
 
 from offload.csource.compiler import header
 
-# NumPy's code for each arithmetic type. names.py reads the words for sign and size, such as
+# NumPy's code for each arithmetic type. symbols.py reads the words for sign and size, such as
 # `unsigned long`.
 TYPES = {
     **{"void": "V", "bool": "?", "_Bool": "?", "char": "i1", "int": "i4"},

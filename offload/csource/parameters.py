@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from offload.csource.names import POINTER, CType, FunctionSymbol, Struct, Symbol
+from offload.csource.symbols import POINTER, CType, FunctionSymbol, Struct, Symbol
 from offload.csource.syntax import SyntaxNode
 from offload.errors import ClauseError
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from offload.csource.c_program import CProgram, is_prototype
 from offload.csource.compiler import header
 from offload.csource.flow import updates
-from offload.csource.names import CType, Symbol, qualifiers, unwrap
-from offload.csource.program import CProgram, is_prototype
+from offload.csource.symbols import CType, Symbol, qualifiers, unwrap
 from offload.csource.syntax import SyntaxNode
 
 

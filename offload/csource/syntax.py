@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from offload.csource import library, openmp, text
+from offload.csource import library, openmp, source_text
 from offload.csource.refusal import Untranslatable
 from offload.errors import OffloadError
 
 if TYPE_CHECKING:
-    from offload.csource.names import Symbol
+    from offload.csource.symbols import Symbol
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
 _DEFINING_TYPES = (
@@ -105,8 +105,8 @@ def _refusal(code: bytes, offset: int, reason: str, detail: str) -> Untranslatab
 
 def parse(source: str) -> SyntaxNode:
     """The tree of `source`, with each OpenMP directive on the statement that it governs."""
-    cleaned = text.clean(source)
-    draft = _tree(text.lift_pragmas(cleaned)[0])
+    cleaned = source_text.clean(source)
+    draft = _tree(source_text.lift_pragmas(cleaned)[0])
     types = {*library.TYPES, "unsigned", "signed", "long", "short"}
     variables, functions = set(), set(library.FUNCTIONS)
     for node in draft.walk("type_identifier", "identifier", "field_identifier"):
@@ -118,7 +118,9 @@ def parse(source: str) -> SyntaxNode:
             functions.add(node.text)
         elif node.role == "declarator" or within == "reference_declarator":
             variables.add(node.text)
-    code, pragmas = text.lift_pragmas(text.settle(cleaned, types, variables - functions))
+    code, pragmas = source_text.lift_pragmas(
+        source_text.settle(cleaned, types, variables - functions)
+    )
     root = _tree(code)
     for node in root.walk("ERROR"):
         line = code.split(b"\n")[node.line - 1].decode()

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from offload.csource import compiler, serial
+from offload.csource.c_program import CProgram
 from offload.csource.calls import CompiledCall, address
 from offload.csource.gpu import GpuBuild
-from offload.csource.names import qualifiers
+from offload.csource.kernel_plan import KernelPlan
 from offload.csource.parameters import Parameter, result_dtype
-from offload.csource.plan import KernelPlan
-from offload.csource.program import CProgram
 from offload.csource.refusal import Untranslatable
+from offload.csource.symbols import qualifiers
 from offload.runtime.context import array_module, device_number
 
 

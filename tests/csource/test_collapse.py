@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from offload.csource import c_function, host_loops
-from offload.csource.function import translate
+from offload.csource.lazy_function import translate
 
 NESTS = c_function("""
 void strided(int pragma, int ni, int nj, double *to, const double *from, const int *s) {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from offload.csource.flow import as_update, breaks
-from offload.csource.names import Symbol
-from offload.csource.places import Lvalues, is_integer, is_lvalue
+from offload.csource.lvalues import Lvalues, is_integer, is_lvalue
 from offload.csource.serial import loop_index
+from offload.csource.symbols import Symbol
 from offload.csource.syntax import SyntaxNode
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!="}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from offload.csource import library, syntax
-from offload.csource.names import (
+from offload.csource.refusal import Untranslatable
+from offload.csource.symbols import (
     POINTER,
     CType,
     FunctionSymbol,
@@ -16,7 +17,6 @@ from offload.csource.names import (
     takes_a_call,
     unwrap,
 )
-from offload.csource.refusal import Untranslatable
 from offload.csource.syntax import SyntaxNode
 
 _OBJECTS = {

@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from offload.csource import atomics, library
 from offload.csource.compiler import header
 from offload.csource.flow import as_update
-from offload.csource.names import POINTER, CType, Symbol, qualifiers
-from offload.csource.plan import Kernel, KernelPlan, Role
+from offload.csource.kernel_plan import Kernel, KernelPlan, Role
 from offload.csource.serial import Serial
+from offload.csource.symbols import POINTER, CType, Symbol, qualifiers
 from offload.csource.syntax import SyntaxNode
 
 _STORES = ("init_declarator", "assignment_expression")

@@ -6,8 +6,8 @@ import re
 from enum import Enum, auto
 
 from offload.csource import library
-from offload.csource.names import POINTER, CType, Struct, Symbol, callee, unwrap
-from offload.csource.program import CProgram
+from offload.csource.c_program import CProgram
+from offload.csource.symbols import POINTER, CType, Struct, Symbol, callee, unwrap
 from offload.csource.syntax import SyntaxNode
 
 

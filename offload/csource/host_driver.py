@@ -10,14 +10,14 @@ something that a kernel may have written.
 
 from __future__ import annotations
 
-from offload.csource import kernels
+from offload.csource import device_source
 from offload.csource.compiler import header
 from offload.csource.footprints import Footprint, MemoryAccess, follows_pointers
-from offload.csource.loops import CountedLoop, integer_name
-from offload.csource.names import POINTER, CType, Symbol
-from offload.csource.places import CHANGES, LvalueUse, is_lvalue
-from offload.csource.plan import BY_ADDRESS, Kernel, KernelPlan, Role
+from offload.csource.kernel_plan import BY_ADDRESS, Kernel, KernelPlan, Role
+from offload.csource.loop_nests import CountedLoop, integer_name
+from offload.csource.lvalues import CHANGES, LvalueUse, is_lvalue
 from offload.csource.serial import Serial
+from offload.csource.symbols import POINTER, CType, Symbol
 from offload.csource.syntax import LOOPS, SyntaxNode
 
 _COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
@@ -78,7 +78,7 @@ class Driver(Serial):
         if not defined:
             return Serial(self.program).emit(node)
         inside = (kernel for kernel in self.plan.kernels.values() if node.holds(kernel.node))
-        structs = "".join(map(kernels.struct, inside))
+        structs = "".join(map(device_source.struct, inside))
         return f'{structs}#line {node.line} "source.c"\n{self.emit(node)}'
 
     def prologue(self, function: SyntaxNode) -> str:

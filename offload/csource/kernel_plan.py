@@ -16,12 +16,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from offload.csource import atomics, flow, library, loops
+from offload.csource import atomics, flow, library, loop_nests
+from offload.csource.c_program import CProgram
 from offload.csource.footprints import Footprint, Unprovable
-from offload.csource.loops import CountedLoop
-from offload.csource.names import FunctionSymbol, Symbol, callee
-from offload.csource.places import Lvalues, LvalueUse, is_integer
-from offload.csource.program import CProgram
+from offload.csource.loop_nests import CountedLoop
+from offload.csource.lvalues import Lvalues, LvalueUse, is_integer
+from offload.csource.symbols import FunctionSymbol, Symbol, callee
 from offload.csource.syntax import LOOPS, SyntaxNode
 
 
@@ -114,16 +114,16 @@ class KernelPlan:
         declared = directive.collapse if directive else 0
         if not declared and (self._has_parallel_loop(node) or _has_privates(node)):
             return None
-        outer = loops.counted(node, self.lvalues)
+        outer = loop_nests.counted(node, self.lvalues)
         if not outer:
             raise Sequential("its head does not count an integer to a limit")
         if not declared and not all(
-            loops.is_steady(limit, node, self.lvalues, limit is outer.first)
+            loop_nests.is_steady(limit, node, self.lvalues, limit is outer.first)
             for limit in outer.limits
         ):
             return None
         self._check_runs_on_device(node)
-        nest = loops.nest(outer, declared, self.lvalues)
+        nest = loop_nests.nest(outer, declared, self.lvalues)
         for depth in range(len(nest), declared, -1):
             try:
                 return self._proved(Kernel(node, nest[:depth], declared))
@@ -184,7 +184,7 @@ class KernelPlan:
                 for index in inner
             )
             if (kept or Role.LAST in kernel.roles.values()) and any(
-                map(loops.is_skip, loop.preamble)
+                map(loop_nests.is_skip, loop.preamble)
             ):
                 raise Unprovable  # The last iteration, whose values are kept, may be skipped.
 
