@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from offload.backends.emulated.timing import ThreadStopwatch
+from offload.backends.emulated.stopwatch import ThreadStopwatch
 from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work
 from offload.observers.naming import title_of
 from offload.runtime.mapping.device import Device

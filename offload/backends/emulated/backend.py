@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from offload.backends.body import active
+from offload.backends.emulated.stopwatch import end_copy
 from offload.backends.emulated.tasks import Machine, SeededMachine, Task
-from offload.backends.emulated.timing import end_copy
 from offload.backends.pages import map_pages
 from offload.backends.protocol import (
     Copy,

@@ -8,7 +8,7 @@ Importing this package registers the lists, and gives the array classes their me
 """
 
 from offload.backends.cuda.arrays import (  # noqa: F401
-    attributes,
+    array_attributes,
     compositions,
     creation,
     fourier,
@@ -17,12 +17,12 @@ from offload.backends.cuda.arrays import (  # noqa: F401
     methods,
     operators,
     sorting,
-    views,
+    view_functions,
 )
 from offload.backends.cuda.arrays.classes import layout_on_device, plain, view
+from offload.backends.cuda.arrays.conversions import to_host
+from offload.backends.cuda.arrays.fft_plans import drop_plans
 from offload.backends.cuda.arrays.graphs import capture
 from offload.backends.cuda.arrays.namespace import translate
-from offload.backends.cuda.arrays.plans import drop_plans
-from offload.backends.cuda.arrays.transfer import to_host
 
 __all__ = ["capture", "drop_plans", "layout_on_device", "plain", "to_host", "translate", "view"]

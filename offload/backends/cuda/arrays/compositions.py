@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from offload.backends.cuda.arrays import indexing
 from offload.backends.cuda.arrays.classes import Unsupported, as_array, is_device
+from offload.backends.cuda.arrays.conversions import NUMBERS, host_value, operand, upload
 from offload.backends.cuda.arrays.functions import concatenate
 from offload.backends.cuda.arrays.routine import ANY, BetterOnHost, checked, implements
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import NUMBERS, host_value, operand, upload
 from offload.backends.cuda.arrays.writes import apart_from, assign, store, target_of, written
 
 

@@ -21,9 +21,7 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     unshared,
 )
-from offload.backends.cuda.arrays.routine import BetterOnHost, implements
-from offload.backends.cuda.arrays.shadows import mirror_of_host
-from offload.backends.cuda.arrays.transfer import (
+from offload.backends.cuda.arrays.conversions import (
     NUMBERS,
     cast,
     fill,
@@ -33,6 +31,8 @@ from offload.backends.cuda.arrays.transfer import (
     operand,
     resolved,
 )
+from offload.backends.cuda.arrays.routine import BetterOnHost, implements
+from offload.backends.cuda.arrays.tracked_copies import mirror_of_host
 from offload.backends.cuda.arrays.writes import assign
 
 # The host makes an array with fewer elements than this as quickly, and with NumPy's exact digits.

@@ -24,9 +24,7 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     view_at,
 )
-from offload.backends.cuda.arrays.run import Run, current, on_host
-from offload.backends.cuda.arrays.shadows import HostCopy, keep_in_step
-from offload.backends.cuda.arrays.transfer import (
+from offload.backends.cuda.arrays.conversions import (
     ATOMS,
     download,
     is_host_array,
@@ -35,6 +33,8 @@ from offload.backends.cuda.arrays.transfer import (
     resolved,
     upload,
 )
+from offload.backends.cuda.arrays.run import Run, current, on_host
+from offload.backends.cuda.arrays.tracked_copies import HostCopy, keep_in_step
 from offload.backends.cuda.arrays.writes import report, written
 from offload.layout import Array as HostArray
 from offload.layout import layout_of

@@ -7,7 +7,8 @@ import cupy
 import numpy as np
 
 from offload.backends.cuda.arrays.classes import Unsupported
-from offload.backends.cuda.arrays.plans import with_plans
+from offload.backends.cuda.arrays.conversions import host_value, operand
+from offload.backends.cuda.arrays.fft_plans import with_plans
 from offload.backends.cuda.arrays.routine import (
     ANY,
     REAL,
@@ -15,7 +16,6 @@ from offload.backends.cuda.arrays.routine import (
     forward_all,
     implements,
 )
-from offload.backends.cuda.arrays.transfer import host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 forward_all(np.fft, cupy.fft, {"fftshift ifftshift": "x"})

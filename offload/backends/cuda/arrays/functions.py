@@ -7,8 +7,9 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from offload.backends.cuda.arrays import floating, kernels
+from offload.backends.cuda.arrays import custom_kernels, floating
 from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
+from offload.backends.cuda.arrays.conversions import cast, host_value, operand, weak_operand
 from offload.backends.cuda.arrays.routine import (
     ANY,
     FLOATS,
@@ -23,7 +24,6 @@ from offload.backends.cuda.arrays.routine import (
     implements,
 )
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import cast, host_value, operand, weak_operand
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 
@@ -290,7 +290,7 @@ def _convolution(name: str, a: Any, v: Any, mode: Any = "") -> Any:
     }
     skipped, size = spans[mode or ("full" if name == "convolve" else "valid")]
     weights = v if name == "convolve" else v[::-1].conj()
-    result = kernels.convolve(a, a.size, weights, v.size, skipped, cupy.empty(size, a.dtype))
+    result = custom_kernels.convolve(a, a.size, weights, v.size, skipped, cupy.empty(size, a.dtype))
     if floating.raising():
         floating.check_result(name, [a, v], result)
     return result

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import kernels
+from offload.backends.cuda.arrays import custom_kernels
 from offload.backends.cuda.arrays.classes import (
     Array,
     Guarded,
@@ -26,10 +26,7 @@ from offload.backends.cuda.arrays.classes import (
     view_at,
     watched,
 )
-from offload.backends.cuda.arrays.routine import attempt
-from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.shadows import aligned_copy
-from offload.backends.cuda.arrays.transfer import (
+from offload.backends.cuda.arrays.conversions import (
     NUMBERS,
     fill,
     has_arrays,
@@ -41,6 +38,9 @@ from offload.backends.cuda.arrays.transfer import (
     resolved,
     upload,
 )
+from offload.backends.cuda.arrays.routine import attempt
+from offload.backends.cuda.arrays.run import current
+from offload.backends.cuda.arrays.tracked_copies import aligned_copy
 from offload.backends.cuda.arrays.writes import apart_from, assign, target_of, written
 from offload.layout import layout_of
 
@@ -412,7 +412,7 @@ def ufunc_at(ufunc: np.ufunc, array: Any, index: Any, value: Any = None, /) -> N
     elif view.dtype.kind == "f":
         work, row = cupy.ascontiguousarray(view), math.prod(view.shape[len(indices) :])
         flat = _flat_positions(view.shape, indices)[:, None] * row + cupy.arange(row)
-        kernels.extreme_at(flat.ravel(), source.ravel(), ufunc is np.maximum, work)
+        custom_kernels.extreme_at(flat.ravel(), source.ravel(), ufunc is np.maximum, work)
         assign(view, work)
     else:
         getattr(cupy, ufunc.__name__).at(view, indices, source)

@@ -14,6 +14,7 @@ import numpy as np
 
 from offload.backends.cuda.arrays import floating, reductions
 from offload.backends.cuda.arrays.classes import Unsupported, as_array, plain
+from offload.backends.cuda.arrays.conversions import host_value, operand
 from offload.backends.cuda.arrays.routine import (
     ANY,
     INEXACT,
@@ -24,7 +25,6 @@ from offload.backends.cuda.arrays.routine import (
     implements,
 )
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 # For a matrix of up to this many elements, LAPACK is quicker than cuSOLVER, and gives vectors with

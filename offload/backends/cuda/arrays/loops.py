@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import kernels
+from offload.backends.cuda.arrays import custom_kernels
 from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
+from offload.backends.cuda.arrays.conversions import cast, is_numeric
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import cast, is_numeric
 
 # A kernel takes the inputs, and optionally an output array of the result's dtype.
 Kernel = Callable[..., Any]
@@ -80,7 +80,7 @@ def _divmod(x: Any, y: Any) -> Any:
 
 
 def _complex_reciprocal(x: Any, *out: Any) -> Any:
-    return kernels.complex_divide(x.dtype.type(1), x, *out)
+    return custom_kernels.complex_divide(x.dtype.type(1), x, *out)
 
 
 def _ldexp(x: Any, exponent: Any, *out: Any) -> Any:
@@ -96,17 +96,23 @@ def _complex_sign(x: Any, *out: Any) -> Any:
 # The kernels that replace CuPy's, by ufunc and by the dtypes of NumPy's loop. None sends the call
 # to the host.
 _REPLACED: dict[np.ufunc, dict[str, Kernel | None]] = {
-    np.floor_divide: {"fd": kernels.floor_divide, "e": _in_single_precision(kernels.floor_divide)},
-    np.remainder: {"fd": kernels.remainder, "e": _in_single_precision(kernels.remainder)},
+    np.floor_divide: {
+        "fd": custom_kernels.floor_divide,
+        "e": _in_single_precision(custom_kernels.floor_divide),
+    },
+    np.remainder: {
+        "fd": custom_kernels.remainder,
+        "e": _in_single_precision(custom_kernels.remainder),
+    },
     np.divmod: {"bhilqBHILQefd": _divmod},
-    np.divide: {"FD": kernels.complex_divide},
+    np.divide: {"FD": custom_kernels.complex_divide},
     np.reciprocal: {"FD": _complex_reciprocal, "bhilqBHILQ": None},
-    np.power: {"FD": kernels.complex_power, "bhilqBHILQ": _integer_power},
-    np.float_power: {"D": kernels.complex_power},
-    np.left_shift: {"bhilqBHILQ": kernels.left_shift},
-    np.right_shift: {"bhilqBHILQ": kernels.right_shift},
+    np.power: {"FD": custom_kernels.complex_power, "bhilqBHILQ": _integer_power},
+    np.float_power: {"D": custom_kernels.complex_power},
+    np.left_shift: {"bhilqBHILQ": custom_kernels.left_shift},
+    np.right_shift: {"bhilqBHILQ": custom_kernels.right_shift},
     np.sign: {"FD": _complex_sign},
-    np.fmod: {"bhilqBHILQ": kernels.integer_fmod},
+    np.fmod: {"bhilqBHILQ": custom_kernels.integer_fmod},
     np.ldexp: {"efd": _ldexp},
     np.lcm: {"bhilq": None},
     np.log2: {"FD": None},

@@ -8,7 +8,14 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import compositions, creation, functions, indexing, sorting, views
+from offload.backends.cuda.arrays import (
+    compositions,
+    creation,
+    functions,
+    indexing,
+    sorting,
+    view_functions,
+)
 from offload.backends.cuda.arrays.classes import (
     Array,
     Scalar,
@@ -22,13 +29,13 @@ from offload.backends.cuda.arrays.classes import (
     unshared,
     view_at,
 )
+from offload.backends.cuda.arrays.conversions import download, host_value, is_numeric, number
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.indexing import called_by_cupy
 from offload.backends.cuda.arrays.namespace import translate
 from offload.backends.cuda.arrays.routine import Function, attempt, implementations
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.shadows import implicit_copy
-from offload.backends.cuda.arrays.transfer import download, host_value, is_numeric, number
+from offload.backends.cuda.arrays.tracked_copies import implicit_copy
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 from offload.layout import layout_of
@@ -105,7 +112,7 @@ def _astype(
 
 
 def _flatten(self: Any, order: Any = "C") -> Any:
-    flat = plain(views.ravel(self, order))
+    flat = plain(view_functions.ravel(self, order))
     return flat.copy() if flat.data.mem is self.data.mem else flat
 
 
@@ -131,7 +138,7 @@ def _retyped(self: Any, dtype: Any) -> Any:
     if dtype is Array or dtype is np.ndarray:
         return as_array(unshared(self))
     array = unshared(self)
-    view = views.phantom(array).view(dtype)
+    view = view_functions.phantom(array).view(dtype)
     aligned = not any(n % view.itemsize for n in (array.data.ptr, *view.strides))
     if type(view) is not np.ndarray or not is_numeric(view.dtype) or not aligned:
         raise Unsupported
@@ -164,7 +171,9 @@ _METHODS: dict[str, Function | None] = {
     "fill": _fill,
     "flatten": _flatten,
     "partition": _partition,
-    "reshape": lambda self, *shape, **options: views.reshape(self, _one_or_all(shape), **options),
+    "reshape": lambda self, *shape, **options: view_functions.reshape(
+        self, _one_or_all(shape), **options
+    ),
     "sort": _sort,
     "squeeze": _as_scalar(implementations[np.squeeze]),
     "transpose": _as_scalar(

@@ -14,9 +14,9 @@ from offload.backends.cuda.arrays.classes import (
     install,
     is_device,
 )
+from offload.backends.cuda.arrays.conversions import NUMBERS, is_numeric
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.routine import Function
-from offload.backends.cuda.arrays.transfer import NUMBERS, is_numeric
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 
 _OPERANDS = NUMBERS | {Array, Scalar, np.ndarray, np.float64, np.float32, np.int64, cupy.ndarray}

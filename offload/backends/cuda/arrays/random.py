@@ -15,11 +15,7 @@ import numpy as np
 
 from offload.backends.cuda.arrays import distributions
 from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_array, is_device
-from offload.backends.cuda.arrays.distributions import Distribution
-from offload.backends.cuda.arrays.fallback import fall_back
-from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, attempt, checked
-from offload.backends.cuda.arrays.run import current, on_host
-from offload.backends.cuda.arrays.transfer import (
+from offload.backends.cuda.arrays.conversions import (
     fill,
     graph_constant,
     host_value,
@@ -27,6 +23,10 @@ from offload.backends.cuda.arrays.transfer import (
     upload,
     weak_operand,
 )
+from offload.backends.cuda.arrays.distributions import Distribution
+from offload.backends.cuda.arrays.fallback import fall_back
+from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, attempt, checked
+from offload.backends.cuda.arrays.run import current, on_host
 from offload.backends.cuda.arrays.writes import store, target_of
 
 SMALL = 4096  # The host draws up to this many numbers about as quickly as the GPU.

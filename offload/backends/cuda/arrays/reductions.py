@@ -10,10 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Array, Unsupported, plain
+from offload.backends.cuda.arrays.conversions import cast, host_value, operand
 from offload.backends.cuda.arrays.loops import Kernel, loop_for
 from offload.backends.cuda.arrays.routine import ANY, REAL, BetterOnHost, checked, implements
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import cast, host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 _UNSET: Any = object()

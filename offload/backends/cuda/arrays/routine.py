@@ -10,9 +10,9 @@ import numpy as np
 
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
+from offload.backends.cuda.arrays.conversions import has_arrays, host_value, operand
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.run import current, is_final, on_host
-from offload.backends.cuda.arrays.transfer import has_arrays, host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 Function = Callable[..., Any]

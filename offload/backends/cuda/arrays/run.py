@@ -17,7 +17,7 @@ import cupyx
 import numpy as np
 
 from offload.backends.body import Services, active
-from offload.backends.cuda.arrays import kernels
+from offload.backends.cuda.arrays import custom_kernels
 from offload.backends.cuda.arrays.classes import package_of, watched
 from offload.backends.protocol import NotWarm
 from offload.errors import OffloadError
@@ -110,13 +110,15 @@ class Run:
     def require(self, good: Any, kind: type[Exception], message: str) -> None:
         """Raises, now or later, unless every element of the device array `good` is true."""
         if good.size:
-            self._check(partial(kernels.require, good), kind, message)
+            self._check(partial(custom_kernels.require, good), kind, message)
 
     def require_in_bounds(self, indices: Any, size: int, axis: int) -> None:
         """Raises `IndexError`, now or later, unless all the device's `indices` are in bounds."""
         if indices.size:
             message = f"index {{}} is out of bounds for axis {axis} with size {size}"
-            self._check(partial(kernels.require_in_bounds, indices, size), IndexError, message)
+            self._check(
+                partial(custom_kernels.require_in_bounds, indices, size), IndexError, message
+            )
 
     def replayed(self, record: ErrorRecord) -> None:
         """Arranges to read the `record` of a graph that was just launched, when the body ends."""

@@ -12,8 +12,9 @@ import numpy as np
 
 from offload.backends.cuda.arrays import linalg, loops
 from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
+from offload.backends.cuda.arrays.conversions import host_value, operand
+from offload.backends.cuda.arrays.fft_plans import with_plans
 from offload.backends.cuda.arrays.fourier import fourier
-from offload.backends.cuda.arrays.plans import with_plans
 from offload.backends.cuda.arrays.routine import (
     ANY,
     FLOATS,
@@ -26,7 +27,6 @@ from offload.backends.cuda.arrays.routine import (
     implements,
 )
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import host_value, operand
 
 _SPECIAL = """cbrt digamma entr erf erfc erfcinv erfcx erfinv exp10 exp2 expit expm1 gamma gammaln
 huber k0 k1 kl_div log1p log_expit log_ndtr logit ndtr ndtri rel_entr xlogy"""

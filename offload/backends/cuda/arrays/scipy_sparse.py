@@ -18,6 +18,11 @@ from offload.backends.cuda.arrays.classes import (
     is_writeable,
     plain,
 )
+from offload.backends.cuda.arrays.conversions import (
+    NUMBERS,
+    host_value,
+    operand,
+)
 from offload.backends.cuda.arrays.fallback import Visit, fall_back
 from offload.backends.cuda.arrays.indexing import called_by_cupy
 from offload.backends.cuda.arrays.routine import (
@@ -26,11 +31,6 @@ from offload.backends.cuda.arrays.routine import (
     attempt,
     checked,
     implements,
-)
-from offload.backends.cuda.arrays.transfer import (
-    NUMBERS,
-    host_value,
-    operand,
 )
 from offload.backends.cuda.arrays.writes import store
 from offload.errors import OffloadError

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from offload.backends.cuda.arrays.classes import Unsupported, is_device
+from offload.backends.cuda.arrays.conversions import host_value, operand
 from offload.backends.cuda.arrays.routine import (
     REAL,
     BetterOnHost,
@@ -17,7 +18,6 @@ from offload.backends.cuda.arrays.routine import (
     implements,
 )
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import host_value, operand
 
 _MOST_QUANTILES = 128  # Each quantile takes a few kernels.
 

@@ -18,10 +18,10 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     watched,
 )
+from offload.backends.cuda.arrays.conversions import NUMBERS, operand, weak_operand
 from offload.backends.cuda.arrays.loops import Loop, loop_for, type_of
 from offload.backends.cuda.arrays.routine import Routine, implementations
 from offload.backends.cuda.arrays.run import is_final
-from offload.backends.cuda.arrays.transfer import NUMBERS, operand, weak_operand
 from offload.backends.cuda.arrays.writes import assign, target_of, written
 
 _INTEGERS = frozenset(np.dtype(char).type for char in "bhilqBHILQ")

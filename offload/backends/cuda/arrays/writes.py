@@ -15,8 +15,8 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     watched,
 )
+from offload.backends.cuda.arrays.conversions import cast, is_numeric, resolved
 from offload.backends.cuda.arrays.run import current, user_frame
-from offload.backends.cuda.arrays.transfer import cast, is_numeric, resolved
 
 
 def target_of(value: Any) -> Any:

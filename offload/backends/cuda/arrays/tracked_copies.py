@@ -22,8 +22,8 @@ from offload.backends.cuda.arrays.classes import (
     view_at,
     watched,
 )
+from offload.backends.cuda.arrays.conversions import download
 from offload.backends.cuda.arrays.run import Run, current, user_frame
-from offload.backends.cuda.arrays.transfer import download
 from offload.backends.cuda.arrays.writes import report, written
 from offload.errors import OffloadError
 from offload.layout import Array as HostArray

@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import views
+from offload.backends.cuda.arrays import view_functions
 from offload.backends.cuda.arrays.classes import (
     Array,
     Scalar,
@@ -18,8 +18,8 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     watched,
 )
+from offload.backends.cuda.arrays.conversions import NUMBERS, operand
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import NUMBERS, operand
 
 
 class Flat:
@@ -92,10 +92,14 @@ class ArrayFlags:
     def __getattr__(self, name: str) -> Any:
         if name in ("owndata", "c_contiguous", "f_contiguous"):
             return getattr(cupy.ndarray.flags.__get__(self._array), name)
-        return getattr(views.phantom(self._array).flags, name)
+        return getattr(view_functions.phantom(self._array).flags, name)
 
     def __getitem__(self, name: str) -> Any:
-        return self.owndata if name in ("O", "OWNDATA") else views.phantom(self._array).flags[name]
+        return (
+            self.owndata
+            if name in ("O", "OWNDATA")
+            else view_functions.phantom(self._array).flags[name]
+        )
 
     def __setitem__(self, name: str, value: bool) -> None:
         if name not in ("W", "WRITEABLE"):
@@ -103,7 +107,7 @@ class ArrayFlags:
         self.writeable = value
 
     def __repr__(self) -> str:
-        return repr(views.phantom(self._array).flags)
+        return repr(view_functions.phantom(self._array).flags)
 
     @property
     def writeable(self) -> bool:

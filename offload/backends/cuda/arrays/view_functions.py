@@ -24,8 +24,8 @@ from offload.backends.cuda.arrays.classes import (
     unshared,
     view_at,
 )
+from offload.backends.cuda.arrays.conversions import host_value, is_host_array, operand, resolved
 from offload.backends.cuda.arrays.routine import BetterOnHost, implements
-from offload.backends.cuda.arrays.transfer import host_value, is_host_array, operand, resolved
 from offload.layout import layout_of
 
 _VIEWS = """array_split broadcast_to diagonal dsplit expand_dims flip fliplr flipud hsplit
