@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from offload.csource import library, syntax
+from offload.csource import library, parsing
 from offload.csource.refusal import Untranslatable
 from offload.csource.symbols import (
-    POINTER,
-    CType,
     FunctionSymbol,
-    Symbol,
     SymbolTable,
     callee,
     qualifiers,
     takes_a_call,
     unwrap,
 )
-from offload.csource.syntax import SyntaxNode
+from offload.csource.syntax import POINTER, CType, Symbol, SyntaxNode
 
 _OBJECTS = {
     "class_specifier", "new_expression", "delete_expression", "this", "lambda_expression",
@@ -43,7 +40,7 @@ class CProgram:
 
     def __init__(self, source: str, name: str | None) -> None:
         self.source = source
-        self.root = syntax.parse(source)
+        self.root = parsing.parse(source)
         self.names = SymbolTable(self.root)
         self.entry = self._find_entry(name)
         self.items = self._needed()

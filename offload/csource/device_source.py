@@ -14,8 +14,8 @@ from offload.csource.compiler import header
 from offload.csource.flow import as_update
 from offload.csource.kernel_plan import Kernel, KernelPlan, Role
 from offload.csource.serial import Serial
-from offload.csource.symbols import POINTER, CType, Symbol, qualifiers
-from offload.csource.syntax import SyntaxNode
+from offload.csource.symbols import qualifiers
+from offload.csource.syntax import POINTER, CType, Symbol, SyntaxNode
 
 _STORES = ("init_declarator", "assignment_expression")
 _AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.

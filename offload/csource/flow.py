@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from offload.csource import openmp
-from offload.csource.symbols import Symbol, callee
-from offload.csource.syntax import LOOPS, SyntaxNode
+from offload.csource.symbols import callee
+from offload.csource.syntax import LOOPS, Symbol, SyntaxNode
 
 
 def mentions(node: SyntaxNode, variable: Symbol) -> bool:

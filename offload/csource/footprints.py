@@ -14,8 +14,7 @@ from offload.csource import library
 from offload.csource.flow import trace
 from offload.csource.loop_nests import CountedLoop
 from offload.csource.lvalues import Lvalues, LvalueUse, index_of, is_integer, is_lvalue
-from offload.csource.symbols import POINTER, Struct, Symbol, is_constant
-from offload.csource.syntax import SyntaxNode
+from offload.csource.syntax import POINTER, Struct, Symbol, SyntaxNode, is_constant
 
 
 class Unprovable(Exception):

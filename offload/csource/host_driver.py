@@ -17,8 +17,7 @@ from offload.csource.kernel_plan import BY_ADDRESS, Kernel, KernelPlan, Role
 from offload.csource.loop_nests import CountedLoop, integer_name
 from offload.csource.lvalues import CHANGES, LvalueUse, is_lvalue
 from offload.csource.serial import Serial
-from offload.csource.symbols import POINTER, CType, Symbol
-from offload.csource.syntax import LOOPS, SyntaxNode
+from offload.csource.syntax import LOOPS, POINTER, CType, Symbol, SyntaxNode
 
 _COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
 

@@ -21,8 +21,8 @@ from offload.csource.c_program import CProgram
 from offload.csource.footprints import Footprint, Unprovable
 from offload.csource.loop_nests import CountedLoop
 from offload.csource.lvalues import Lvalues, LvalueUse, is_integer
-from offload.csource.symbols import FunctionSymbol, Symbol, callee
-from offload.csource.syntax import LOOPS, SyntaxNode
+from offload.csource.symbols import FunctionSymbol, callee
+from offload.csource.syntax import LOOPS, Symbol, SyntaxNode
 
 
 class Role(Enum):

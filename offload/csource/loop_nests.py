@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from offload.csource.flow import as_update, breaks
 from offload.csource.lvalues import Lvalues, is_integer, is_lvalue
 from offload.csource.serial import loop_index
-from offload.csource.symbols import Symbol
-from offload.csource.syntax import SyntaxNode
+from offload.csource.syntax import Symbol, SyntaxNode
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!="}
 _INTEGERS = {"1": "char", "2": "short", "4": "int", "8": "long"}

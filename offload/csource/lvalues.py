@@ -7,8 +7,8 @@ from enum import Enum, auto
 
 from offload.csource import library
 from offload.csource.c_program import CProgram
-from offload.csource.symbols import POINTER, CType, Struct, Symbol, callee, unwrap
-from offload.csource.syntax import SyntaxNode
+from offload.csource.symbols import callee, unwrap
+from offload.csource.syntax import POINTER, CType, Struct, Symbol, SyntaxNode
 
 
 class LvalueUse(Enum):

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from offload.csource.symbols import POINTER, CType, FunctionSymbol, Struct, Symbol
-from offload.csource.syntax import SyntaxNode
+from offload.csource.symbols import FunctionSymbol
+from offload.csource.syntax import POINTER, CType, Struct, Symbol, SyntaxNode
 from offload.errors import ClauseError
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from offload.csource.c_program import CProgram, is_prototype
 from offload.csource.compiler import header
 from offload.csource.flow import updates
-from offload.csource.symbols import CType, Symbol, qualifiers, unwrap
-from offload.csource.syntax import SyntaxNode
+from offload.csource.symbols import qualifiers, unwrap
+from offload.csource.syntax import CType, Symbol, SyntaxNode
 
 
 def loop_index(loop: SyntaxNode) -> Symbol | None:

@@ -1,86 +1,12 @@
-"""Types, variables and functions, and which of them each identifier means."""
+"""Reads declarations, and binds each identifier to the symbol that it means."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from offload.csource import library
-from offload.csource.syntax import SyntaxNode
-
-POINTER = None  # This marks a pointer in `CType.layers`. An array's layer is its declarator.
-
-
-@dataclass(eq=False)
-class Struct:
-    name: str
-    fields: dict[str, CType] = field(default_factory=dict)
-    is_union: bool = False
-
-
-@dataclass(frozen=True)
-class CType:
-    """A type, with typedefs resolved."""
-
-    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type, or a struct.
-    # The pointers and arrays around the base, outermost first.
-    layers: tuple[SyntaxNode | None, ...] = ()
-    is_reference: bool = False
-
-    @property
-    def is_array(self) -> bool:
-        return bool(self.layers) and self.layers[0] is not POINTER
-
-    @property
-    def is_number(self) -> bool:
-        return not self.layers and not isinstance(self.base, Struct)
-
-    @property
-    def is_index(self) -> bool:
-        return not self.layers and self.base in ("i4", "i8", "u4", "u8")
-
-    @property
-    def element(self) -> CType:
-        return CType(self.base, self.layers[1:])
-
-    @property
-    def extents(self) -> list[SyntaxNode]:
-        """The sizes of the arrays below the outermost layer."""
-        return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
-
-    @property
-    def has_variable_rows(self) -> bool:
-        return not all(map(is_constant, self.extents))
-
-    @property
-    def is_variable_array(self) -> bool:
-        size = self.layers[0].get("size") if self.layers and self.layers[0] else None
-        return self.is_array and (self.has_variable_rows or bool(size and not is_constant(size)))
-
-    def holds_pointer(self) -> bool:
-        fields = self.base.fields.values() if isinstance(self.base, Struct) else ()
-        return POINTER in self.layers or any(each.holds_pointer() for each in fields)
-
-
-@dataclass(eq=False)
-class Symbol:
-    """Anything with a name that is not a function. That includes typedefs and enumerators."""
-
-    name: str
-    type: CType
-    node: SyntaxNode  # The identifier in the variable's declaration.
-    declaration: SyntaxNode
-    function: SyntaxNode | None  # The enclosing function, or None for a global.
-    value: SyntaxNode | None = None
-    is_const: bool = False
-    is_type: bool = False
-    is_constant: bool = False  # True for a number that the compiler knows.
-    is_formula: bool = False  # True for a global constant whose value takes a call to compute.
-    mentions: list[SyntaxNode] = field(default_factory=list)
-
-    @property
-    def is_parameter(self) -> bool:
-        return self.declaration.kind.endswith("parameter_declaration")
+from offload.csource.syntax import POINTER, CType, Struct, Symbol, SyntaxNode, is_constant
 
 
 @dataclass(eq=False)
@@ -89,17 +15,6 @@ class FunctionSymbol:
     node: SyntaxNode
     result: CType
     parameters: list[Symbol]
-
-
-def is_constant(node: SyntaxNode) -> bool:
-    """Whether the compiler can work out an expression."""
-    if node.kind == "sizeof_expression":
-        return True
-    if node.kind == "identifier":
-        if node.variable:
-            return node.variable.is_constant or node.variable.is_type
-        return node.text in library.CONSTANTS
-    return node.kind != "call_expression" and all(map(is_constant, node.children))
 
 
 def takes_a_call(node: SyntaxNode) -> bool:

@@ -1,24 +1,19 @@
-"""The syntax tree, copied from tree-sitter's into nodes that later passes can annotate."""
+"""The syntax tree, and the types and symbols that later passes attach to its nodes.
+
+These classes share a module because they refer to each other: an identifier's node holds its
+symbol, and a symbol and an array's type hold the nodes that declare them.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
-from offload.csource import library, openmp, source_text
+from offload.csource import library, openmp
 from offload.csource.refusal import Untranslatable
-from offload.errors import OffloadError
-
-if TYPE_CHECKING:
-    from offload.csource.symbols import Symbol
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
-_DEFINING_TYPES = (
-    *("struct_specifier", "union_specifier", "enum_specifier"),
-    *("alias_declaration", "type_parameter_declaration"),
-)
+POINTER = None  # This marks a pointer in `CType.layers`. An array's layer is its declarator.
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -96,77 +91,91 @@ class SyntaxNode:
         return next((each for each in self.directives if word in each.words), None)
 
     def refuse(self, reason: str, detail: str) -> Untranslatable:
-        return _refusal(self.code, self.start, reason, detail)
+        return refusal_at(self.code, self.start, reason, detail)
 
 
-def _refusal(code: bytes, offset: int, reason: str, detail: str) -> Untranslatable:
+def refusal_at(code: bytes, offset: int, reason: str, detail: str) -> Untranslatable:
     return Untranslatable(reason, detail, code.count(b"\n", 0, offset) + 1)
 
 
-def parse(source: str) -> SyntaxNode:
-    """The tree of `source`, with each OpenMP directive on the statement that it governs."""
-    cleaned = source_text.clean(source)
-    draft = _tree(source_text.lift_pragmas(cleaned)[0])
-    types = {*library.TYPES, "unsigned", "signed", "long", "short"}
-    variables, functions = set(), set(library.FUNCTIONS)
-    for node in draft.walk("type_identifier", "identifier", "field_identifier"):
-        within = node.parent.kind if node.parent else ""
-        if node.kind == "type_identifier":
-            if node.role == "declarator" or within in _DEFINING_TYPES:
-                types.add(node.text)
-        elif within == "function_declarator":
-            functions.add(node.text)
-        elif node.role == "declarator" or within == "reference_declarator":
-            variables.add(node.text)
-    code, pragmas = source_text.lift_pragmas(
-        source_text.settle(cleaned, types, variables - functions)
-    )
-    root = _tree(code)
-    for node in root.walk("ERROR"):
-        line = code.split(b"\n")[node.line - 1].decode()
-        if re.search(r"\[[^]?:]*:(?!:)", line):
-            raise node.refuse("array notation", "Cilk array notation must be written as a loop")
-        raise node.refuse("syntax", "this is not C that can be read")
-    statements = {
-        node.start: node for node in reversed([*root.walk()]) if node.kind.endswith("_statement")
-    }
-    for offset, pragma in pragmas:
-        try:
-            directive = openmp.parse(pragma)
-        except ValueError as error:
-            raise _refusal(code, offset, "unsupported pragma", str(error)) from None
-        if directive:
-            statement = statements.get(offset)
-            needed = "for_statement" if "for" in directive.words else "statement"
-            if not statement or not statement.kind.endswith(needed):
-                detail = f"#pragma {pragma} must stand before a {needed.replace('_', ' ')}"
-                raise _refusal(code, offset, "syntax", detail)
-            statement.directives.append(directive)
-    return root
+@dataclass(eq=False)
+class Struct:
+    name: str
+    fields: dict[str, CType] = field(default_factory=dict)
+    is_union: bool = False
 
 
-def _tree(code: bytes) -> SyntaxNode:
-    try:
-        import tree_sitter
-        import tree_sitter_cpp
-    except ImportError as error:
-        raise OffloadError("C bodies need a parser: pip install '.[port]' in a clone") from error
-    tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language())).parse(code)
-    root = SyntaxNode("translation_unit", code, 0, len(code), None, None)
-    stack: list[tuple[Any, SyntaxNode]] = [(tree.root_node, root)]
-    while stack:
-        theirs, ours = stack.pop()
-        for number, child in enumerate(theirs.children):
-            role = theirs.field_name_for_child(number)
-            if child.is_named or child.is_missing:
-                no_index = child.type == "subscript_argument_list" and not child.named_children
-                kind = "ERROR" if child.is_missing or no_index else child.type
-                ours.children.append(
-                    SyntaxNode(kind, code, child.start_byte, child.end_byte, ours, role)
-                )
-                stack.append((child, ours.children[-1]))
-            elif role == "operator":
-                ours.operator = child.type
-    if tree.root_node.is_error:
-        root.kind = "ERROR"
-    return root
+@dataclass(frozen=True)
+class CType:
+    """A type, with typedefs resolved."""
+
+    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type, or a struct.
+    # The pointers and arrays around the base, outermost first.
+    layers: tuple[SyntaxNode | None, ...] = ()
+    is_reference: bool = False
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.layers) and self.layers[0] is not POINTER
+
+    @property
+    def is_number(self) -> bool:
+        return not self.layers and not isinstance(self.base, Struct)
+
+    @property
+    def is_index(self) -> bool:
+        return not self.layers and self.base in ("i4", "i8", "u4", "u8")
+
+    @property
+    def element(self) -> CType:
+        return CType(self.base, self.layers[1:])
+
+    @property
+    def extents(self) -> list[SyntaxNode]:
+        """The sizes of the arrays below the outermost layer."""
+        return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
+
+    @property
+    def has_variable_rows(self) -> bool:
+        return not all(map(is_constant, self.extents))
+
+    @property
+    def is_variable_array(self) -> bool:
+        size = self.layers[0].get("size") if self.layers and self.layers[0] else None
+        return self.is_array and (self.has_variable_rows or bool(size and not is_constant(size)))
+
+    def holds_pointer(self) -> bool:
+        fields = self.base.fields.values() if isinstance(self.base, Struct) else ()
+        return POINTER in self.layers or any(each.holds_pointer() for each in fields)
+
+
+@dataclass(eq=False)
+class Symbol:
+    """Anything with a name that is not a function. That includes typedefs and enumerators."""
+
+    name: str
+    type: CType
+    node: SyntaxNode  # The identifier in the variable's declaration.
+    declaration: SyntaxNode
+    function: SyntaxNode | None  # The enclosing function, or None for a global.
+    value: SyntaxNode | None = None
+    is_const: bool = False
+    is_type: bool = False
+    is_constant: bool = False  # True for a number that the compiler knows.
+    is_formula: bool = False  # True for a global constant whose value takes a call to compute.
+    mentions: list[SyntaxNode] = field(default_factory=list)
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.declaration.kind.endswith("parameter_declaration")
+
+
+def is_constant(node: SyntaxNode) -> bool:
+    """Whether the compiler can work out an expression."""
+    if node.kind == "sizeof_expression":
+        return True
+    if node.kind == "identifier":
+        if node.variable:
+            return node.variable.is_constant or node.variable.is_type
+        return node.text in library.CONSTANTS
+    return node.kind != "call_expression" and all(map(is_constant, node.children))
