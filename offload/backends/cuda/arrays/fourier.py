@@ -22,14 +22,15 @@ forward_all(np.fft, cupy.fft, {"fftshift ifftshift": "x"})
 
 
 def _transform(name: str, a: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    array = checked(operand(a), REAL if name.startswith("r") else ANY)
-    kwargs = {key: host_value(value) for key, value in kwargs.items()}
-    result = fourier(getattr(cupy.fft, name), array, host_value(args), kwargs)
+    result = fourier(name, a, args, kwargs)
     return result if out is None else store(out, result)
 
 
-def fourier(transform: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Applies `transform`, which is one of CuPy's FFTs. Integers are transformed as doubles."""
+def fourier(name: str, a: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Applies the function `name` of `cupy.fft` to `a`. Integers are transformed as doubles."""
+    array = checked(operand(a), REAL if name.startswith("r") else ANY)
+    kwargs = {key: host_value(value) for key, value in kwargs.items()}
+    transform, args = getattr(cupy.fft, name), host_value(args)
     if not array.ndim:
         raise Unsupported
     array = array.astype(array.dtype if array.dtype.kind in "fc" else float, "C", copy=False)

@@ -16,7 +16,6 @@ from offload.backends.cuda.arrays.conversions import host_value, operand
 from offload.backends.cuda.arrays.fft_plans import with_plans
 from offload.backends.cuda.arrays.fourier import fourier
 from offload.backends.cuda.arrays.routine import (
-    ANY,
     FLOATS,
     INEXACT,
     REAL,
@@ -139,9 +138,8 @@ def _linalg(host: Any, device: Any) -> None:
 
 def _fft(host: Any, device: Any) -> None:
     def transform(name: str, x: Any, *args: Any, workers: Any = None, **kwargs: Any) -> Any:
-        array = checked(operand(x), REAL if name.startswith("r") else ANY)
-        kwargs = {key: host_value(value) for key, value in kwargs.items() if key != "overwrite_x"}
-        return fourier(getattr(cupy.fft, name), array, host_value(args), kwargs)
+        kwargs.pop("overwrite_x", None)
+        return fourier(name, x, args, kwargs)
 
     for name in [
         kind + rank for kind in ("fft", "ifft", "rfft", "irfft") for rank in ("", "2", "n")
