@@ -175,7 +175,7 @@ def operand(value: Any, dtype: Any = None) -> Any:
     elif kind is list or kind is tuple:
         if not has_arrays(value):
             return upload(np.array(value, dtype), constant=True)
-        array = _stacked(value, dtype)
+        array = cupy.stack(common_dtype(*[operand(item, dtype) for item in value]))
     elif kind in NUMBERS or kind is range or issubclass(kind, np.generic):
         return upload(np.array(value, dtype), constant=True)
     elif hasattr(kind, "__cuda_array_interface__"):
@@ -195,7 +195,10 @@ def weak_operand(value: Any) -> Any:
     return operand(value)
 
 
-def _stacked(items: Any, dtype: Any) -> Any:
-    parts = [operand(item, dtype) for item in items]
-    common = np.result_type(*{part.dtype for part in parts})
-    return cupy.stack([part.astype(common, copy=False) for part in parts])
+def common_dtype(*arrays: Any) -> list[Any]:
+    """Plain arrays, promoted as NumPy would promote them."""
+    dtypes = {array.dtype for array in arrays}
+    if len(dtypes) == 1:
+        return list(arrays)
+    dtype = np.result_type(*dtypes)
+    return [array.astype(dtype, copy=False) for array in arrays]

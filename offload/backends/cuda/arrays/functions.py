@@ -9,7 +9,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from offload.backends.cuda.arrays import custom_kernels, floating
 from offload.backends.cuda.arrays.classes import Array, Unsupported, as_array, is_device, plain
-from offload.backends.cuda.arrays.conversions import cast, host_value, operand, weak_operand
+from offload.backends.cuda.arrays.conversions import (
+    cast,
+    common_dtype,
+    host_value,
+    operand,
+    weak_operand,
+)
 from offload.backends.cuda.arrays.routine import (
     ANY,
     FLOATS,
@@ -17,7 +23,6 @@ from offload.backends.cuda.arrays.routine import (
     REAL,
     BetterOnHost,
     checked,
-    common_dtype,
     forward_all,
     forwarding,
     implementations,

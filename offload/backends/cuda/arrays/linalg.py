@@ -14,13 +14,12 @@ import numpy as np
 
 from offload.backends.cuda.arrays import floating, reductions
 from offload.backends.cuda.arrays.classes import Unsupported, as_array, plain
-from offload.backends.cuda.arrays.conversions import host_value, operand
+from offload.backends.cuda.arrays.conversions import common_dtype, host_value, operand
 from offload.backends.cuda.arrays.routine import (
     ANY,
     INEXACT,
     BetterOnHost,
     checked,
-    common_dtype,
     implementations,
     implements,
 )

@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import Any
 
 import cupy
-import numpy as np
 
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
@@ -235,12 +234,3 @@ def forward_all(
                 implementations[function] = forwarding(
                     function, getattr(device, name), arrays, dtypes, **options
                 )
-
-
-def common_dtype(*arrays: Any) -> list[Any]:
-    """Plain arrays, promoted as NumPy would promote them."""
-    dtypes = {array.dtype for array in arrays}
-    if len(dtypes) == 1:
-        return list(arrays)
-    dtype = np.result_type(*dtypes)
-    return [array.astype(dtype, copy=False) for array in arrays]

@@ -12,7 +12,7 @@ import numpy as np
 
 from offload.backends.cuda.arrays import linalg, loops
 from offload.backends.cuda.arrays.classes import Unsupported, is_device, plain
-from offload.backends.cuda.arrays.conversions import host_value, operand
+from offload.backends.cuda.arrays.conversions import common_dtype, host_value, operand
 from offload.backends.cuda.arrays.fft_plans import with_plans
 from offload.backends.cuda.arrays.fourier import fourier
 from offload.backends.cuda.arrays.routine import (
@@ -20,7 +20,6 @@ from offload.backends.cuda.arrays.routine import (
     INEXACT,
     REAL,
     checked,
-    common_dtype,
     forward_all,
     implementations,
     implements,

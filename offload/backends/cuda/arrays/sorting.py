@@ -9,14 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from offload.backends.cuda.arrays.classes import Unsupported, is_device
-from offload.backends.cuda.arrays.conversions import host_value, operand
-from offload.backends.cuda.arrays.routine import (
-    REAL,
-    BetterOnHost,
-    checked,
-    common_dtype,
-    implements,
-)
+from offload.backends.cuda.arrays.conversions import common_dtype, host_value, operand
+from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, checked, implements
 from offload.backends.cuda.arrays.run import current
 
 _MOST_QUANTILES = 128  # Each quantile takes a few kernels.
