@@ -37,8 +37,13 @@ def _is_exact() -> bool:
     return services is None or services.numpy_random or on_host()
 
 
+def _is_for_host(count: int) -> bool:
+    """Whether NumPy is to make a draw of `count` numbers on the host."""
+    return _is_exact() or (count <= SMALL and not current().capturing)
+
+
 def _leave_small_to_host(count: int) -> None:
-    if _is_exact() or (count <= SMALL and not current().capturing):
+    if _is_for_host(count):
         raise BetterOnHost
 
 
@@ -154,7 +159,7 @@ def _order(source: Any, count: int) -> Any:
     NumPy shuffles an array's rows by the same swaps as it shuffles the row numbers, so indexing by
     this permutation gives NumPy's result.
     """
-    if _is_exact() or (count <= SMALL and not current().capturing):
+    if _is_for_host(count):
         return upload(source.permutation(count))
     return cupy.argsort(operand(_integers(source, -(1 << 62), 1 << 62, count)))
 
@@ -185,7 +190,7 @@ def _choice(source: Any, a: Any, size: Any = None, replace: bool = True, p: Any 
     if items is not None and items.ndim != 1:
         raise Unsupported
     total = host_value(a).__index__() if items is None else len(items)
-    if _is_exact() or (count <= SMALL and not current().capturing) or not replace:
+    if _is_for_host(count) or not replace:
         current().refuse_capture("it draws a choice on the host")
         chosen = upload(np.asarray(source.choice(total, host_value(size), replace, host_value(p))))
     elif p is None:
