@@ -29,21 +29,17 @@ def _sortable(a: Any, axis: Any, kind: Any, order: Any) -> tuple[Any, Any]:
     return (array.ravel(), -1) if axis is None else (array, host_value(axis))
 
 
-@implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    """Implements `np.sort`. NaN goes last."""
-    if kind is not None and stable is not None:
-        raise Unsupported
-    return cupy.sort(*_sortable(a, axis, kind, order))
-
-
-@implements(np.argsort)
-def _argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+def _sorted(
+    sorter: Any, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
+    """Implements `np.sort` or `np.argsort` with CuPy's `sorter`. NaN goes last."""
     if kind is not None and stable is not None:
         raise Unsupported
-    return cupy.argsort(*_sortable(a, axis, kind, order))
+    return sorter(*_sortable(a, axis, kind, order))
+
+
+sort = implements(np.sort)(functools.partial(_sorted, cupy.sort))
+implements(np.argsort)(functools.partial(_sorted, cupy.argsort))
 
 
 def _partitioned(sorter: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
