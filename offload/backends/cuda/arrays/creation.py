@@ -150,9 +150,9 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
     whole = all(isinstance(value, int | np.integer) for value in (start, stop, step))
     dtype = _dtype((int if whole else float) if dtype is None else dtype)
     count = math.ceil((stop - start) / step)
-    if whole and count > 0 and max(abs(start), abs(stop)) < 1 << 24 and dtype.char in "ilqfd":
-        return cupy.arange(int(start), int(stop), int(step), dtype)
-    if whole and count > 0 and max(abs(start), abs(stop)) < 1 << 53 and dtype.char in "lqd":
+    # The 32-bit dtypes are trusted only as far as a float32 holds every integer.
+    limit = 1 << (24 if dtype.char in "if" else 53)
+    if whole and count > 0 and max(abs(start), abs(stop)) < limit and dtype.char in "ilqfd":
         return cupy.arange(int(start), int(stop), int(step), dtype)
     if count < _SMALL or dtype != np.float64:
         raise BetterOnHost
