@@ -51,9 +51,8 @@ class Kernel:
     declared: int  # How many of the loops a pragma says are parallel.
     roles: dict[Symbol, Role] = field(default_factory=dict)
     reductions: dict[Symbol, str] = field(default_factory=dict)
-    atomic: list[SyntaxNode] = field(
-        default_factory=list
-    )  # The statements that update reduced arrays.
+    # The statements that update reduced arrays.
+    atomic: list[SyntaxNode] = field(default_factory=list)
     footprint: Footprint | None = None
 
     @property

@@ -30,9 +30,8 @@ class CountedLoop:
     bound: SyntaxNode
     sign: str
     step: SyntaxNode | None  # None stands for a step of 1.
-    preamble: list[SyntaxNode] = field(
-        default_factory=list
-    )  # declarations and skips before an inner loop
+    # The declarations and skips that stand between the enclosing loop's head and this loop.
+    preamble: list[SyntaxNode] = field(default_factory=list)
 
     @property
     def limits(self) -> list[SyntaxNode]:

@@ -26,9 +26,8 @@ class SyntaxNode:
     end: int
     parent: SyntaxNode | None
     role: str | None  # The field of the parent that this node fills.
-    children: list[SyntaxNode] = field(
-        default_factory=list
-    )  # Punctuation and keywords are left out.
+    # The children do not include punctuation and keywords.
+    children: list[SyntaxNode] = field(default_factory=list)
     operator: str = ""
     directives: list[openmp.OmpDirective] = field(default_factory=list)
     variable: Symbol | None = None  # The variable that an identifier names.
