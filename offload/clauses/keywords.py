@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from offload.clauses.data_clauses import CHECKS, OperandReader
 from offload.clauses.grammar import Parser
-from offload.clauses.operands import CHECKS, OperandReader
 from offload.clauses.operations import describe
-from offload.clauses.source import ClauseSyntaxError, Source
+from offload.clauses.source import ClauseSource, ClauseSyntaxError
 from offload.clauses.spec import Clause, Direction, Expr, Ref
 from offload.clauses.values import Parameters, constant, from_callable, from_tree
 from offload.clauses.var import Var, modifiers_of
@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"\s*([^\W\d]\w*)\s*([.\[].*)?", re.DOTALL)
 
 
 def _parser(text: str) -> Parser:
-    return Parser(Source.of(text), "python")
+    return Parser(ClauseSource.of(text), "python")
 
 
 def _within(what: str, error: ClauseSyntaxError) -> ClauseSyntaxError:
@@ -26,7 +26,7 @@ def _within(what: str, error: ClauseSyntaxError) -> ClauseSyntaxError:
 
 
 def expression(value: Any, parameters: Collection[str], what: str) -> Expr:
-    """A constant, expression text or a callable, as given for the keyword `what`."""
+    """Compiles the constant, expression text or callable that was given for the keyword `what`."""
     if not isinstance(value, str):
         return from_callable(value, parameters, what) if callable(value) else constant(value)
     try:
@@ -39,7 +39,7 @@ def expression(value: Any, parameters: Collection[str], what: str) -> Expr:
 
 
 def parse_ref(text: str, parameters: Parameters) -> tuple[Ref, ...]:
-    """A list of references with commas. With `parameters=None` any root is allowed."""
+    """Parses comma-separated references. With `parameters=None`, any root name is allowed."""
     parser = _parser(text)
     reader = OperandReader(parser, parameters)
     refs = reader.refs("")
@@ -52,7 +52,7 @@ def parse_ref(text: str, parameters: Parameters) -> tuple[Ref, ...]:
 def parse_keyword(
     direction: Direction, value: Any, parameters: Collection[str]
 ) -> tuple[Clause, ...]:
-    """The clauses of one data keyword: text, a `Var`, a list of them, or `None`."""
+    """Parses the value of one data keyword, which is text, a `Var`, a list of those, or `None`."""
     if value is None:
         return ()
     what = "in_" if direction == "in" else direction

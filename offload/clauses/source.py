@@ -30,14 +30,14 @@ def shorten(text: str) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or nothing if none is near."""
+    """A sentence that suggests the name in `known` nearest to `word`, or "" if none is near."""
     spellings = {name.lower(): name for name in sorted(known)}
     near = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f" Did you mean '{spellings[near[0]]}'?" if near else ""
 
 
 class ClauseSyntaxError(ClauseError):
-    """Text that is wrong at a known place: `position` is an offset into `text`."""
+    """An error at a known place in clause text. `position` is an offset into `text`."""
 
     def __init__(self, reason: str, text: str, position: int) -> None:
         super().__init__(reason, text, position)
@@ -50,15 +50,19 @@ class ClauseSyntaxError(ClauseError):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """`text` is what is left of `original`; `offsets` leads each character, and the end, back."""
+class ClauseSource:
+    """Text that is being parsed, with a map back to the text that the user wrote.
+
+    `text` is what remains of `original` after edits. `offsets` gives the position in `original` of
+    each character of `text`, and of the end of `text`.
+    """
 
     original: str
     text: str
     offsets: Sequence[int]
 
     @classmethod
-    def of(cls, text: object) -> "Source":
+    def of(cls, text: object) -> "ClauseSource":
         if not isinstance(text, str):
             raise ClauseError(f"Expected text, not {type(text).__name__}.")
         if len(text) > MAX_CHARACTERS:
@@ -66,8 +70,8 @@ class Source:
             raise ClauseSyntaxError(reason, text, MAX_CHARACTERS)
         return cls(text, text, range(len(text) + 1))
 
-    def replace(self, edits: Iterable[tuple[int, int, str]]) -> "Source":
-        """This source with each (start, end) span, in order, replaced by a string."""
+    def replace(self, edits: Iterable[tuple[int, int, str]]) -> "ClauseSource":
+        """A copy of this source with each (start, end, replacement) edit made, in order."""
         pieces: list[str] = []
         offsets: list[int] = []
         done = 0
@@ -77,10 +81,13 @@ class Source:
             offsets += [self.offsets[start]] * len(replacement)
             done = end
         offsets += self.offsets[done:]
-        return Source(self.original, "".join(pieces) + self.text[done:], offsets)
+        return ClauseSource(self.original, "".join(pieces) + self.text[done:], offsets)
 
-    def remove(self, pattern: re.Pattern[str], filler: str = "") -> "Source":
-        """This source with `filler` for each match, except those of the group named `keep`."""
+    def remove(self, pattern: re.Pattern[str], filler: str = "") -> "ClauseSource":
+        """A copy of this source with each match of `pattern` replaced by `filler`.
+
+        A match of the group named `keep` is left in place.
+        """
         matches = pattern.finditer(self.text)
         return self.replace((*m.span(), filler) for m in matches if m.lastgroup != "keep")
 

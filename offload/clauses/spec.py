@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 
 Direction = Literal["in", "out", "inout", "nocopy"]
 Dialect = Literal["python", "c", "fortran"]
@@ -16,9 +16,9 @@ Scope = Mapping[str, Any]
 class Expr:
     """A value that may depend on a call's arguments. `evaluate` raises only `ClauseError`.
 
-    `names` must be in the scope; `optional_names` (the `x` of a tag `&x`) are read if they are.
-    A `volatile` value comes from a callable, which may answer differently each time. `tree` is
-    the syntax tree, where the value came from text.
+    `names` must be in the scope. `optional_names`, such as the `x` of a tag `&x`, are read only if
+    they are in the scope. A `volatile` value comes from a callable, which may answer differently
+    each time. `tree` is the syntax tree, if the value came from text.
     """
 
     text: str
@@ -26,11 +26,11 @@ class Expr:
     evaluate: Callable[[Scope], Any]
     optional_names: frozenset[str] = frozenset()
     volatile: bool = False
-    tree: Node | None = field(default=None, repr=False)
+    tree: ExprNode | None = field(default=None, repr=False)
 
     @property
     def constant(self) -> bool:
-        """Whether `evaluate({})`, called once, stands for every call."""
+        """Whether the value is the same in every call, so that one `evaluate({})` is enough."""
         return not (self.names or self.optional_names or self.volatile)
 
 
@@ -47,7 +47,7 @@ class Ref:
     text: str
     root: str
     steps: tuple[str | Expr, ...] = ()
-    tree: Node | None = field(default=None, repr=False)
+    tree: ExprNode | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from offload.clauses.operations import MAX_BITS, TOO_LARGE
-from offload.clauses.source import ClauseSyntaxError, Source, shorten
+from offload.clauses.source import ClauseSource, ClauseSyntaxError, shorten
 from offload.clauses.spec import Dialect
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 _NUMBER = r"0[xX]\w+|(?:[0-9][0-9_]*\.?|\.[0-9])(?:[eE][-+][0-9]|\w)*+"
@@ -44,9 +44,9 @@ class Token(NamedTuple):
 
 
 class Cursor:
-    """A place in the tokens of one text."""
+    """A position in the tokens of one text."""
 
-    def __init__(self, source: Source, dialect: Dialect) -> None:
+    def __init__(self, source: ClauseSource, dialect: Dialect) -> None:
         self.source = source
         self.dialect = dialect
         fold = str.lower if dialect == "fortran" else str
@@ -76,7 +76,7 @@ class Cursor:
         return found
 
     def expect(self, word: str) -> None:
-        """Takes `word`, which is "" for the end of the text."""
+        """Takes the token `word`, or raises. An empty `word` stands for the end of the text."""
         if not self.accept(word):
             raise self.unexpected(f"'{word}'" if word else "the end")
 
@@ -94,11 +94,11 @@ class Cursor:
             hint = " The string is not closed."
         return self.error(f"Expected {wanted}, found {found}.{hint}")
 
-    def node(self, first: Token, kind: str, value: Any = None, *children: Node) -> Node:
+    def node(self, first: Token, kind: str, value: Any = None, *children: ExprNode) -> ExprNode:
         """A node for the text from `first` to the last token taken."""
         text = self.source.text[first.start : self._tokens[max(self._index - 1, 0)].end]
         height = 1 + max(child.height for child in children) if children else 1
-        return Node(kind, value, children, text, self.source.offsets[first.start], height)
+        return ExprNode(kind, value, children, text, self.source.offsets[first.start], height)
 
     def number(self) -> int | float:
         token = self.take()
@@ -111,7 +111,7 @@ class Cursor:
         return value
 
     def string(self) -> str | int:
-        """A string's value, or the code of a C character."""
+        """Takes a string token, and returns its value, or the code of a C character literal."""
         token = self.take()
         text = self.spelling(token)[1:-1]
         if self.dialect == "fortran":
@@ -134,5 +134,6 @@ def _number(word: str, dialect: Dialect) -> int | float:
     if "." in word or "e" in word:
         return float(word)
     base = 8 if dialect == "c" and word.startswith("0") else 10
-    # So many digits are too large already, and converting all of a long run would be slow.
+    # A number with MAX_BITS digits is already too large, so the rest are dropped. Converting a very
+    # long run of digits would be slow.
     return int(word.lstrip("0")[:MAX_BITS].strip("_") or "0", base)

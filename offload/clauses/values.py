@@ -9,7 +9,7 @@ from offload.clauses.operations import describe
 from offload.clauses.source import shorten, suggest
 from offload.clauses.spec import Expr, Scope
 from offload.clauses.tokens import Cursor
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.errors import ClauseError
 
 Parameters = Collection[str] | None
@@ -20,7 +20,7 @@ def constant(value: Any) -> Expr:
     """An expression that always gives `value`."""
     text = describe(value)
     plain = value is None or type(value) in (bool, int, float, str)
-    tree = Node("literal", value, text=text) if plain else None
+    tree = ExprNode("literal", value, text=text) if plain else None
     return Expr(text, frozenset(), lambda scope: value, tree=tree)
 
 
@@ -31,9 +31,15 @@ def unknown_name(name: str, parameters: Collection[str]) -> str:
 
 
 def from_tree(
-    tree: Node, cursor: Cursor, parameters: Parameters, convert: Callable[[Any], Any] | None = None
+    tree: ExprNode,
+    cursor: Cursor,
+    parameters: Parameters,
+    convert: Callable[[Any], Any] | None = None,
 ) -> Expr:
-    """Compiles `tree`, with `convert` applied to its value, and folds it if it is constant."""
+    """Compiles `tree` into an `Expr`, which applies `convert` to the tree's value.
+
+    A constant expression is evaluated here, once.
+    """
     if parameters is not None:
         for node in tree.walk():
             if node.kind == "name" and node.value not in parameters:
@@ -54,7 +60,7 @@ def from_tree(
 
 
 def from_callable(function: Callable[..., Any], parameters: Collection[str], what: str) -> Expr:
-    """Calls `function` with the arguments that its own parameters are named after."""
+    """An `Expr` that calls `function`, passing each argument that its parameters name."""
     label = getattr(function, "__name__", type(function).__name__)
     try:
         signature = inspect.signature(function)

@@ -1,18 +1,18 @@
-"""Writes `atomic` and `critical` statements as atomic operations, where they can be."""
+"""Rewrites `atomic` and `critical` statements as atomic operations, where that is possible."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from offload.csource.flow import Update, as_update, mentions, same
-from offload.csource.places import Places
-from offload.csource.syntax import Node
+from offload.csource.lvalues import Lvalues
+from offload.csource.syntax import SyntaxNode
 
-Emit = Callable[[Node], str]
+Emit = Callable[[SyntaxNode], str]
 
 
 def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
-    """An expression that makes the update in one step."""
+    """A C++ expression that makes the update atomically."""
     operand = f"({emit(update.operand)})" if update.operand else "1"
     if update.sign == "-":
         operation = "ofl::Subtract()"
@@ -24,8 +24,8 @@ def call(update: Update, emit: Emit, gives_old: bool = False) -> str:
     return f"ofl::atomic({emit(update.target)}, {operation}, {operand}).{which}"
 
 
-def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
-    """The statement with its exclusion kept, or None if that would take a lock."""
+def rewrite(statement: SyntaxNode, lvalues: Lvalues, emit: Emit) -> str | None:
+    """The statement rewritten with atomic operations, or None if it would need a lock."""
     parts = statement.statements
     found = [as_update(part) for part in parts]
     atomic = statement.directive("atomic")
@@ -37,17 +37,18 @@ def rewrite(statement: Node, places: Places, emit: Emit) -> str | None:
     if len(steps) < len(parts) or (len(steps) > 1 and not all(each.operation for each in steps)):
         return None
     if not atomic:
-        # Only the stores will be exclusive, so nothing else may depend on what they change.
+        # Only the stores will be atomic, so no index or operand may depend on a variable that the
+        # stores change.
         changed = {next(step.target.walk("identifier")).variable for step in steps}
         for step in steps:
             indices = [*step.target.walk("subscript_argument_list")]
             for read in (*indices, *filter(None, [step.operand])):
-                if not places.is_quiet(read) or any(v and mentions(read, v) for v in changed):
+                if not lvalues.is_quiet(read) or any(v and mentions(read, v) for v in changed):
                     return None
     return "{ " + "".join(f"{call(step, emit)}; " for step in steps) + "}"
 
 
-def _capture(parts: list[Node], found: list[Update | None], emit: Emit) -> str | None:
+def _capture(parts: list[SyntaxNode], found: list[Update | None], emit: Emit) -> str | None:
     stores = [part.children[0].bare for part in parts if part.children]
     for number, store in enumerate(stores):
         if store.kind != "assignment_expression" or store.operator != "=":

@@ -1,48 +1,44 @@
-"""The syntax tree: tree-sitter's, copied into nodes that later passes can write on."""
+"""The syntax tree, and the types and symbols that later passes attach to its nodes.
+
+These classes share a module because they refer to each other: an identifier's node holds its
+symbol, and a symbol and an array's type hold the nodes that declare them.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
-from offload.csource import library, openmp, text
+from offload.csource import library, openmp
 from offload.csource.refusal import Untranslatable
-from offload.errors import OffloadError
-
-if TYPE_CHECKING:
-    from offload.csource.names import Variable
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
-_DEFINING_TYPES = (
-    *("struct_specifier", "union_specifier", "enum_specifier"),
-    *("alias_declaration", "type_parameter_declaration"),
-)
+POINTER = None  # This marks a pointer in `CType.layers`. An array's layer is its declarator.
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class SyntaxNode:
     """A piece of the source. `kind` and the field names are those of tree-sitter-cpp."""
 
     kind: str
     code: bytes
     start: int
     end: int
-    parent: Node | None
-    role: str | None  # the field of its parent that it fills
-    children: list[Node] = field(default_factory=list)  # without punctuation and keywords
+    parent: SyntaxNode | None
+    role: str | None  # The field of the parent that this node fills.
+    # The children do not include punctuation and keywords.
+    children: list[SyntaxNode] = field(default_factory=list)
     operator: str = ""
-    directives: list[openmp.Directive] = field(default_factory=list)
-    variable: Variable | None = None  # what an identifier names
+    directives: list[openmp.OmpDirective] = field(default_factory=list)
+    variable: Symbol | None = None  # The variable that an identifier names.
 
-    def __getitem__(self, role: str) -> Node:
+    def __getitem__(self, role: str) -> SyntaxNode:
         return self.all(role)[0]
 
-    def get(self, role: str) -> Node | None:
+    def get(self, role: str) -> SyntaxNode | None:
         return next(iter(self.all(role)), None)
 
-    def all(self, role: str) -> list[Node]:
+    def all(self, role: str) -> list[SyntaxNode]:
         return [child for child in self.children if child.role == role]
 
     @property
@@ -54,7 +50,7 @@ class Node:
         return self.code.count(b"\n", 0, self.start) + 1
 
     @property
-    def bare(self) -> Node:
+    def bare(self) -> SyntaxNode:
         """The expression inside any round brackets."""
         node = self
         while node.kind in ("parenthesized_expression", "condition_clause"):
@@ -62,7 +58,7 @@ class Node:
         return node
 
     @property
-    def statements(self) -> list[Node]:
+    def statements(self) -> list[SyntaxNode]:
         """The statements of a block, or this statement alone, looking through plain braces."""
         node = self
         while node.kind == "compound_statement" and len(node.children) == 1:
@@ -71,7 +67,7 @@ class Node:
                 return [node]
         return node.children if node.kind == "compound_statement" else [node]
 
-    def walk(self, *kinds: str) -> Iterator[Node]:
+    def walk(self, *kinds: str) -> Iterator[SyntaxNode]:
         """This node and those below it in source order, or just those of the given kinds."""
         stack = [self]
         while stack:
@@ -80,87 +76,105 @@ class Node:
                 yield node
             stack.extend(reversed(node.children))
 
-    def ancestors(self) -> Iterator[Node]:
+    def ancestors(self) -> Iterator[SyntaxNode]:
         node = self.parent
         while node:
             yield node
             node = node.parent
 
-    def holds(self, other: Node) -> bool:
+    def holds(self, other: SyntaxNode) -> bool:
         return self.start <= other.start and other.end <= self.end
 
-    def directive(self, word: str) -> openmp.Directive | None:
+    def directive(self, word: str) -> openmp.OmpDirective | None:
         """The OpenMP directive on this statement that has `word` in it."""
         return next((each for each in self.directives if word in each.words), None)
 
     def refuse(self, reason: str, detail: str) -> Untranslatable:
-        return _refusal(self.code, self.start, reason, detail)
+        return refusal_at(self.code, self.start, reason, detail)
 
 
-def _refusal(code: bytes, offset: int, reason: str, detail: str) -> Untranslatable:
+def refusal_at(code: bytes, offset: int, reason: str, detail: str) -> Untranslatable:
     return Untranslatable(reason, detail, code.count(b"\n", 0, offset) + 1)
 
 
-def parse(source: str) -> Node:
-    """The tree of `source`, with each OpenMP directive on the statement that it governs."""
-    cleaned = text.clean(source)
-    draft = _tree(text.lift_pragmas(cleaned)[0])
-    types = {*library.TYPES, "unsigned", "signed", "long", "short"}
-    variables, functions = set(), set(library.FUNCTIONS)
-    for node in draft.walk("type_identifier", "identifier", "field_identifier"):
-        within = node.parent.kind if node.parent else ""
-        if node.kind == "type_identifier":
-            if node.role == "declarator" or within in _DEFINING_TYPES:
-                types.add(node.text)
-        elif within == "function_declarator":
-            functions.add(node.text)
-        elif node.role == "declarator" or within == "reference_declarator":
-            variables.add(node.text)
-    code, pragmas = text.lift_pragmas(text.settle(cleaned, types, variables - functions))
-    root = _tree(code)
-    for node in root.walk("ERROR"):
-        line = code.split(b"\n")[node.line - 1].decode()
-        if re.search(r"\[[^]?:]*:(?!:)", line):
-            raise node.refuse("array notation", "Cilk array notation must be written as a loop")
-        raise node.refuse("syntax", "this is not C that can be read")
-    statements = {
-        node.start: node for node in reversed([*root.walk()]) if node.kind.endswith("_statement")
-    }
-    for offset, pragma in pragmas:
-        try:
-            directive = openmp.parse(pragma)
-        except ValueError as error:
-            raise _refusal(code, offset, "unsupported pragma", str(error)) from None
-        if directive:
-            statement = statements.get(offset)
-            needed = "for_statement" if "for" in directive.words else "statement"
-            if not statement or not statement.kind.endswith(needed):
-                detail = f"#pragma {pragma} must stand before a {needed.replace('_', ' ')}"
-                raise _refusal(code, offset, "syntax", detail)
-            statement.directives.append(directive)
-    return root
+@dataclass(eq=False)
+class Struct:
+    name: str
+    fields: dict[str, CType] = field(default_factory=dict)
+    is_union: bool = False
 
 
-def _tree(code: bytes) -> Node:
-    try:
-        import tree_sitter
-        import tree_sitter_cpp
-    except ImportError as error:
-        raise OffloadError("C bodies need a parser: pip install '.[port]' in a clone") from error
-    tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language())).parse(code)
-    root = Node("translation_unit", code, 0, len(code), None, None)
-    stack: list[tuple[Any, Node]] = [(tree.root_node, root)]
-    while stack:
-        theirs, ours = stack.pop()
-        for number, child in enumerate(theirs.children):
-            role = theirs.field_name_for_child(number)
-            if child.is_named or child.is_missing:
-                no_index = child.type == "subscript_argument_list" and not child.named_children
-                kind = "ERROR" if child.is_missing or no_index else child.type
-                ours.children.append(Node(kind, code, child.start_byte, child.end_byte, ours, role))
-                stack.append((child, ours.children[-1]))
-            elif role == "operator":
-                ours.operator = child.type
-    if tree.root_node.is_error:
-        root.kind = "ERROR"
-    return root
+@dataclass(frozen=True)
+class CType:
+    """A type, with typedefs resolved."""
+
+    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type, or a struct.
+    # The pointers and arrays around the base, outermost first.
+    layers: tuple[SyntaxNode | None, ...] = ()
+    is_reference: bool = False
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.layers) and self.layers[0] is not POINTER
+
+    @property
+    def is_number(self) -> bool:
+        return not self.layers and not isinstance(self.base, Struct)
+
+    @property
+    def is_index(self) -> bool:
+        return not self.layers and self.base in ("i4", "i8", "u4", "u8")
+
+    @property
+    def element(self) -> CType:
+        return CType(self.base, self.layers[1:])
+
+    @property
+    def extents(self) -> list[SyntaxNode]:
+        """The sizes of the arrays below the outermost layer."""
+        return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
+
+    @property
+    def has_variable_rows(self) -> bool:
+        return not all(map(is_constant, self.extents))
+
+    @property
+    def is_variable_array(self) -> bool:
+        size = self.layers[0].get("size") if self.layers and self.layers[0] else None
+        return self.is_array and (self.has_variable_rows or bool(size and not is_constant(size)))
+
+    def holds_pointer(self) -> bool:
+        fields = self.base.fields.values() if isinstance(self.base, Struct) else ()
+        return POINTER in self.layers or any(each.holds_pointer() for each in fields)
+
+
+@dataclass(eq=False)
+class Symbol:
+    """Anything with a name that is not a function. That includes typedefs and enumerators."""
+
+    name: str
+    type: CType
+    node: SyntaxNode  # The identifier in the variable's declaration.
+    declaration: SyntaxNode
+    function: SyntaxNode | None  # The enclosing function, or None for a global.
+    value: SyntaxNode | None = None
+    is_const: bool = False
+    is_type: bool = False
+    is_constant: bool = False  # True for a number that the compiler knows.
+    is_formula: bool = False  # True for a global constant whose value takes a call to compute.
+    mentions: list[SyntaxNode] = field(default_factory=list)
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.declaration.kind.endswith("parameter_declaration")
+
+
+def is_constant(node: SyntaxNode) -> bool:
+    """Whether the compiler can work out an expression."""
+    if node.kind == "sizeof_expression":
+        return True
+    if node.kind == "identifier":
+        if node.variable:
+            return node.variable.is_constant or node.variable.is_type
+        return node.text in library.CONSTANTS
+    return node.kind != "call_expression" and all(map(is_constant, node.children))

@@ -6,14 +6,22 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from .c_syntax import Function, field_text, parts, split_name, template_name, text_of, unwrap
+from .c_syntax import (
+    FunctionDefinition,
+    field_text,
+    parts,
+    split_name,
+    template_name,
+    text_of,
+    unwrap,
+)
 from .c_unit import Scopes, Unit
 from .macros import NAME, integer_value
 from .model import Unportable
 
 Bindings = Mapping[str, str]
-# A type's base, and how many pointers or array axes lie over it.
-Type = tuple[str, int]
+# A type is the name of its base, and the number of pointers or array axes around that base.
+ArgumentType = tuple[str, int]
 
 _MAX_INSTANCES = 8
 
@@ -29,15 +37,15 @@ class Frame:
     scopes: Scopes
     bindings: Bindings
 
-    def declared(self, kind: Node | None, layers: list[str]) -> Type:
+    def declared(self, kind: Node | None, layers: list[str]) -> ArgumentType:
         base, inherited = self.scopes.unit.resolve(kind)
         depth = sum(layer != "reference" for layer in layers + inherited)
         if base is not None and base.child_by_field_name("body"):
             base = kind
         return substitute(text_of(base), self.bindings), depth
 
-    def type_of(self, node: Node | None) -> Type | None:
-        """An argument's type, where its form makes that plain."""
+    def type_of(self, node: Node | None) -> ArgumentType | None:
+        """The type of an argument, or None if the form of the expression does not show it."""
         if node is None:
             return None
         kind, child = node.type, node.child_by_field_name
@@ -66,9 +74,9 @@ class Frame:
 
 
 def choose(
-    call: Node, caller: Frame, candidates: Sequence[tuple[Unit, Function]]
-) -> tuple[Function, Frame]:
-    """The best of the functions that bear the call's name."""
+    call: Node, caller: Frame, candidates: Sequence[tuple[Unit, FunctionDefinition]]
+) -> tuple[FunctionDefinition, Frame]:
+    """The candidate that best fits the call's arguments, with its template parameters bound."""
     _, name, explicit = split_name(call.child_by_field_name("function"))
     given = [substitute(text_of(argument), caller.bindings) for argument in explicit]
     types = [caller.type_of(argument) for argument in parts(call.child_by_field_name("arguments"))]
@@ -89,7 +97,7 @@ def choose(
 
 
 def _fit(
-    unit: Unit, function: Function, given: list[str], types: list[Type | None]
+    unit: Unit, function: FunctionDefinition, given: list[str], types: list[ArgumentType | None]
 ) -> tuple[tuple[int, bool], Frame] | None:
     optional = [p for p in function.parameters if p.type == "optional_parameter_declaration"]
     if not len(function.parameters) - len(optional) <= len(types) <= len(function.parameters):
@@ -114,8 +122,8 @@ def _fit(
     return (matches, not function.template), frame
 
 
-def instances(unit: Unit, function: Function | None) -> list[Bindings]:
-    """The ways in which the file instantiates a function: one empty way, if it is no template."""
+def instances(unit: Unit, function: FunctionDefinition | None) -> list[Bindings]:
+    """The bindings of each instance of a template in the file. A plain function gives `[{}]`."""
     if function is None or not function.template:
         return [{}]
     found = _instances(unit, function)
@@ -128,11 +136,11 @@ def instances(unit: Unit, function: Function | None) -> list[Bindings]:
     return found
 
 
-def _instances(unit: Unit, function: Function) -> list[Bindings]:
+def _instances(unit: Unit, function: FunctionDefinition) -> list[Bindings]:
     key = function.node.start_byte
     if key in unit.instances:
         return unit.instances[key]
-    unit.instances[key] = []  # ends a search that comes round to this function again
+    unit.instances[key] = []  # This entry ends a recursive search that comes back to this function.
     names = [template_name(parameter) for parameter in function.template]
     pattern = rf"\b{re.escape(function.owner or function.name)}\s*<([^<>;{{}}]*)>"
     found: dict[tuple[str, ...], Bindings] = {}

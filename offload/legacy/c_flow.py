@@ -1,8 +1,8 @@
 """Finds which outer variables a C region reads, writes, or only uses as scratch.
 
 Intel's compiler sent every scalar in sight both ways. A port that did the same would take and
-return each loop counter, so this pass finds the ones whose values matter. It errs towards
-keeping a variable: an assignment counts as certain only outside every loop and branch.
+return each loop counter, so this pass finds the variables whose values matter. The pass errs
+towards keeping a variable: an assignment counts as certain only outside every loop and branch.
 """
 
 import re
@@ -15,7 +15,7 @@ from offload.clauses import dtype_of
 from .c_syntax import CVariable, field_text, parts, split_name, text_of
 from .c_unit import Unit
 from .macros import NAME
-from .model import Body, Branch
+from .model import Branch, RegionBody
 
 _ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
 _OMP_CLAUSE = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
@@ -26,7 +26,7 @@ _SIZEOF = re.compile(r"(\**)\s*(\w[\w ]*?)\s*(\**|\[[^\]]*\])")
 
 
 def omp_names(pragma: str) -> list[tuple[str, str]]:
-    """Each name that an OpenMP pragma uses, with its clause. `shared` changes nothing."""
+    """Each (clause, name) in an OpenMP pragma, except in clauses like `shared` that do nothing."""
     if not re.match(r"//#pragma (?:omp|simd)\b", pragma):
         return []
     return [
@@ -38,7 +38,7 @@ def omp_names(pragma: str) -> list[tuple[str, str]]:
 
 
 class CPlace:
-    """The `Place` of a directive in C or C++."""
+    """The `SourcePlace` of a directive in C or C++."""
 
     def __init__(self, unit: Unit, row: int) -> None:
         self.unit = unit
@@ -85,12 +85,12 @@ class CPlace:
         return self.statement is not None
 
     @cached_property
-    def body(self) -> Body | None:
+    def body(self) -> RegionBody | None:
         if (statement := self.statement) is None:
             return None
         text = re.sub(r"//#.*", "", text_of(statement))
         first, last = self.unit.line_at(self.start), self.unit.line_at(statement.end_byte - 1)
-        body = Body(first, last, empty=not text.strip("{}; \t\n"))
+        body = RegionBody(first, last, empty=not text.strip("{}; \t\n"))
         try:
             body.assigned = _Flow(self, body).statement(statement, set(), frozenset())
         except RecursionError:
@@ -105,7 +105,7 @@ class CPlace:
 
 
 class _Flow:
-    def __init__(self, place: CPlace, body: Body) -> None:
+    def __init__(self, place: CPlace, body: RegionBody) -> None:
         self.place, self.body = place, body
 
     def _outer(self, name: str, position: int) -> bool:
@@ -170,7 +170,8 @@ class _Flow:
         while pending:
             node = pending.pop()
             kind = node.type
-            if kind in ("identifier", "type_identifier"):  # `(n) - 1` is parsed as a cast
+            if kind in ("identifier", "type_identifier"):
+                # A type's name may be a variable, because `(n) - 1` is parsed as a cast.
                 name = text_of(node)
                 outer = self._outer(name, node.start_byte)
                 if outer and name not in assigned and name not in private:

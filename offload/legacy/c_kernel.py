@@ -2,9 +2,9 @@
 
 The region becomes a function whose parameters are the outer variables that it uses. The types,
 constants and functions that it needs are copied in before it, each once, and templates are
-instantiated on the way. A kernel has no globals, so a function that uses one is given it as an
-extra parameter, and so are that function's callers. Text is copied as it stands but for such
-edits; whether it can run on a GPU is for `offload.csource` to say.
+instantiated on the way. A kernel has no globals, so a function that uses a global takes it as an
+extra parameter, and so do that function's callers. Apart from such edits, the text is copied
+unchanged. `offload.csource` decides whether the result can run on a GPU.
 """
 
 import re
@@ -17,12 +17,12 @@ from tree_sitter import Node
 from . import c_syntax as syntax
 from .c_calls import Bindings, Frame, choose, substitute
 from .c_flow import CPlace, omp_names, written_by
-from .c_syntax import RECORDS, CVariable, Function, field_text, parts, split_name, text_of
+from .c_syntax import RECORDS, CVariable, FunctionDefinition, field_text, parts, split_name, text_of
 from .c_unit import Unit
 from .macros import NAME
 from .model import Unportable, Variable
 
-Finder = Callable[[str], Sequence[tuple[Unit, Function]]]
+Finder = Callable[[str], Sequence[tuple[Unit, FunctionDefinition]]]
 
 _OFFLOAD_ROW = re.compile(r"^;?//#pragma offload.*\n?", re.MULTILINE | re.IGNORECASE)
 _SHARING = re.compile(r",?\s*\b(?:shared|default)\s*\([^()]*\)")
@@ -31,15 +31,15 @@ _CASTS = {"float", "double", "int", "long", "unsigned", "char", "short"}
 
 @dataclass(slots=True)
 class Needs:
-    """The variables that a piece of code takes from outside, and those that it assigns."""
+    """The outer variables that a piece of code uses, and the names of those that it assigns."""
 
     variables: dict[str, tuple[CVariable, Frame]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
-class _Piece:
-    """A span of source on its way into the kernel."""
+class _Excerpt:
+    """A span of source that is being copied into the kernel, with the edits to make to it."""
 
     frame: Frame
     start: int
@@ -68,7 +68,7 @@ class _Piece:
 
 
 def _tidy(text: str) -> str:
-    """Rows as C again, with each pragma indented like the statement after it."""
+    """Turns preprocessed rows back into C, and indents each pragma like the statement after it."""
     rows = [row.rstrip() for row in _OFFLOAD_ROW.sub("", text).split("\n") if row.strip()]
     indent = ""
     for number in range(len(rows) - 1, -1, -1):
@@ -83,10 +83,10 @@ def _tidy(text: str) -> str:
 
 
 class Extraction:
-    """One region, in one instance of the template around it."""
+    """The kernel source that is extracted from one region, for one instance of its template."""
 
     def __init__(self, place: CPlace, bindings: Bindings, find: Finder, moved: Collection[str]):
-        """`moved` are the arrays that clauses name, which are passed even if they are constant."""
+        """`moved` lists the arrays that clauses name. They are passed even if they are constant."""
         assert place.statement is not None
         self._find, self._moved = find, moved
         self._definitions: dict[str, str] = {}
@@ -96,7 +96,7 @@ class Extraction:
         self._functions: dict[tuple[str, ...], tuple[str, Needs | None]] = {}
         self.units = {place.unit}
         statement = place.statement
-        piece = _Piece(Frame(place.scopes, bindings), place.start, statement.end_byte)
+        piece = _Excerpt(Frame(place.scopes, bindings), place.start, statement.end_byte)
         pragmas = place.unit.governed[statement.start_byte]
         if statement.type == "compound_statement" and all(map(_OFFLOAD_ROW.match, pragmas)):
             piece.start, piece.end = statement.start_byte + 1, statement.end_byte - 1
@@ -105,7 +105,10 @@ class Extraction:
         self.needs = piece.needs
 
     def source(self, name: str, passed: Sequence[str], results: Collection[str]) -> str:
-        """The needed variables that are not `passed` become locals."""
+        """The kernel's source, as a function `name` whose parameters are the `passed` variables.
+
+        The other variables that the region needs become locals.
+        """
         locals_ = [each for each in self.needs.variables if each not in passed]
         rows = [self._declaration(self.needs, each, parameter=False) + ";" for each in locals_]
         listed = [self._declaration(self.needs, each, each in results) for each in passed]
@@ -120,7 +123,7 @@ class Extraction:
         self, needs: Needs, name: str, reference: bool = False, parameter: bool = True
     ) -> str:
         variable, frame = needs.variables[name]
-        piece = _Piece(frame, 0, 0)
+        piece = _Excerpt(frame, 0, 0)
         layers: list[tuple[str, str]] = []
         for kind, layer in zip(variable.declarator.kinds, variable.declarator.layers, strict=True):
             size = layer.child_by_field_name("size")
@@ -138,7 +141,7 @@ class Extraction:
         base = "const " * variable.const + self._base(variable, piece)
         return syntax.spell(base, "&" * reference + name, layers)
 
-    def _base(self, variable: CVariable, outer: _Piece) -> str:
+    def _base(self, variable: CVariable, outer: _Excerpt) -> str:
         kind = variable.type
         if kind is not None and kind.type in RECORDS and field_text(kind, "name"):
             self._type(f"tag {field_text(kind, 'name')}", outer.frame)
@@ -147,12 +150,12 @@ class Extraction:
             raise Unportable("unknown type", f"the type of {variable.name} has no name")
         return " ".join(self._copy(kind, outer).split())
 
-    def _copy(self, node: Node, outer: _Piece) -> str:
-        piece = _Piece(outer.frame, node.start_byte, node.end_byte, outer.needs)
+    def _copy(self, node: Node, outer: _Excerpt) -> str:
+        piece = _Excerpt(outer.frame, node.start_byte, node.end_byte, outer.needs)
         self._visit(node, piece)
         return piece.text()
 
-    def _visit(self, root: Node, piece: _Piece) -> None:
+    def _visit(self, root: Node, piece: _Excerpt) -> None:
         unit = piece.frame.scopes.unit
         source = unit.text[root.start_byte : root.end_byte]
         if notation := syntax.ARRAY_NOTATION.search(source):
@@ -183,8 +186,8 @@ class Extraction:
                 if self._outer(text_of(target), target.start_byte, piece):
                     piece.needs.written.add(text_of(target))
 
-    def _array_size(self, node: Node, piece: _Piece) -> str | None:
-        """`sizeof` an outer array, which arrives as a pointer."""
+    def _array_size(self, node: Node, piece: _Excerpt) -> str | None:
+        """The replacement for `sizeof` of an outer array, which the kernel gets as a pointer."""
         name = text_of(node).removeprefix("sizeof").strip("() \t\n")
         variable = self._outer(name, node.start_byte, piece)
         if variable is None or variable.shape != "array":
@@ -196,12 +199,12 @@ class Extraction:
         return f"(sizeof({name}[0]) * ({self._copy(extent, piece)}))"
 
     @staticmethod
-    def _outer(name: str, position: int, piece: _Piece) -> CVariable | None:
+    def _outer(name: str, position: int, piece: _Excerpt) -> CVariable | None:
         variable = piece.frame.scopes.variable(name, position)
         return None if not variable or piece.start <= variable.position < piece.end else variable
 
-    def _name(self, name: str, position: int, piece: _Piece) -> str | None:
-        """Gathers what a name stands for, and gives the text to put in its place, if any."""
+    def _name(self, name: str, position: int, piece: _Excerpt) -> str | None:
+        """Collects the definition or variable behind a name, and returns any replacement text."""
         frame = piece.frame
         if frame.scopes.variable(name, position):
             variable = self._outer(name, position, piece)
@@ -225,7 +228,7 @@ class Extraction:
             return
         for layer in variable.declarator.layers[1:]:
             for name in NAME.findall(field_text(layer, "size")):
-                self._name(name, variable.position - 1, _Piece(frame, 0, 0, needs))
+                self._name(name, variable.position - 1, _Excerpt(frame, 0, 0, needs))
         needs.variables[variable.name] = variable, frame
 
     def _is_constant(self, variable: CVariable, frame: Frame) -> bool:
@@ -252,7 +255,7 @@ class Extraction:
         value = variable.declarator.value
         if value is None or not self._start(f"constant {variable.name}", value):
             return
-        piece = _Piece(frame, 0, 0)
+        piece = _Excerpt(frame, 0, 0)
         sizes = [layer.child_by_field_name("size") for layer in variable.declarator.layers]
         layers = [("array", self._copy(size, piece) if size else "") for size in sizes]
         declared = syntax.spell(self._base(variable, piece), variable.name, layers)
@@ -260,7 +263,7 @@ class Extraction:
         self._definitions[f"constant {variable.name}"] = text
 
     def _start(self, key: str, node: Node) -> bool:
-        """Whether this is the first time that a definition is asked for."""
+        """Records that a definition is needed, and returns whether this is the first request."""
         if key not in self._started:
             self._started[key] = node
             return True
@@ -279,7 +282,7 @@ class Extraction:
             self._define(f"tag {field_text(node, 'name')}", node, frame)
         elif node.type == "type_descriptor":
             if self._start(f"type {name}", node):
-                base = self._copy(node, _Piece(frame, 0, 0))
+                base = self._copy(node, _Excerpt(frame, 0, 0))
                 self._definitions[f"type {name}"] = f"typedef {base} {name};"
         elif (record := node.child_by_field_name("type")) and _is_tagged_record(record):
             self._define(f"tag {field_text(record, 'name')}", record, frame)
@@ -287,17 +290,20 @@ class Extraction:
             self._define(f"type {field_text(node, 'declarator')}", node, frame)
 
     def _define(self, key: str, node: Node, frame: Frame) -> None:
-        """Copies a typedef or a record. A record inside a typedef brings the typedef."""
+        """Copies a typedef or a record. A record inside a typedef is copied with that typedef."""
         if node.parent is not None and node.parent.type == "type_definition":
             if not field_text(node, "name"):
                 key = f"type {field_text(node.parent, 'declarator')}"
             node = node.parent
         if self._start(key, node):
-            text = _tidy(self._copy(node, _Piece(frame, 0, 0)))
+            text = _tidy(self._copy(node, _Excerpt(frame, 0, 0)))
             self._definitions[key] = text.removesuffix(";") + ";"
 
-    def _call(self, call: Node, piece: _Piece) -> bool:
-        """Follows a call. Gives false for a library's function, whose name is left as it is."""
+    def _call(self, call: Node, piece: _Excerpt) -> bool:
+        """Copies the function that a call names, and rewrites the call.
+
+        Returns false for a library's function, whose call is left unchanged.
+        """
         callee, arguments = call.named_children[0], call.named_children[-1]
         scope, name, _ = split_name(callee)
         frame = piece.frame
@@ -330,7 +336,7 @@ class Extraction:
         piece.append(arguments, [*defaults, *needs.variables])
         return True
 
-    def _function(self, function: Function, frame: Frame) -> tuple[str, Needs]:
+    def _function(self, function: FunctionDefinition, frame: Frame) -> tuple[str, Needs]:
         key = (text_of(function.node), *frame.bindings.values())
         if key not in self._functions:
             name = "_".join([function.name, *frame.bindings.values(), *function.special])
@@ -346,10 +352,10 @@ class Extraction:
             return name, Needs()
         return name, needs
 
-    def _copy_function(self, function: Function, frame: Frame, name: str) -> Needs:
+    def _copy_function(self, function: FunctionDefinition, frame: Frame, name: str) -> Needs:
         node = function.node
         self.units.add(frame.scopes.unit)
-        piece = _Piece(frame, node.start_byte, node.end_byte)
+        piece = _Excerpt(frame, node.start_byte, node.end_byte)
         declarator = syntax.unwrap(node.child_by_field_name("declarator"))
         listing = declarator.layers[0].child_by_field_name("parameters")
         assert declarator.name is not None and listing is not None

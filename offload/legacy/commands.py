@@ -8,14 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from . import output, summary, write
+from . import output, python_writer, summary
 from .codes import Diagnostic
 from .diagnose import diagnose
-from .directives import Directive
+from .directives import LegacyDirective
 from .files import Tree, UsageError
-from .plan import Planner, Port
+from .port_plan import Port, PortPlanner
 from .project import Project
-from .write import printable
+from .python_writer import printable
 
 # Trying a kernel costs far more than checking its directive, so in a large project `check` stops.
 MAX_REGIONS_TRIED = 100
@@ -45,7 +45,7 @@ def _status(diagnostics: Sequence[Diagnostic]) -> int:
     return int(any(each.severity == "error" for each in diagnostics))
 
 
-def _record(directive: Directive, port: Port | None) -> dict[str, Any]:
+def _record(directive: LegacyDirective, port: Port | None) -> dict[str, Any]:
     return {
         "file": str(directive.file),
         "line": directive.line,
@@ -60,8 +60,8 @@ def _record(directive: Directive, port: Port | None) -> dict[str, Any]:
 
 
 def check(project: Project, as_json: bool, everything: bool) -> int:
-    diagnostics, planner = diagnose(project), Planner(project)
-    ports: dict[Directive, Port] = {}
+    diagnostics, planner = diagnose(project), PortPlanner(project)
+    ports: dict[LegacyDirective, Port] = {}
     regions = 0
     for directive in project.directives:
         if regions >= MAX_REGIONS_TRIED and not everything:
@@ -98,7 +98,7 @@ def _report(ports: Sequence[Port], modules: dict[Path, str]) -> Iterator[str]:
     yield from summary.overview(ports)
     for port in ports:
         if port.problem or port.notes:
-            yield f"\n{write.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
+            yield f"\n{python_writer.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
             yield f"    {summary.verdict(port)}"
             yield from (f"    {printable(note)}" for note in port.notes)
 
@@ -107,13 +107,13 @@ def port(project: Project, folder: Path, force: bool) -> int:
     def quote(port: Port) -> list[str]:
         return project.source_lines(port.directive.file, port.directive.line, port.last_line)
 
-    diagnostics, ports = diagnose(project), list(Planner(project).ports())
+    diagnostics, ports = diagnose(project), list(PortPlanner(project).ports())
     by_file = defaultdict(list)
     for each in ports:
         by_file[each.directive.file].append(each)
     modules = output.module_names(list(by_file))
     texts = {
-        f"{modules[file]}.py": output.formatted(write.module(file.name, own, quote))
+        f"{modules[file]}.py": output.formatted(python_writer.module(file.name, own, quote))
         for file, own in by_file.items()
     }
     shown = [line for each in diagnostics for line in _shown(project, each)]

@@ -7,13 +7,22 @@ from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
-from offload.clauses import Clause, ClauseSyntaxError, Expr, Kind, Node, Pragma, Ref, parse_pragma
+from offload.clauses import (
+    Clause,
+    ClauseSyntaxError,
+    Expr,
+    ExprNode,
+    Kind,
+    Pragma,
+    Ref,
+    parse_pragma,
+)
 from offload.errors import ClauseError
 
-from .codes import Code, Diagnostic, Severity
-from .lines import Control
+from .codes import Diagnostic, DiagnosticCode, Severity
+from .lines import ControlLine
 from .macros import NAME, Macros
-from .model import Place
+from .model import SourcePlace
 from .preprocess import OFFLOAD, Reading, Setup
 
 _PRESETS = re.compile(r"(?<=[\s:)])(ALLOC|REUSE|FREE|RETAIN)\b(?!\s*[(\[])")
@@ -22,8 +31,12 @@ _FOREIGN = ("host_pin", "host_unpin")
 
 
 @dataclass(eq=False, slots=True)
-class Directive:
-    """`text` has its macros expanded. With no `pragma`, `problem` says why."""
+class LegacyDirective:
+    """One offload directive in a source file.
+
+    `text` has its macros expanded. If `pragma` is None, `problem` says why the text could not be
+    parsed.
+    """
 
     file: Path
     line: int
@@ -32,7 +45,7 @@ class Directive:
     text: str
     fortran: bool
     setup: Setup
-    place: Place | None
+    place: SourcePlace | None
     pragma: Pragma | None = None
     problem: Diagnostic | None = None
     foreign: list[str] = field(default_factory=list)
@@ -43,7 +56,7 @@ class Directive:
         return self.pragma.clauses if self.pragma else ()
 
     def name(self, spelling: str) -> str:
-        """A name as the readers keep it: Fortran's are in lower case."""
+        """A name in the form that the readers store, which for Fortran is lower case."""
         return spelling.lower() if self.fortran else spelling
 
 
@@ -70,7 +83,7 @@ def flags(clause: Clause) -> tuple[bool | None, bool | None]:
     return flag(clause.alloc_if, default), flag(clause.free_if, default)
 
 
-def names_in(tree: Node | None) -> Iterator[str]:
+def names_in(tree: ExprNode | None) -> Iterator[str]:
     return (node.value for node in tree.walk() if node.kind == "name") if tree else iter(())
 
 
@@ -80,15 +93,15 @@ def _parse(text: str, fortran: bool) -> Pragma:
 
 
 def read_directive(
-    control: Control, reading: Reading, place: Place | None, disabled: bool
-) -> Directive:
-    """`disabled` means that it stands under `#if 0`."""
+    control: ControlLine, reading: Reading, place: SourcePlace | None, disabled: bool
+) -> LegacyDirective:
+    """Parses the directive on a control line. `disabled` means that the line is under `#if 0`."""
     text = " ".join(control.text.split())
     keyword = OFFLOAD.match(text)
     assert keyword is not None
     kind = cast(Kind, keyword[0].split()[-1].lower())
     fortran = control.word == "dir"
-    directive = Directive(
+    directive = LegacyDirective(
         reading.path, control.line, control.last, kind, text, fortran, reading.setup, place
     )
     directive.disabled = disabled
@@ -107,11 +120,11 @@ def read_directive(
             f"{preset[0]} is not defined in this file or its headers, so it is read as "
             f"offload.{preset[0]}. Code bases differ: give its header with -I, or use -D."
         )
-        directive.problem = _diagnostic(directive, Code.UNKNOWN_MACRO, "warning", message)
+        directive.problem = _diagnostic(directive, DiagnosticCode.UNKNOWN_MACRO, "warning", message)
     return directive
 
 
-def _try(directive: Directive) -> ClauseSyntaxError | None:
+def _try(directive: LegacyDirective) -> ClauseSyntaxError | None:
     text = directive.text
     while True:
         try:
@@ -127,8 +140,11 @@ def _try(directive: Directive) -> ClauseSyntaxError | None:
                 return error
 
 
-def _explain(error: ClauseSyntaxError, directive: Directive, reading: Reading) -> Diagnostic:
-    """A word that may be a macro from a header that was not found is not certainly wrong."""
+def _explain(error: ClauseSyntaxError, directive: LegacyDirective, reading: Reading) -> Diagnostic:
+    """The diagnostic for a directive that could not be parsed.
+
+    An unknown word gives only a warning if it may be a macro from a header that was not found.
+    """
     match = NAME.match(directive.text, error.position)
     word = match[0] if match else ""
     unknown = " is not a clause" in error.reason or " is not a modifier" in error.reason
@@ -141,13 +157,15 @@ def _explain(error: ClauseSyntaxError, directive: Directive, reading: Reading) -
             f"'{word}' is not part of Intel's grammar and no macro of that name was found. "
             f"Give its header with -I, or define it with -D.{lost}"
         )
-        return _diagnostic(directive, Code.UNKNOWN_MACRO, "warning", message)
+        return _diagnostic(directive, DiagnosticCode.UNKNOWN_MACRO, "warning", message)
     severity: Severity = "warning" if directive.disabled else "error"
     near = directive.text[error.position : error.position + 30]
     where = f"at `{near}`" if near else "at its end"
     message = f"malformed directive {where}: {error.reason}"
-    return _diagnostic(directive, Code.MALFORMED, severity, message)
+    return _diagnostic(directive, DiagnosticCode.MALFORMED, severity, message)
 
 
-def _diagnostic(directive: Directive, code: Code, severity: Severity, message: str) -> Diagnostic:
+def _diagnostic(
+    directive: LegacyDirective, code: DiagnosticCode, severity: Severity, message: str
+) -> Diagnostic:
     return Diagnostic(directive.file, directive.line, code, severity, message)

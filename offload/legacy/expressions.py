@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from keyword import iskeyword
 
-from offload.clauses import Expr, Node, Ref, expression, parse_pragma, to_python
+from offload.clauses import Expr, ExprNode, Ref, expression, parse_pragma, to_python
 from offload.errors import ClauseError
 
-from .directives import Directive, names_in
+from .directives import LegacyDirective, names_in
 from .model import Unportable, Variable
 
 # The names that a generated module imports, and so cannot use for anything else.
@@ -16,7 +16,7 @@ IMPORTS = (
     *("ALLOC", "FREE", "REUSE", "Var", "c_function", "is_present"),
     *("offload", "offload_transfer", "offload_wait"),
 )
-_ONE = Node("literal", 1)
+_ONE = ExprNode("literal", 1)
 
 
 def identifier(name: str) -> str:
@@ -26,14 +26,14 @@ def identifier(name: str) -> str:
 
 
 def order(variable: Variable) -> tuple[bool, int]:
-    """Arrays come first, then scalars, each in the order in which they were declared."""
+    """A sort key that puts arrays before scalars, and each group in order of declaration."""
     return variable.shape == "scalar", variable.position
 
 
 class Expressions:
-    """`parameters` describes each Python parameter."""
+    """Writes one directive's expressions. `parameters` describes each Python parameter needed."""
 
-    def __init__(self, directive: Directive, operands: Collection[str]) -> None:
+    def __init__(self, directive: LegacyDirective, operands: Collection[str]) -> None:
         self.directive, self.place, self._operands = directive, directive.place, operands
         self.parameters: dict[str, str] = {}
         self.notes: list[str] = []
@@ -44,7 +44,11 @@ class Expressions:
         return self.place.variable(name) if self.place else None
 
     def parameter(self, name: str, description: str = "") -> str:
-        """The parameter for a variable, or with a `description`, for something else."""
+        """The name of the Python parameter for a variable, which is added if it is new.
+
+        With a `description`, the parameter stands for a value that is not one of the program's
+        variables.
+        """
         key = f"{description}:{name}" if description else name
         if key not in self._names:
             chosen = identifier(name)
@@ -57,46 +61,49 @@ class Expressions:
         return self._names[key]
 
     def passed(self, variable: Variable) -> str:
-        """The parameter for a variable, which may be one that only a called function can see."""
+        """The parameter for `variable`, which may be visible only to a function that is called."""
         chosen = self.parameter(variable.name)
         self.parameters[chosen], self._order[chosen] = variable.declaration, order(variable)
         return chosen
 
     def in_order(self) -> dict[str, str]:
-        """The parameters. Those that are not the program's own variables come last."""
+        """The parameters in order, with those that are not the program's own variables last."""
         names = sorted(self.parameters, key=lambda name: self._order.get(name, (2, 0)))
         return {name: self.parameters[name] for name in names}
 
     def value(self, given: Expr, role: str) -> str:
-        """What Python cannot say, such as a call, becomes a parameter named `role`."""
+        """`given` as Python text.
+
+        An expression that Python cannot state, such as a call, becomes a parameter named `role`.
+        """
         if given.tree is None:
             return given.text
         return to_python(self._value(given.tree, role))
 
-    def _value(self, tree: Node, role: str) -> Node:
+    def _value(self, tree: ExprNode, role: str) -> ExprNode:
         names, parameters = dict(self._names), dict(self.parameters)
         try:
             converted = self._convert(tree)
             text = to_python(converted)
             if converted.kind == "chain" and not any(names_in(converted)):
-                converted = Node("literal", expression(text, (), role).evaluate({}))
+                converted = ExprNode("literal", expression(text, (), role).evaluate({}))
         except ClauseError:
             self._names, self.parameters = names, parameters
-            return Node("name", self.parameter(role, f"the value of `{tree.text}`"))
+            return ExprNode("name", self.parameter(role, f"the value of `{tree.text}`"))
         return converted
 
-    def _convert(self, node: Node) -> Node:
+    def _convert(self, node: ExprNode) -> ExprNode:
         if node.kind == "name":
             known = self.place.constant(node.value) if self.place else None
             if known is not None:
-                return Node("literal", known)
+                return ExprNode("literal", known)
             variable = self.variable(node.value)
             if variable and variable.shape != "scalar":
                 raise ClauseError("an array has no truth or value in Python")
             return replace(node, value=self.parameter(node.value))
         if node.kind == "opaque" and (sized := re.fullmatch(r"sizeof\s*\((.*)\)", node.text)):
             size = self.place.size_of(sized[1]) if self.place else None
-            return Node("literal", size) if size else node
+            return ExprNode("literal", size) if size else node
         if node.kind == "path":
             if node.children[0].value not in self._operands:
                 raise ClauseError("passing this array or object would copy it to the device")
@@ -104,7 +111,11 @@ class Expressions:
         return replace(node, children=tuple(map(self._convert, node.children)))
 
     def reference(self, ref: Ref) -> str:
-        """Data, or a section of it. One element becomes a section, which NumPy does not copy."""
+        """A reference to data, or to a section of it, as Python text.
+
+        A single element is written as a section, because NumPy gives a view of a section but a copy
+        of an element.
+        """
         tree = ref.tree
         if tree is None or tree.kind == "name":
             return self.parameter(ref.root)
@@ -114,7 +125,7 @@ class Expressions:
         if plain and variable and len(indices) == variable.rank:
             last = steps[-1]
             stop = indices[-1] if self.directive.fortran else _ONE
-            one = Node("slice", None, (indices[-1], stop, Node("literal")))
+            one = ExprNode("slice", None, (indices[-1], stop, ExprNode("literal")))
             last = replace(last, children=(*last.children[:-1], one))
             tree = replace(tree, children=(*tree.children[:-1], last))
         try:
@@ -123,18 +134,18 @@ class Expressions:
             raise Unportable("clause", f"{ref.text} has no form in Python: {error}") from None
 
     def whole_rows(self, ref: Ref) -> str:
-        """A C array from its start to the last row of a section, with its other axes whole."""
+        """Text for a C array from its start to a section's last row, with the other axes whole."""
         assert ref.tree is not None
         item = ref.tree.children[1].children[0]
         start, count, step = item.children if item.kind == "slice" else (item, _ONE, _ONE)
         if count.missing:
             return f"{self.parameter(ref.root)}[:]"
         if not step.missing and step != _ONE:
-            count = Node("chain", ("*",), (count, step))
-        stop = count if start.missing else Node("chain", ("+",), (start, count), item.text)
+            count = ExprNode("chain", ("*",), (count, step))
+        stop = count if start.missing else ExprNode("chain", ("+",), (start, count), item.text)
         return f"{self.parameter(ref.root)}[:{to_python(self._value(stop, 'rows'))}]"
 
-    def _path(self, node: Node) -> Node:
+    def _path(self, node: ExprNode) -> ExprNode:
         base, *steps = node.children
         name = self.parameter(base.value)
         for index, step in enumerate(steps):
@@ -143,12 +154,12 @@ class Expressions:
                 steps[index] = replace(step, children=tuple(map(self._index, shifted.children)))
         return replace(node, children=(replace(base, value=name), *steps))
 
-    def _index(self, item: Node) -> Node:
+    def _index(self, item: ExprNode) -> ExprNode:
         if item.kind != "slice":
             return self._value(item, "index")
         return replace(item, children=tuple(self._value(part, "bound") for part in item.children))
 
-    def _rebase(self, name: str, subscript: Node) -> Node:
+    def _rebase(self, name: str, subscript: ExprNode) -> ExprNode:
         """A Fortran subscript as it would be if the array counted from 1."""
         variable = self.variable(name)
         if not self.directive.fortran:
@@ -163,7 +174,7 @@ class Expressions:
             items.append(replace(item, children=(*ends, parts[2])) if parts[1:] else ends[0])
         return replace(subscript, children=tuple(items))
 
-    def _shift(self, index: Node, variable: Variable, axis: int) -> Node:
+    def _shift(self, index: ExprNode, variable: Variable, axis: int) -> ExprNode:
         text = variable.lower_bounds[axis] or self._allocated_bound(variable, axis)
         try:
             bound = parse_pragma(f"offload if({text})", "fortran").if_
@@ -171,14 +182,14 @@ class Expressions:
             raise Unportable("clause", f"cannot read the bound {text} of {variable.name}") from None
         assert bound is not None and bound.tree is not None
         if not bound.constant:
-            tree = Node("chain", ("-", "+"), (index, bound.tree, _ONE))
+            tree = ExprNode("chain", ("-", "+"), (index, bound.tree, _ONE))
             return replace(tree, text=f"{index.text} - ({text}) + 1")
         shift = 1 - bound.evaluate({})
         if index.kind == "literal":
-            return Node("literal", index.value + shift)
-        sign, amount = "+-"[shift < 0], Node("literal", abs(shift))
+            return ExprNode("literal", index.value + shift)
+        sign, amount = "+-"[shift < 0], ExprNode("literal", abs(shift))
         text = f"{index.text} {sign} {abs(shift)}"
-        return Node("chain", (sign,), (index, amount), text) if shift else index
+        return ExprNode("chain", (sign,), (index, amount), text) if shift else index
 
     def _allocated_bound(self, variable: Variable, axis: int) -> str:
         assert self.place is not None
@@ -195,7 +206,10 @@ class Expressions:
         return bound
 
     def tag(self, given: Expr) -> str:
-        """An array stands for its address, and `&x` for nothing but itself, so it becomes "x"."""
+        """A signal's tag as Python text.
+
+        An array stands for its address. `&x` only has to be unique, so it becomes the string "x".
+        """
         tree = given.tree
         while tree is not None and tree.kind == "cast":
             tree = tree.children[0]
@@ -215,9 +229,9 @@ class Expressions:
         items = [repr(label), *(to_python(self._value(index, "index")) for index in indices)]
         return f"({', '.join(items)})" if indices else items[0]
 
-    def _is_data(self, node: Node) -> bool:
+    def _is_data(self, node: ExprNode) -> bool:
         variable = self.variable(node.value) if node.kind == "name" else None
         return variable is not None and variable.shape == "pointer"
 
-    def _tail(self, array: Node, start: Node) -> str:
+    def _tail(self, array: ExprNode, start: ExprNode) -> str:
         return f"{self.parameter(array.value)}[{to_python(self._value(start, 'index'))}:]"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Code:
+class CodeLines:
     """Consecutive lines of code, and the number of each."""
 
     rows: list[str] = field(default_factory=list)
@@ -13,8 +13,8 @@ class Code:
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
-    """A `#word text` line. Fortran's `!DIR$` lines have the word "dir", and `!$omp` "omp"."""
+class ControlLine:
+    """A `#word text` line. The word is "dir" for Fortran's `!DIR$`, and "omp" for `!$omp`."""
 
     word: str
     text: str
@@ -22,11 +22,12 @@ class Control:
     last: int
 
 
-Item = Code | Control
+Item = CodeLines | ControlLine
 
 STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n]){1,8}'"""
 
-# Stands for a line break that was spliced or commented away, so that lines can still be counted.
+# This character marks a line break that a splice or a comment removed, so that lines can still be
+# counted.
 _GONE = "\0"
 _SPLICE = r"\\[ \t]*\n"
 _NOISE = re.compile(
@@ -50,8 +51,8 @@ def _quiet(match: re.Match[str]) -> str:
 
 
 def _add_code(items: list[Item], row: str, number: int) -> None:
-    if not items or not isinstance(run := items[-1], Code):
-        items.append(run := Code())
+    if not items or not isinstance(run := items[-1], CodeLines):
+        items.append(run := CodeLines())
     run.rows.append(row)
     run.numbers.append(number)
 
@@ -66,7 +67,7 @@ def split_c(text: str) -> list[Item]:
             line = last - row.lstrip(" \t" + _GONE).count(_GONE)
             row = row.replace(_GONE, "")
         if "#" in row and (control := _CONTROL.match(row)):
-            items.append(Control(control[1], control[2].strip(), line, last))
+            items.append(ControlLine(control[1], control[2].strip(), line, last))
         elif row and not row.isspace():
             _add_code(items, row, line)
     return items
@@ -85,7 +86,7 @@ def _uncommented(row: str) -> str:
 
 
 def _free_form(row: str) -> str:
-    """A fixed-form line of code in free form. A continuation starts with `&`."""
+    """Converts a fixed-form line of code to free form. A continuation line starts with `&`."""
     if row[:1] in ("c", "C", "d", "D", "*") or row[:5].lstrip().startswith("!"):
         return ""
     if re.match(r" {5}[^\s0]", row):
@@ -96,7 +97,10 @@ def _free_form(row: str) -> str:
 
 
 def split_fortran(text: str, fixed: bool) -> list[Item]:
-    """Gives free form, one item a physical line; continuations are joined after preprocessing."""
+    """Splits Fortran into items in free form, keeping each physical line apart.
+
+    Continuation lines are joined later, after preprocessing.
+    """
     rows = text.replace("\xa0", " ").split("\n")
     fixed = fixed and all(map(_FIXED_START.match, (r for r in rows if not r.endswith("\\"))))
     items: list[Item] = []
@@ -107,8 +111,8 @@ def split_fortran(text: str, fixed: bool) -> list[Item]:
             while row.rstrip().endswith("\\") and (following := next(numbered, None)):
                 last, row = following[0], row.rstrip()[:-1] + following[1]
             for item in split_c(row):
-                if isinstance(item, Control):
-                    items.append(Control(item.word, item.text, number, last))
+                if isinstance(item, ControlLine):
+                    items.append(ControlLine(item.word, item.text, number, last))
             continue
         if fixed and len(row) <= 80 and _SEQUENCE_NUMBER.fullmatch(row, 72):
             row = row[:72]
@@ -117,10 +121,10 @@ def split_fortran(text: str, fixed: bool) -> list[Item]:
             if fixed and sentinel.end() == 5 and re.match(r"[^\sa-zA-Z]|[a-zA-Z]\s", rest):
                 rest = rest[1:] if rest[0] == "0" else "&" + rest[1:]
             word = "omp" if sentinel["omp"] else "dir"
-            items.append(Control(word, rest.strip(), number, number))
+            items.append(ControlLine(word, rest.strip(), number, number))
         elif code := _uncommented(_free_form(row) if fixed else row):
             if included := _INCLUDE.fullmatch(code):
-                items.append(Control("include", f'"{included[1]}"', number, number))
+                items.append(ControlLine("include", f'"{included[1]}"', number, number))
             else:
                 _add_code(items, code, number)
     return items

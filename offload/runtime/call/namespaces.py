@@ -36,7 +36,10 @@ class Globals(dict[str, Any]):
         self.update({name: self.real[name] for name in _INHERITED if name in self.real})
 
     def translate_imports(self, translate: Callable[[ModuleType], Any]) -> None:
-        """Passes what an `import` statement finds through `translate`. Call it before use."""
+        """Makes `import` statements pass the modules that they find through `translate`.
+
+        Call this method before any function uses these globals.
+        """
         find = self.builtins["__import__"]
 
         def translated(*arguments: Any, **keywords: Any) -> Any:
@@ -63,8 +66,11 @@ class Overlay(ModuleType):
         del self.__overlaid__[1][name]
 
 
-class _Namespace(Kind):
-    """Its node has the variables that the body names, and `StandIns` fills its copy."""
+class _GlobalsKind(Kind):
+    """The kind of a module's globals.
+
+    A node of this kind holds only the variables that the body names, and `StandIns` fills the copy.
+    """
 
     is_data = False
 
@@ -78,5 +84,5 @@ class _Namespace(Kind):
         target.pop(name, None)
 
 
-NAMESPACE = _Namespace()
+NAMESPACE = _GlobalsKind()
 MODULE = Frozen(lambda module: [vars(module)], lambda module, items: Overlay(module, *items))

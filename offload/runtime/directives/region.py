@@ -12,7 +12,7 @@ from offload.errors import ClauseError, OffloadError
 from offload.layout import Array, Layout, layout_of
 from offload.runtime import state
 from offload.runtime.call.binding import is_whole_array
-from offload.runtime.call.containers import INSTANCE, Mapping, is_plain_object, kind_of
+from offload.runtime.call.containers import INSTANCE, DictKind, is_plain_object, kind_of
 from offload.runtime.call.evaluation import Defaults
 from offload.runtime.call.leaves import leaves
 from offload.runtime.call.operand_list import OperandList
@@ -124,7 +124,7 @@ def _in_objects(keywords: list[Any], owners: dict[int, Any]) -> set[int]:
     found: set[int] = set()
     for value in _named(keywords):
         kind = kind_of(type(value))
-        if kind is INSTANCE or isinstance(kind, Mapping):
+        if kind is INSTANCE or isinstance(kind, DictKind):
             found.update(id(array) for array, _ in leaves(value, "", is_data, seen=owners))
     return found
 

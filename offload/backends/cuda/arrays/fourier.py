@@ -7,7 +7,8 @@ import cupy
 import numpy as np
 
 from offload.backends.cuda.arrays.classes import Unsupported
-from offload.backends.cuda.arrays.plans import with_plans
+from offload.backends.cuda.arrays.conversions import host_value, operand
+from offload.backends.cuda.arrays.fft_plans import with_plans
 from offload.backends.cuda.arrays.routine import (
     ANY,
     REAL,
@@ -15,21 +16,21 @@ from offload.backends.cuda.arrays.routine import (
     forward_all,
     implements,
 )
-from offload.backends.cuda.arrays.transfer import host_value, operand
 from offload.backends.cuda.arrays.writes import store
 
 forward_all(np.fft, cupy.fft, {"fftshift ifftshift": "x"})
 
 
 def _transform(name: str, a: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    array = checked(operand(a), REAL if name.startswith("r") else ANY)
-    kwargs = {key: host_value(value) for key, value in kwargs.items()}
-    result = fourier(getattr(cupy.fft, name), array, host_value(args), kwargs)
+    result = fourier(name, a, args, kwargs)
     return result if out is None else store(out, result)
 
 
-def fourier(transform: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """One of CuPy's FFTs. Integers are transformed in double precision."""
+def fourier(name: str, a: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Applies the function `name` of `cupy.fft` to `a`. Integers are transformed as doubles."""
+    array = checked(operand(a), REAL if name.startswith("r") else ANY)
+    kwargs = {key: host_value(value) for key, value in kwargs.items()}
+    transform, args = getattr(cupy.fft, name), host_value(args)
     if not array.ndim:
         raise Unsupported
     array = array.astype(array.dtype if array.dtype.kind in "fc" else float, "C", copy=False)
@@ -43,7 +44,7 @@ def _hermitian(name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
     """A spectrum with the same inverse real transform, and with the symmetry of a real signal's.
 
     NumPy ignores the part of the first and the Nyquist plane that has no such symmetry. What cuFFT
-    does with it is undefined, and a spectral derivative always leaves some there.
+    does with that part is undefined, and a spectral derivative always leaves such a part.
     """
     names = ("n", "axis") if name == "irfft" else ("s", "axes")
     given = dict(zip(names, args, strict=False)) | kwargs

@@ -8,7 +8,14 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import compositions, creation, functions, indexing, sorting, views
+from offload.backends.cuda.arrays import (
+    compositions,
+    creation,
+    functions,
+    indexing,
+    sorting,
+    view_functions,
+)
 from offload.backends.cuda.arrays.classes import (
     Array,
     Scalar,
@@ -22,13 +29,13 @@ from offload.backends.cuda.arrays.classes import (
     unshared,
     view_at,
 )
+from offload.backends.cuda.arrays.conversions import download, host_value, is_numeric, number
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.indexing import called_by_cupy
 from offload.backends.cuda.arrays.namespace import translate
 from offload.backends.cuda.arrays.routine import Function, attempt, implementations
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.shadows import implicit_copy
-from offload.backends.cuda.arrays.transfer import download, host_value, is_numeric, number
+from offload.backends.cuda.arrays.tracked_copies import implicit_copy
 from offload.backends.cuda.arrays.ufuncs import ufunc_for
 from offload.backends.cuda.arrays.writes import store
 from offload.layout import layout_of
@@ -42,7 +49,8 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwarg
 
 
 def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if function.__name__.startswith("_"):  # a part of some function that is running on the host
+    if function.__name__.startswith("_"):
+        # A private function is a helper of some function that is running on the host.
         return fall_back(function.__name__, function, tuple(args), kwargs)
     return translate(function)(*args, **kwargs)
 
@@ -72,7 +80,7 @@ def _method(name: str, device: Function | None) -> Function:
 
 
 def _as_scalar(device: Function) -> Function:
-    """A method that gives a view or a copy of an array gives a scalar of a scalar."""
+    """Wraps a method that gives a view or a copy, so that a `Scalar` gives a `Scalar`."""
 
     def keeps_kind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = device(self, *args, **kwargs)
@@ -104,7 +112,7 @@ def _astype(
 
 
 def _flatten(self: Any, order: Any = "C") -> Any:
-    flat = plain(views.ravel(self, order))
+    flat = plain(view_functions.ravel(self, order))
     return flat.copy() if flat.data.mem is self.data.mem else flat
 
 
@@ -130,7 +138,7 @@ def _retyped(self: Any, dtype: Any) -> Any:
     if dtype is Array or dtype is np.ndarray:
         return as_array(unshared(self))
     array = unshared(self)
-    view = views.phantom(array).view(dtype)
+    view = view_functions.phantom(array).view(dtype)
     aligned = not any(n % view.itemsize for n in (array.data.ptr, *view.strides))
     if type(view) is not np.ndarray or not is_numeric(view.dtype) or not aligned:
         raise Unsupported
@@ -141,7 +149,7 @@ _general_view = _method("view", _as_scalar(_retyped))
 
 
 def _view(self: Any, dtype: Any = None, type: Any = None) -> Any:
-    """CuPy's indexing calls this with neither argument."""
+    """Implements `ndarray.view`. CuPy's indexing calls this method with neither argument."""
     if dtype is None and type is None:
         return same_view(self)
     if type is cupy.ndarray or dtype is cupy.ndarray or called_by_cupy():
@@ -163,7 +171,9 @@ _METHODS: dict[str, Function | None] = {
     "fill": _fill,
     "flatten": _flatten,
     "partition": _partition,
-    "reshape": lambda self, *shape, **options: views.reshape(self, _one_or_all(shape), **options),
+    "reshape": lambda self, *shape, **options: view_functions.reshape(
+        self, _one_or_all(shape), **options
+    ),
     "sort": _sort,
     "squeeze": _as_scalar(implementations[np.squeeze]),
     "transpose": _as_scalar(
@@ -178,7 +188,10 @@ def _get(self: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _on_values(function: Function) -> Function:
-    """A method that gives Python's own objects, for which the values have to come down anyway."""
+    """Makes a method that downloads the value and applies `function` to it.
+
+    Such a method returns Python's own objects, so the download cannot be avoided.
+    """
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         value = number(self) if type(self) is Scalar else download(self)

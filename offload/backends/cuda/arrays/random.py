@@ -1,8 +1,8 @@
 """`np.random`. All state is in the host's generators, so a seed means the same wherever it is set.
 
-A small draw is NumPy's own. For a large one the generator gives only a key, from which a kernel
-computes each element by itself. No two kernels share any state, so streams cannot repeat a draw,
-and a graph takes a new key before each replay.
+NumPy makes a small draw on the host. For a large draw the generator gives only a key, from which a
+kernel computes each element by itself. No two kernels share any state, so streams cannot repeat a
+draw, and a graph takes a new key before each replay.
 """
 
 import functools
@@ -15,11 +15,7 @@ import numpy as np
 
 from offload.backends.cuda.arrays import distributions
 from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_array, is_device
-from offload.backends.cuda.arrays.distributions import Distribution
-from offload.backends.cuda.arrays.fallback import fall_back
-from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, attempt, checked
-from offload.backends.cuda.arrays.run import current, on_host
-from offload.backends.cuda.arrays.transfer import (
+from offload.backends.cuda.arrays.conversions import (
     fill,
     graph_constant,
     host_value,
@@ -27,9 +23,13 @@ from offload.backends.cuda.arrays.transfer import (
     upload,
     weak_operand,
 )
+from offload.backends.cuda.arrays.distributions import Distribution
+from offload.backends.cuda.arrays.fallback import fall_back
+from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, attempt, checked
+from offload.backends.cuda.arrays.run import current, on_host
 from offload.backends.cuda.arrays.writes import store, target_of
 
-SMALL = 4096  # up to this many numbers are drawn about as quickly on the host
+SMALL = 4096  # The host draws up to this many numbers about as quickly as the GPU.
 
 
 def _is_exact() -> bool:
@@ -37,8 +37,13 @@ def _is_exact() -> bool:
     return services is None or services.numpy_random or on_host()
 
 
+def _is_for_host(count: int) -> bool:
+    """Whether NumPy is to make a draw of `count` numbers on the host."""
+    return _is_exact() or (count <= SMALL and not current().capturing)
+
+
 def _leave_small_to_host(count: int) -> None:
-    if _is_exact() or (count <= SMALL and not current().capturing):
+    if _is_for_host(count):
         raise BetterOnHost
 
 
@@ -47,7 +52,11 @@ def _new_key(source: Any) -> Any:
 
 
 def _key(source: Any) -> tuple[Any, Any]:
-    """Two words for a kernel: numbers, or in a graph the places that each replay fills."""
+    """The two words of a kernel's key.
+
+    They are numbers, except during a capture, when they are places in device memory that each
+    replay fills anew.
+    """
     run = current()
     if not run.capturing:
         return tuple(_new_key(source))
@@ -74,7 +83,9 @@ def _shape(size: Any, parameters: list[Any]) -> tuple[int, ...]:
 
 def _draw(source: Any, law: Distribution, parameters: list[Any], size: Any, dtype: Any) -> Any:
     shape = _shape(size, parameters)
-    if _is_exact() or not any(map(is_device, parameters)):  # those would have to come down
+    if _is_exact() or not any(map(is_device, parameters)):
+        # A small draw with parameters on the device stays there, as the host would have to download
+        # them.
         _leave_small_to_host(math.prod(shape))
     values = [weak_operand(each) for each in parameters]
     values = [checked(x, REAL).astype(float) if is_device(x) else float(x) for x in values]
@@ -89,7 +100,7 @@ def _draw(source: Any, law: Distribution, parameters: list[Any], size: Any, dtyp
 
 
 def _sampler(law: Distribution, **defaults: Any) -> Callable[..., Any]:
-    """For a method whose parameters are those of the distribution, and then `size`."""
+    """Makes a sampling method that takes the distribution's parameters, followed by `size`."""
 
     def sample(source: Any, /, *args: Any, **kwargs: Any) -> Any:
         names = [*defaults, "size"]
@@ -143,8 +154,12 @@ def _integers(
 
 
 def _order(source: Any, count: int) -> Any:
-    """A random permutation. NumPy shuffles rows by the same swaps as it does their numbers."""
-    if _is_exact() or (count <= SMALL and not current().capturing):
+    """A random permutation of `range(count)`.
+
+    NumPy shuffles an array's rows by the same swaps as it shuffles the row numbers, so indexing by
+    this permutation gives NumPy's result.
+    """
+    if _is_for_host(count):
         return upload(source.permutation(count))
     return cupy.argsort(operand(_integers(source, -(1 << 62), 1 << 62, count)))
 
@@ -175,7 +190,7 @@ def _choice(source: Any, a: Any, size: Any = None, replace: bool = True, p: Any 
     if items is not None and items.ndim != 1:
         raise Unsupported
     total = host_value(a).__index__() if items is None else len(items)
-    if _is_exact() or (count <= SMALL and not current().capturing) or not replace:
+    if _is_for_host(count) or not replace:
         current().refuse_capture("it draws a choice on the host")
         chosen = upload(np.asarray(source.choice(total, host_value(size), replace, host_value(p))))
     elif p is None:
@@ -231,7 +246,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _subclass(host: type) -> type:
-    """Passes for `host`, and draws from the generator that it is given."""
+    """Makes a subclass of the generator class `host`, whose instances wrap a host generator."""
 
     def initialize(self: Any, source: Any) -> None:
         is_legacy = host is np.random.RandomState
@@ -252,5 +267,5 @@ _CLASSES = {host: _subclass(host) for host in (np.random.Generator, np.random.Ra
 
 
 def on_device(source: Any) -> Any:
-    """A generator of the host's, as a body sees it."""
+    """Wraps one of the host's generators for use in a body."""
     return _CLASSES[type(source)](source)

@@ -1,119 +1,35 @@
-"""Types, variables and functions, and which of them each identifier means."""
+"""Reads declarations, and binds each identifier to the symbol that it means."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from offload.csource import library
-from offload.csource.syntax import Node
-
-POINTER = None  # in `Type.layers`, where an array has its declarator
+from offload.csource.syntax import POINTER, CType, Struct, Symbol, SyntaxNode, is_constant
 
 
 @dataclass(eq=False)
-class Struct:
+class FunctionSymbol:
     name: str
-    fields: dict[str, Type] = field(default_factory=dict)
-    is_union: bool = False
+    node: SyntaxNode
+    result: CType
+    parameters: list[Symbol]
 
 
-@dataclass(frozen=True)
-class Type:
-    """A type, with typedefs resolved."""
-
-    base: str | Struct = "?unknown"  # NumPy's code for an arithmetic type
-    layers: tuple[Node | None, ...] = ()  # pointers and arrays around the base, outermost first
-    is_reference: bool = False
-
-    @property
-    def is_array(self) -> bool:
-        return bool(self.layers) and self.layers[0] is not POINTER
-
-    @property
-    def is_number(self) -> bool:
-        return not self.layers and not isinstance(self.base, Struct)
-
-    @property
-    def is_index(self) -> bool:
-        return not self.layers and self.base in ("i4", "i8", "u4", "u8")
-
-    @property
-    def element(self) -> Type:
-        return Type(self.base, self.layers[1:])
-
-    @property
-    def extents(self) -> list[Node]:
-        """The sizes of the arrays below the outermost layer."""
-        return [layer["size"] for layer in self.layers[1:] if layer and layer.get("size")]
-
-    @property
-    def has_variable_rows(self) -> bool:
-        return not all(map(is_constant, self.extents))
-
-    @property
-    def is_variable_array(self) -> bool:
-        size = self.layers[0].get("size") if self.layers and self.layers[0] else None
-        return self.is_array and (self.has_variable_rows or bool(size and not is_constant(size)))
-
-    def holds_pointer(self) -> bool:
-        fields = self.base.fields.values() if isinstance(self.base, Struct) else ()
-        return POINTER in self.layers or any(each.holds_pointer() for each in fields)
-
-
-@dataclass(eq=False)
-class Variable:
-    """Anything but a function that has a name: typedefs and enumerators too."""
-
-    name: str
-    type: Type
-    node: Node  # its name where it is declared
-    declaration: Node
-    function: Node | None  # None for a global
-    value: Node | None = None
-    is_const: bool = False
-    is_type: bool = False
-    is_constant: bool = False  # a number that the compiler knows
-    is_formula: bool = False  # a global constant that takes a call to work out
-    mentions: list[Node] = field(default_factory=list)
-
-    @property
-    def is_parameter(self) -> bool:
-        return self.declaration.kind.endswith("parameter_declaration")
-
-
-@dataclass(eq=False)
-class Function:
-    name: str
-    node: Node
-    result: Type
-    parameters: list[Variable]
-
-
-def is_constant(node: Node) -> bool:
-    """Whether the compiler can work out an expression."""
-    if node.kind == "sizeof_expression":
-        return True
-    if node.kind == "identifier":
-        if node.variable:
-            return node.variable.is_constant or node.variable.is_type
-        return node.text in library.CONSTANTS
-    return node.kind != "call_expression" and all(map(is_constant, node.children))
-
-
-def takes_a_call(node: Node) -> bool:
+def takes_a_call(node: SyntaxNode) -> bool:
     return any(
         each.kind == "call_expression" or (each.variable and each.variable.is_formula)
         for each in node.walk()
     )
 
 
-def callee(call: Node) -> str:
+def callee(call: SyntaxNode) -> str:
     """The name that a call uses, without `std::` or template arguments."""
     return "".join(call["function"].bare.text.split()).removeprefix("std::").partition("<")[0]
 
 
-def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+def unwrap(declarator: SyntaxNode | None, base: CType) -> tuple[SyntaxNode | None, CType]:
     """The innermost part of a declarator (a name, a function or nothing), and its type."""
     node, result = declarator, base
     while node and node.kind.endswith("_declarator"):
@@ -121,7 +37,7 @@ def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
         if kind == "function":
             break
         if kind in ("pointer", "array"):
-            result = Type(result.base, (node if kind == "array" else POINTER, *result.layers))
+            result = CType(result.base, (node if kind == "array" else POINTER, *result.layers))
         elif kind == "reference":
             result = replace(result, is_reference=True)
         wrapped = node.children[-1:] if kind in ("reference", "parenthesized") else []
@@ -129,26 +45,27 @@ def unwrap(declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
     return node, result
 
 
-def qualifiers(declaration: Node) -> set[str]:
+def qualifiers(declaration: SyntaxNode) -> set[str]:
     kinds = ("type_qualifier", "storage_class_specifier")
     return {child.text for child in declaration.children if child.kind in kinds}
 
 
-class Names:
+class SymbolTable:
     """Walks the tree once, in order, and binds each identifier to its declaration."""
 
-    def __init__(self, root: Node) -> None:
-        self.functions: list[Function] = []
-        self.variables: list[Variable] = []
-        self.declared: dict[Node, Variable] = {}  # by its name where it is declared
+    def __init__(self, root: SyntaxNode) -> None:
+        self.functions: list[FunctionSymbol] = []
+        self.variables: list[Symbol] = []
+        self.declared: dict[SyntaxNode, Symbol] = {}  # Each variable, by its declaring identifier.
         self.structs: dict[str, Struct] = {}
-        self.casts: dict[Node, Type] = {}
-        self.listed: dict[tuple[Node, str], Variable | None] = {}  # names in OpenMP clauses
-        self._scope: ChainMap[str, Variable] = ChainMap()
-        self._function: Node | None = None
+        self.casts: dict[SyntaxNode, CType] = {}
+        # The variable for each name in the OpenMP clauses of a statement.
+        self.listed: dict[tuple[SyntaxNode, str], Symbol | None] = {}
+        self._scope: ChainMap[str, Symbol] = ChainMap()
+        self._function: SyntaxNode | None = None
         self._visit(root)
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: SyntaxNode) -> None:
         for each in node.directives:
             for name in (*each.private, *each.firstprivate, *each.lastprivate, *each.reductions):
                 self.listed[node, name] = self._scope.get(name)
@@ -183,17 +100,17 @@ class Names:
         if scoped:
             self._scope = self._scope.parents
 
-    def _add(self, name: Node, type_: Type, declaration: Node) -> Variable:
-        variable = Variable(name.text, type_, name, declaration, self._function)
+    def _add(self, name: SyntaxNode, type_: CType, declaration: SyntaxNode) -> Symbol:
+        variable = Symbol(name.text, type_, name, declaration, self._function)
         self._scope[name.text] = variable
         self.variables.append(variable)
         self.declared[name] = variable
         return variable
 
-    def _base(self, declaration: Node) -> Type:
+    def _base(self, declaration: SyntaxNode) -> CType:
         node = declaration.get("type")
         if not node:
-            return Type()
+            return CType()
         if node.kind in ("struct_specifier", "union_specifier", "enum_specifier"):
             return self._tagged(node)
         self._visit(node)
@@ -202,19 +119,19 @@ class Names:
             return node.variable.type
         if node.kind == "sized_type_specifier" and "double" not in words:
             size = 1 if "char" in words else 2 if "short" in words else 8 if "long" in words else 4
-            return Type(f"{'u' if 'unsigned' in words else 'i'}{size}")
-        return Type(library.TYPES.get(" ".join(words), Type.base))
+            return CType(f"{'u' if 'unsigned' in words else 'i'}{size}")
+        return CType(library.TYPES.get(" ".join(words), CType.base))
 
-    def _tagged(self, node: Node) -> Type:
+    def _tagged(self, node: SyntaxNode) -> CType:
         name, body = node.get("name"), node.get("body")
-        result = Type("i4")
+        result = CType("i4")
         if node.kind != "enum_specifier":
             struct = Struct(name.text if name else "struct", is_union=node.kind[0] == "u")
-            result = Type(self.structs.setdefault(name.text if name else str(node.start), struct))
+            result = CType(self.structs.setdefault(name.text if name else str(node.start), struct))
         if name:
             name.variable = self._scope.get(name.text) if not body else None
             if not name.variable or not name.variable.is_type:
-                name.variable = Variable(name.text, result, name, node, self._function)
+                name.variable = Symbol(name.text, result, name, node, self._function)
                 name.variable.is_type = True
                 self._scope.setdefault(name.text, name.variable)
         for member in body.children if body else ():
@@ -230,14 +147,16 @@ class Names:
                     result.base.fields[inner.text if inner else ""] = type_
         return result
 
-    def _declarator(self, declarator: Node | None, base: Type) -> tuple[Node | None, Type]:
+    def _declarator(
+        self, declarator: SyntaxNode | None, base: CType
+    ) -> tuple[SyntaxNode | None, CType]:
         inner, type_ = unwrap(declarator, base)
         for layer in type_.layers[: len(type_.layers) - len(base.layers)]:
             for size in layer.all("size") if layer else ():
                 self._visit(size)
         return inner, type_
 
-    def _declare(self, node: Node) -> list[Variable]:
+    def _declare(self, node: SyntaxNode) -> list[Symbol]:
         base, words, declared = self._base(node), qualifiers(node), []
         for declarator in node.all("declarator"):
             inner, type_ = self._declarator(declarator, base)
@@ -248,7 +167,7 @@ class Names:
             variable.is_type = node.kind == "type_definition"
             variable.is_const = bool(words & {"const", "constexpr"}) and POINTER not in type_.layers
             if variable.is_parameter and type_.is_array:
-                variable.type = Type(type_.base, (POINTER, *type_.layers[1:]))
+                variable.type = CType(type_.base, (POINTER, *type_.layers[1:]))
                 variable.is_const = False
             if value := declarator.get("value"):
                 self._visit(value)
@@ -259,27 +178,27 @@ class Names:
                     variable.is_formula = takes_a_call(value)
         return declared
 
-    def _template(self, node: Node) -> None:
+    def _template(self, node: SyntaxNode) -> None:
         self._function = node.children[-1]
         for parameter in node["parameters"].children:
             if parameter.kind == "type_parameter_declaration" and parameter.children:
-                self._add(parameter.children[0], Type(), parameter).is_type = True
+                self._add(parameter.children[0], CType(), parameter).is_type = True
             else:
                 for variable in self._declare(parameter):
                     variable.is_const = variable.is_constant = True
         self._visit(node.children[-1])
         self._function = None
 
-    def _define(self, node: Node) -> None:
+    def _define(self, node: SyntaxNode) -> None:
         head, result = unwrap(node["declarator"], self._base(node))
         if not head or head.kind != "function_declarator" or not node.get("body"):
             return
         self._function = node
         parameters = [
-            (self._declare(each) or [Variable("", Type(), each, each, node)])[0]
+            (self._declare(each) or [Symbol("", CType(), each, each, node)])[0]
             for each in head["parameters"].children
             if each.text != "void"
         ]
-        self.functions.append(Function(head["declarator"].text, node, result, parameters))
+        self.functions.append(FunctionSymbol(head["declarator"].text, node, result, parameters))
         self._visit(node["body"])
         self._function = None

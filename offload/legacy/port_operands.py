@@ -11,8 +11,11 @@ from .model import Unportable, Variable
 
 
 @dataclass(frozen=True, slots=True)
-class Operand:
-    """Every field but the direction is Python text, or a flag's constant value."""
+class PortOperand:
+    """One operand of a port.
+
+    Each field but `direction` is Python text or a flag's constant value.
+    """
 
     direction: Direction
     ref: str
@@ -34,20 +37,30 @@ def starts_late(ref: Ref | Expr | None) -> bool:
     return not all(start.kind == "literal" and start.value in (None, first) for start in starts)
 
 
-class Operands:
-    """`resident` are the static arrays that must be on the device before the directive."""
+class PortOperands:
+    """Collects the operands of one directive's port in `items`.
+
+    `resident` lists the static arrays that must be on the device before the directive.
+    """
 
     def __init__(
         self, expressions: Expressions, kept: Collection[str], allocated: Collection[str]
     ) -> None:
-        """Some directive leaves `kept` on the device, or expects it there; this routine's own
-        directives leave `allocated` there."""
+        """Starts with no operands.
+
+        `kept` names the data that any directive leaves on the device or expects there. `allocated`
+        names the data that this routine's own directives leave there.
+        """
         self._text, self._kept, self._allocated = expressions, kept, allocated
-        self.items: list[Operand] = []
+        self.items: list[PortOperand] = []
         self.resident: list[str] = []
 
     def add_clause(self, clause: Clause, used: bool, as_c: bool) -> None:
-        """`used` says whether the body needs the data, and `as_c` whether that body is a kernel."""
+        """Adds the operand for one clause.
+
+        `used` says whether the body needs the data, and `as_c` says whether the body becomes a C
+        kernel.
+        """
         text, device = self._text, device_side(clause)
         if clause.unsupported:
             raise Unportable("clause", f"{clause.unsupported[0]} has no equivalent")
@@ -62,7 +75,7 @@ class Operands:
         if clause.direction == "nocopy" and flags(clause) == (False, False) and not used:
             text.notes.append(f"nocopy({device.text}) asks for nothing, and is left out.")
             return
-        operand = Operand(
+        operand = PortOperand(
             clause.direction,
             text.reference(clause.ref),
             self._flag(clause, clause.alloc_if, "alloc_if"),
@@ -81,17 +94,20 @@ class Operands:
                 "clause", f"with alloc({operand.alloc}), the body's indices would shift"
             )
         elif variable and self._is_scratch(clause, variable):
-            operand = Operand("nocopy", operand.ref)
+            operand = PortOperand("nocopy", operand.ref)
         if used and as_c and device.steps and variable and variable.rank > 1:
             operand = replace(operand, alloc=operand.alloc or text.whole_rows(device))
         self._add(operand)
 
     def add_implicit(self, variable: Variable, direct: bool) -> None:
-        """Data that no clause names. It is not `direct` if only a called function names it."""
+        """Adds an operand for data that no clause names.
+
+        `direct` is false if only a function that the region calls names the data.
+        """
         name = self._text.parameter(variable.name)
-        operand = Operand("in" if variable.const else "inout", name)
+        operand = PortOperand("in" if variable.const else "inout", name)
         if not direct:
-            operand = Operand("nocopy", name, False, False, "0")
+            operand = PortOperand("nocopy", name, False, False, "0")
         elif variable.shape == "pointer":
             operand = replace(operand, length="1")
             self._text.notes.append(
@@ -102,20 +118,23 @@ class Operands:
             operand = self._static(operand, variable)
         self._add(operand)
 
-    def _add(self, operand: Operand) -> None:
+    def _add(self, operand: PortOperand) -> None:
         twin = replace(operand, direction="out" if operand.direction == "in" else "in")
         if operand.direction in ("in", "out") and not operand.into and twin in self.items:
             self.items[self.items.index(twin)] = replace(operand, direction="inout")
         elif operand not in self.items:
             self.items.append(operand)
 
-    def _static(self, operand: Operand, variable: Variable) -> Operand:
+    def _static(self, operand: PortOperand, variable: Variable) -> PortOperand:
         name = self._text.parameter(variable.name)
         self.resident += [name] * (name not in self.resident)
         return replace(operand, alloc_if=False, free_if=False, alloc=None, align=None)
 
     def _is_scratch(self, clause: Clause, variable: Variable) -> bool:
-        """A local array under plain `nocopy` was the device's own, for that one offload."""
+        """Whether the clause is a plain `nocopy` of a local array that nothing allocated.
+
+        Intel's runtime gave the device its own copy of such an array, for that one offload.
+        """
         plain = clause.direction == "nocopy" and flags(clause) == (False, False)
         allocated = variable.name in self._allocated
         return plain and variable.storage == "local" and not variable.on_heap and not allocated

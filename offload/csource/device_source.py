@@ -12,17 +12,17 @@ from collections.abc import Iterable
 from offload.csource import atomics, library
 from offload.csource.compiler import header
 from offload.csource.flow import as_update
-from offload.csource.names import POINTER, Type, Variable, qualifiers
-from offload.csource.plan import Kernel, Plan, Role
+from offload.csource.kernel_plan import Kernel, KernelPlan, Role
 from offload.csource.serial import Serial
-from offload.csource.syntax import Node
+from offload.csource.symbols import qualifiers
+from offload.csource.syntax import POINTER, CType, Symbol, SyntaxNode
 
 _STORES = ("init_declarator", "assignment_expression")
-_AXES = "zyx"  # the innermost loop is on x, where threads are adjacent
+_AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.
 
 
 def struct(kernel: Kernel, methods: str = "") -> str:
-    """The kernel's struct, which has the same layout on both sides."""
+    """The source of the kernel's struct, which has the same layout on the host and the GPU."""
     parameters, members = ["class"], []
     for number, role in enumerate(kernel.roles.values()):
         parameters.append(f"class ofl_T{number}")
@@ -34,21 +34,21 @@ def struct(kernel: Kernel, methods: str = "") -> str:
     return f"template <{', '.join(parameters)}> struct {kernel.name} {{ {body} }};\n"
 
 
-class Device(Serial):
-    def __init__(self, plan: Plan) -> None:
+class DeviceWriter(Serial):
+    def __init__(self, plan: KernelPlan) -> None:
         super().__init__(plan.program)
         self.plan = plan
-        self._atomic: list[Node] = []
+        self._atomic: list[SyntaxNode] = []
 
-    def emit(self, node: Node) -> str:
+    def emit(self, node: SyntaxNode) -> str:
         update = as_update(node) if node in self._atomic else None
         if update:
             return f"{atomics.call(update, self.emit)};"
         if node.directive("atomic") or node.directive("critical"):
-            return atomics.rewrite(node, self.plan.places, self.emit) or ""
+            return atomics.rewrite(node, self.plan.lvalues, self.emit) or ""
         return super().emit(node)
 
-    def item(self, node: Node) -> str:
+    def item(self, node: SyntaxNode) -> str:
         kernels = (kernel for kernel in self.plan.kernels.values() if node.holds(kernel.node))
         structs = "".join(struct(kernel, self._run(kernel)) for kernel in kernels)
         defined = [function for function in self.program.functions if node.holds(function.node)]
@@ -56,24 +56,28 @@ class Device(Serial):
             return structs
         return f"{self.emit(node)}\n{structs}"
 
-    def function_definition(self, node: Node) -> str:
+    def function_definition(self, node: SyntaxNode) -> str:
         return "__device__ " + super().function_definition(node)
 
-    def declaration(self, node: Node) -> str:
+    def declaration(self, node: SyntaxNode) -> str:
         text = super().declaration(node)
         if not any(each.kind == "function_definition" for each in node.ancestors()):
             declared = [self.declared.get(name) for name in node.walk("identifier")]
             known = [each.is_constant or each.is_formula for each in declared if each]
             needs_word = known and all(known) and "constexpr" not in qualifiers(node)
             return ("__device__ constexpr " if needs_word else "__device__ ") + text
-        if "static" in qualifiers(node):  # and const, so each thread may as well have its own
+        if "static" in qualifiers(node):
+            # A static local is always const here, so each thread can have its own copy.
             return text.replace("static", "", 1)
         return text
 
-    def identifier(self, node: Node) -> str:
-        """NVRTC has no switch to make `void *` convert as it does in C."""
+    def identifier(self, node: SyntaxNode) -> str:
+        """Emits a name, and wraps a stored `void *` so that it converts to any pointer, as in C.
+
+        NVRTC has no switch that allows that conversion.
+        """
         is_stored = node.role in ("value", "right") and node.parent and node.parent.kind in _STORES
-        if is_stored and node.variable and node.variable.type == Type("V", (POINTER,)):
+        if is_stored and node.variable and node.variable.type == CType("V", (POINTER,)):
             return f"ofl::Any{{(void *){node.text}}}"
         return super().identifier(node)
 
@@ -103,16 +107,17 @@ class Device(Serial):
             for n, (variable, role) in numbered
             if role is Role.REDUCTION
         )
-        body = f"do {{{self._placed(kernel.body)}}} while (0); {kept}"  # `continue` ends at `kept`
+        # The `do` loop makes a `continue` in the body jump to the code in `kept`.
+        body = f"do {{{self._placed(kernel.body)}}} while (0); {kept}"
         self._atomic = []
         closing = "}}" * len(kernel.loops)
         return f"__device__ void run() const {{ {start}{{{loops}{body}{closing}}}\n{reduced}}}"
 
-    def _placed(self, node: Node) -> str:
+    def _placed(self, node: SyntaxNode) -> str:
         return f'\n#line {node.line} "source.c"\n{self.emit(node)}\n'
 
 
-def _receive(kernel: Kernel, member: str, type_: str, variable: Variable, role: Role) -> str:
+def _receive(kernel: Kernel, member: str, type_: str, variable: Symbol, role: Role) -> str:
     """Declares an outer variable again, for one GPU thread."""
     name = variable.name
     if role is Role.TYPE:
@@ -130,10 +135,11 @@ def _receive(kernel: Kernel, member: str, type_: str, variable: Variable, role: 
     return f"ofl::Box<decltype({value})> {copy}({value}); auto &{name} = {copy}.value; "
 
 
-def cuda_source(plan: Plan, instances: Iterable[str]) -> str:
+def cuda_source(plan: KernelPlan, instances: Iterable[str]) -> str:
     """CUDA C++ in which `ofl_kernel_N` runs the Nth of the driver's `instances`."""
     taken = sorted(library.CONSTANTS | library.STREAMS | {"isnan", "isinf", "isfinite"})
-    headers = "".join(f"#undef {name}\n" for name in taken)  # nvcc includes the host's headers
+    # nvcc includes the host's headers, which define these names as macros.
+    headers = "".join(f"#undef {name}\n" for name in taken)
     headers += "".join(map(header, ("support.h", "kernel.cuh", "library.h")))
     table = "".join(
         f"table[{2 * n}] = (ofl::Size)&lib::user::{each.name}; "
@@ -143,4 +149,4 @@ def cuda_source(plan: Plan, instances: Iterable[str]) -> str:
     entries = [f"ofl_globals(ofl::Size *table) {{ {table}}}"]
     entries += [f"ofl_kernel_{n}({each} k) {{ k.run(); }}" for n, each in enumerate(instances)]
     exported = "".join(f'extern "C" __global__ void {entry}\n' for entry in entries)
-    return headers + Device(plan).unit(plan.program.items) + exported
+    return headers + DeviceWriter(plan).unit(plan.program.items) + exported

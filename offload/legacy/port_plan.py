@@ -12,11 +12,11 @@ from offload.csource import Untranslatable, verify
 from .c_calls import instances
 from .c_flow import CPlace
 from .c_kernel import Extraction, refuse_device_pointer
-from .directives import Directive, device_side, flag, flags
+from .directives import LegacyDirective, device_side, flag, flags
 from .expressions import Expressions, identifier, order
 from .files import Refused
-from .model import Body, Unportable, Variable
-from .operands import Operand, Operands, starts_late
+from .model import RegionBody, Unportable, Variable
+from .port_operands import PortOperand, PortOperands, starts_late
 from .preprocess import Setup
 from .project import Project
 
@@ -27,17 +27,18 @@ _DEVICE_MACRO = "__MIC__"
 class Port:
     """One directive's function. Every expression is Python text.
 
-    `inner` are the parameters that the decorated function takes; the others are for `wait` and
-    `launch`. `kernels` has the C source for each instance of a template, or just one.
+    `inner` lists the parameters that the decorated function takes. The other parameters are for
+    `wait` and `launch`. `kernels` has the C source for each instance of a template, or a single
+    source if the region is not in a template.
     """
 
-    directive: Directive
+    directive: LegacyDirective
     name: str
     computes: bool = False
     decorated: bool = False
     parameters: dict[str, str] = field(default_factory=dict)
     inner: list[str] = field(default_factory=list)
-    operands: list[Operand] = field(default_factory=list)
+    operands: list[PortOperand] = field(default_factory=list)
     resident: list[str] = field(default_factory=list)
     control: dict[str, str] = field(default_factory=dict)
     launch: dict[str, str] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Port:
     last_line: int = 0
 
 
-class Planner:
+class PortPlanner:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.kept: set[str] = set()
@@ -71,7 +72,7 @@ class Planner:
     def ports(self) -> Iterator[Port]:
         return map(self.port, self.project.directives)
 
-    def port(self, directive: Directive) -> Port:
+    def port(self, directive: LegacyDirective) -> Port:
         routine = directive.place.routine.name if directive.place else "offload"
         name = identifier(f"{routine.strip('_~')}_{directive.line}")
         self._names[directive.file, name] += 1
@@ -91,7 +92,7 @@ class Planner:
         )
         return port
 
-    def _on_device(self, directive: Directive) -> Directive | None:
+    def _on_device(self, directive: LegacyDirective) -> LegacyDirective | None:
         """The directive as the compiler saw it when it built for the coprocessor."""
         setup = Setup((*directive.setup.defines, _DEVICE_MACRO), directive.setup.arms)
         try:
@@ -108,7 +109,8 @@ class Planner:
                 verify(source)
             except Untranslatable as error:
                 self._verdicts[source] = Unportable(error.reason, error.detail)
-            except Exception as error:  # one region must not cost the user all the others
+            except Exception as error:
+                # A fault in one region must not stop the others from being ported.
                 message = f"the translator failed with {error!r}, which is a bug in offload"
                 self._verdicts[source] = Unportable("translator fault", message)
         if problem := self._verdicts[source]:
@@ -116,7 +118,7 @@ class Planner:
 
 
 class _Builder:
-    def __init__(self, planner: Planner, directive: Directive, name: str) -> None:
+    def __init__(self, planner: PortPlanner, directive: LegacyDirective, name: str) -> None:
         self.planner, self.directive = planner, directive
         self.port = Port(directive, name, last_line=directive.last)
         self.directions: dict[str, set[str]] = {}
@@ -127,9 +129,9 @@ class _Builder:
         self.text = Expressions(directive, self.directions)
         routine = directive.place.routine.name if directive.place else ""
         allocated = planner.allocated[directive.file, routine]
-        self.operands = Operands(self.text, planner.kept, allocated)
+        self.operands = PortOperands(self.text, planner.kept, allocated)
         place = directive.place if directive.kind == "offload" else None
-        self.body = (place and place.body) or Body(directive.line, directive.last)
+        self.body = (place and place.body) or RegionBody(directive.line, directive.last)
         self.written, self.translated = set(self.body.written), False
         self.tests_device = isinstance(place, CPlace) and place.unit.tests(_DEVICE_MACRO)
 
@@ -230,12 +232,12 @@ class _Builder:
         for name in self.directions if self.port.computes else ():
             if variable := self.text.variable(name):
                 used.setdefault(name, variable)
-            else:  # undeclared, so its clause alone speaks for it
+            else:  # The name has no known declaration, so only its clause describes it.
                 used.pop(name, None)
         return used
 
     def _is_passed(self, variable: Variable) -> bool:
-        """False if the region may as well have a variable of its own."""
+        """Whether the variable is passed to the region. If not, the region declares its own."""
         if variable.name not in self.body.scratch:
             return True
         directions = self.directions.get(variable.name, set()) - {"nocopy"}
@@ -252,7 +254,10 @@ class _Builder:
         return variable.storage == "global" or not directions or not directions <= {"in", "nocopy"}
 
     def _argument(self, variable: Variable) -> str:
-        """A scalar whose first value cannot matter is no parameter."""
+        """The kernel's argument for a variable.
+
+        A scalar whose initial value cannot matter gets 0, and is not a parameter of the port.
+        """
         name, body = variable.name, self.body
         only_out = self.directions.get(name) == {"out"}
         unread = name in body.used and name not in body.inputs and variable.storage != "global"
@@ -263,7 +268,7 @@ class _Builder:
         return self.text.passed(variable)
 
     def _note_scalars(self, used: dict[str, Variable]) -> None:
-        """A port keeps no scalar on the device, so say where Intel's runtime did."""
+        """Adds a note for each scalar that Intel's runtime kept on the device, as a port cannot."""
         for name, variable in used.items():
             stays = self.directions.get(name, {"nocopy"} if name not in self.body.used else set())
             if variable.shape == "scalar" and variable.storage == "global" and stays == {"nocopy"}:

@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.cuda.arrays import views
+from offload.backends.cuda.arrays import view_functions
 from offload.backends.cuda.arrays.classes import (
     Array,
     Scalar,
@@ -18,12 +18,12 @@ from offload.backends.cuda.arrays.classes import (
     plain,
     watched,
 )
+from offload.backends.cuda.arrays.conversions import NUMBERS, operand
 from offload.backends.cuda.arrays.run import current
-from offload.backends.cuda.arrays.transfer import NUMBERS, operand
 
 
 class Flat:
-    """`x.flat`."""
+    """The iterator that `x.flat` gives for a device array."""
 
     def __init__(self, array: Array) -> None:
         self.base = array
@@ -52,7 +52,7 @@ class Flat:
         flat = self.base.ravel()
         if type(value) in NUMBERS or not (values := as_array(operand(value, flat.dtype))).ndim:
             flat[index] = value
-        elif values.size:  # they repeat if there are too few
+        elif values.size:  # The values repeat if there are too few.
             chosen = as_array(cupy.arange(flat.size))[index]
             flat[chosen] = cupy.resize(plain(values), chosen.shape)
         if not is_whole:
@@ -72,7 +72,7 @@ class Flat:
 
     @property
     def coords(self) -> tuple[int, ...]:
-        """Where the next element is."""
+        """The index of the next element."""
         return tuple(map(int, np.unravel_index(self.index, self.base.shape)))
 
     def copy(self) -> Any:
@@ -80,7 +80,7 @@ class Flat:
         return self.base.flatten()
 
 
-class Flags:
+class ArrayFlags:
     """CuPy's flags, with those that only NumPy has."""
 
     aligned = True
@@ -92,10 +92,14 @@ class Flags:
     def __getattr__(self, name: str) -> Any:
         if name in ("owndata", "c_contiguous", "f_contiguous"):
             return getattr(cupy.ndarray.flags.__get__(self._array), name)
-        return getattr(views.phantom(self._array).flags, name)
+        return getattr(view_functions.phantom(self._array).flags, name)
 
     def __getitem__(self, name: str) -> Any:
-        return self.owndata if name in ("O", "OWNDATA") else views.phantom(self._array).flags[name]
+        return (
+            self.owndata
+            if name in ("O", "OWNDATA")
+            else view_functions.phantom(self._array).flags[name]
+        )
 
     def __setitem__(self, name: str, value: bool) -> None:
         if name not in ("W", "WRITEABLE"):
@@ -103,11 +107,11 @@ class Flags:
         self.writeable = value
 
     def __repr__(self) -> str:
-        return repr(views.phantom(self._array).flags)
+        return repr(view_functions.phantom(self._array).flags)
 
     @property
     def writeable(self) -> bool:
-        """Clearing it lasts until the body ends."""
+        """Whether the array may be written. Clearing the flag lasts only until the body ends."""
         return is_writeable(self._array)
 
     @writeable.setter
@@ -148,7 +152,7 @@ def _flat_setter(self: Any, value: Any) -> None:
 
 install(
     Value,
-    flags=property(Flags),
+    flags=property(ArrayFlags),
     flat=property(Flat, _flat_setter),
     imag=_part("imag"),
     real=_part("real"),

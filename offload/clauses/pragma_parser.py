@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any, cast, get_args
 
 from offload.clauses.checks import whole
+from offload.clauses.data_clauses import OperandReader
 from offload.clauses.grammar import Parser
-from offload.clauses.operands import OperandReader
 from offload.clauses.operations import describe
 from offload.clauses.sentinels import detect_dialect, strip_c, strip_fortran
-from offload.clauses.source import Source, shorten, suggest
+from offload.clauses.source import ClauseSource, shorten, suggest
 from offload.clauses.spec import Clause, Dialect, Direction, Expr, Kind, Pragma
 from offload.clauses.values import from_tree
 from offload.errors import ClauseError
@@ -28,8 +28,11 @@ _DECLARATIONS = ("offload_attribute", "attributes", "options", "end")
 
 
 def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
-    """One directive as it was written. The sentinel tells the dialect; with none it is C."""
-    source = Source.of(text)
+    """Parses one directive as it was written in the source.
+
+    If `dialect` is not given, the sentinel decides it, and text with no sentinel is read as C.
+    """
+    source = ClauseSource.of(text)
     dialect = dialect or detect_dialect(text)
     if dialect not in ("c", "fortran"):
         raise ClauseError(f"A pragma is in 'c' or 'fortran', not {describe(dialect)}.")
@@ -56,7 +59,7 @@ def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
                 raise parser.error("offload_wait moves no data. Use offload_transfer.", token)
             clauses += OperandReader(parser, None).clauses(cast(Direction, word), ")")
             continue
-        if word == "pin":  # memory shared with target(gfx)
+        if word == "pin":  # `pin` names memory that is shared with target(gfx).
             pinned = OperandReader(parser, None).clauses("nocopy", ")")
             clauses += [replace(clause, unsupported=("pin",)) for clause in pinned]
             continue

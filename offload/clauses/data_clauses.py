@@ -8,7 +8,7 @@ from offload.clauses.closures import refusal_of_steps
 from offload.clauses.grammar import Parser
 from offload.clauses.source import shorten, suggest
 from offload.clauses.spec import Clause, Direction, Expr, Ref
-from offload.clauses.tree import Node
+from offload.clauses.tree import ExprNode
 from offload.clauses.values import Parameters, constant, from_tree, unknown_name
 from offload.clauses.var import MODIFIERS, Preset, fold_presets
 from offload.errors import ClauseError
@@ -19,7 +19,7 @@ _UNSUPPORTED_SECTIONS = ("extent", "into_extent", "alloc_extent")
 
 
 class OperandReader:
-    """Reads one data clause. With `parameters`, it also checks every name against them."""
+    """Reads one data clause, and checks every name against `parameters` unless that is None."""
 
     def __init__(self, parser: Parser, parameters: Parameters) -> None:
         self._parser = parser
@@ -32,7 +32,10 @@ class OperandReader:
     def clauses(
         self, direction: Direction, closer: str, given: dict[str, Any] | None = None
     ) -> list[Clause]:
-        """Reads up to `closer`. `given` holds the modifiers that came beside the text."""
+        """Reads a clause up to and including `closer`, and returns a `Clause` for each operand.
+
+        `given` holds the modifiers that were passed outside the text, as a `Var`'s keywords.
+        """
         parser = self._parser
         refs = self.refs(closer)
         self._modifiers.update(given or {})
@@ -91,13 +94,13 @@ class OperandReader:
             raise parser.error("alloc takes a section, such as a[lo:hi] or lo:hi.", first)
         return self._value(tree)
 
-    def _value(self, tree: Node) -> Expr:
+    def _value(self, tree: ExprNode) -> Expr:
         return from_tree(tree, self._parser, self._parameters)
 
     def _error(self, reason: str, ref: Ref) -> ClauseError:
         return self._parser.source.error(reason, ref.tree.position if ref.tree else 0)
 
-    def _ref(self, tree: Node) -> Ref:
+    def _ref(self, tree: ExprNode) -> Ref:
         python = self._parser.dialect == "python"
         base, *steps = tree.children if tree.kind == "path" else (tree,)
         quoted_name = python and base.kind == "literal" and isinstance(base.value, str)
@@ -169,7 +172,8 @@ class OperandReader:
             try:
                 known = value.evaluate({})
             except ClauseError:
-                return value  # such as sizeof(T): readable, and refused when it is used
+                # A value such as sizeof(T) can be parsed, and is refused only when it is used.
+                return value
             try:
                 CHECKS[modifier](known, value.text)
             except ClauseError as error:
@@ -183,7 +187,10 @@ class OperandReader:
         return replace(clause, unsupported=(*self._unsupported, *unfollowed))
 
     def _check_roots(self, clause: Clause) -> None:
-        """Only the device side of `into` may be a buffer's name instead of a parameter."""
+        """Checks that the clause names parameters of the function.
+
+        Only the device side of a clause with `into` may be a buffer's name instead.
+        """
         ref, into = clause.ref, clause.into
         device_side = into if into is not None and clause.direction == "in" else ref
         if into is None or clause.direction == "in":
