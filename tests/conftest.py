@@ -8,7 +8,7 @@ import pytest
 from support import Latch
 
 import offload
-from offload.backends import may_use_gpu
+from offload.backends.discovery import may_use_gpu
 from offload.settings import read_settings
 
 

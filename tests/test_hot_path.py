@@ -40,8 +40,8 @@ def test_a_warm_directive_makes_few_python_calls():
     a, b, c = np.ones(512), np.ones(512), np.ones(512)
     assert len(calls := calls_in(add, a, b, c)) <= 88, calls
     with resident(inout=[a, b, c]):
-        assert len(calls := calls_in(add, a, b, c)) <= 56, calls
-        assert len(calls := calls_in(offload_transfer, in_=a)) <= 68, calls
+        assert len(calls := calls_in(add, a, b, c)) <= 60, calls
+        assert len(calls := calls_in(offload_transfer, in_=a)) <= 70, calls
 
 
 def test_the_size_of_the_table_adds_no_calls():

@@ -24,6 +24,7 @@ from offload.runtime.mapping.operands import (
     DevicePart,
     NewBuffer,
     check_dtype,
+    checked_shape_and_dtype,
     freeze_section,
 )
 from offload.runtime.targets import parse_target
@@ -246,15 +247,3 @@ def buffer(name: str, target: int | str | None = None) -> Buffer:
         )
     found: Buffer = Buffer._over(DevicePart(device, entry, entry.buffer))
     return found
-
-
-def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
-    """A shape and a dtype as `np.empty` takes them."""
-    try:
-        counts = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-        item = np.dtype(dtype)
-    except TypeError as error:
-        raise ClauseError(f"{what}: bad shape {shape!r} or dtype {dtype!r}: {error}") from None
-    if any(count < 0 for count in counts) or item.hasobject or not item.itemsize:
-        raise ClauseError(f"{what}: cannot make an array of shape {shape!r} and dtype {item}")
-    return counts + item.shape, item.base

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Unpack, overload
 
-from offload.api.protocols import Decorator, Function, Keywords, NoSignal, P, R, SignallingDecorator
+from offload.api.protocols import (
+    Decorator,
+    DecoratorKeywords,
+    Function,
+    NoSignal,
+    P,
+    R,
+    SignallingDecorator,
+)
 from offload.api.wrapper import decorate
 from offload.clauses import Clause, Direction, expression, parse_keyword
 from offload.runtime.call.program import Program
@@ -19,7 +27,7 @@ def offload(
     *,
     signal: NoSignal = None,
     stream: None = None,
-    **keywords: Unpack[Keywords],
+    **keywords: Unpack[DecoratorKeywords],
 ) -> Function[P, R, R]: ...
 @overload
 def offload(
@@ -28,15 +36,15 @@ def offload(
     *,
     signal: object = None,
     stream: Hashable = None,
-    **keywords: Unpack[Keywords],
+    **keywords: Unpack[DecoratorKeywords],
 ) -> Function[P, R, Signal[R]]: ...
 @overload
 def offload(
-    *, signal: NoSignal = None, stream: None = None, **keywords: Unpack[Keywords]
+    *, signal: NoSignal = None, stream: None = None, **keywords: Unpack[DecoratorKeywords]
 ) -> Decorator: ...
 @overload
 def offload(
-    *, signal: object = None, stream: Hashable = None, **keywords: Unpack[Keywords]
+    *, signal: object = None, stream: Hashable = None, **keywords: Unpack[DecoratorKeywords]
 ) -> SignallingDecorator: ...
 def offload(
     function: Any = None,

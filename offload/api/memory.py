@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from offload.api.buffers import checked_shape_and_dtype
 from offload.errors import ClauseError, OutOfDeviceMemoryError
 from offload.layout import Array, Shape
 from offload.runtime import state
 from offload.runtime.context import refuse_in_body
 from offload.runtime.directives import access, queries
 from offload.runtime.directives.pools import PoolShares
-from offload.runtime.mapping.operands import check_dtype
+from offload.runtime.mapping.operands import check_dtype, checked_shape_and_dtype
 from offload.settings import parse_size
 from offload.tabular import Tabular
 

@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     progress: bool | None
 
 
-class Keywords(Options, total=False):
+class DecoratorKeywords(Options, total=False):
     """Those, and its data keywords."""
 
     in_: Clauses

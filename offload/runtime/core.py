@@ -5,7 +5,7 @@ import threading
 import traceback
 from typing import Any
 
-from offload import backends
+from offload.backends import discovery
 from offload.backends.protocol import Backend, Platform
 from offload.errors import DeviceUnavailableError
 from offload.runtime.failure import Failure
@@ -27,7 +27,7 @@ class Runtime:
 
     def __init__(self) -> None:
         self.settings = read_settings()
-        self.on_gpu = backends.may_use_gpu(self.settings)
+        self.on_gpu = discovery.may_use_gpu(self.settings)
         self.pools = HOST_POOLS[self.on_gpu]
         self.scheduler = Scheduler(self.pools)
         self.bodies = Bodies(self.scheduler, self.settings.random == "numpy")
@@ -41,7 +41,7 @@ class Runtime:
         """Blocks while the driver starts."""
         if self._platform is None:
             with self._discovering:
-                self._platform = self._platform or backends.discover(self.settings)
+                self._platform = self._platform or discovery.discover(self.settings)
         return self._platform
 
     def set_default_target(self, target: int | None) -> None:

@@ -10,7 +10,8 @@ from held import N, bump
 from support import run_python
 
 import offload as ol
-from offload import backends, settings
+from offload import settings
+from offload.backends import discovery
 from offload.runtime import state
 
 pytestmark = pytest.mark.emulated
@@ -142,7 +143,7 @@ def test_a_launchers_local_rank_chooses_the_device(rank, size, ranks, monkeypatc
 
 @pytest.mark.parametrize(("name", "value"), [("DEVICES", "none"), ("BACKEND", "cuda")])
 def test_with_no_device(name, value, monkeypatch):
-    monkeypatch.setattr(backends, "_DRIVER_FILES", ())
+    monkeypatch.setattr(discovery, "_DRIVER_FILES", ())
     monkeypatch.setenv(f"OFFLOAD_{name}", value)
     status = ol.Status()
     assert ol.devices() == [] and ol.pinned_empty(3).shape == (3,)
@@ -177,9 +178,9 @@ def test_on_start_begins_at_import():
 
 @pytest.fixture
 def gpu_without_cupy(monkeypatch):
-    monkeypatch.setattr(backends, "_DRIVER_FILES", (__file__,))
-    monkeypatch.setattr(backends, "_driver_version", lambda: 13)
-    monkeypatch.setattr(backends, "_warned", False)
+    monkeypatch.setattr(discovery, "_DRIVER_FILES", (__file__,))
+    monkeypatch.setattr(discovery, "_driver_version", lambda: 13)
+    monkeypatch.setattr(discovery, "_warned", False)
     monkeypatch.setitem(sys.modules, "offload.backends.cuda.platform", None)
     monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
     monkeypatch.delenv("OFFLOAD_BACKEND")
@@ -204,15 +205,15 @@ def test_asking_for_cuda_without_cupy_says_how_to_install_it(gpu_without_cupy, m
 
 
 def test_a_driver_with_no_gpu_gives_no_warning(gpu_without_cupy, monkeypatch):
-    monkeypatch.setattr(backends, "_driver_version", lambda: 0)
+    monkeypatch.setattr(discovery, "_driver_version", lambda: 0)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert where() == 0
 
 
 def test_a_driver_that_does_not_start_gives_a_warning(gpu_without_cupy, monkeypatch):
-    monkeypatch.setattr(backends, "_driver_version", lambda: 0)
-    monkeypatch.setattr(backends, "_failure_to_start", lambda: "CUDA_ERROR_NOT_INITIALIZED")
+    monkeypatch.setattr(discovery, "_driver_version", lambda: 0)
+    monkeypatch.setattr(discovery, "_failure_to_start", lambda: "CUDA_ERROR_NOT_INITIALIZED")
     with pytest.warns(RuntimeWarning, match="emulated device.*NOT_INITIALIZED.*fork"):
         assert where() == 0
 

@@ -55,11 +55,13 @@ def test_a_chain_of_transfers_and_bodies_never_blocks_the_host(latch):
 
 @emulated
 def test_a_signalled_allocation_does_not_wait_for_start_up(monkeypatch, latch):
-    from offload import backends
+    from offload.backends import discovery
 
-    gate, discover = latch(), backends.discover
-    monkeypatch.setattr(backends, "may_use_gpu", lambda settings: not asked and not asked.append(1))
-    monkeypatch.setattr(backends, "discover", lambda settings: gate.hold() or discover(settings))
+    gate, discover = latch(), discovery.discover
+    monkeypatch.setattr(
+        discovery, "may_use_gpu", lambda settings: not asked and not asked.append(1)
+    )
+    monkeypatch.setattr(discovery, "discover", lambda settings: gate.hold() or discover(settings))
     asked, u = [], np.ones(N)
     room = offload_transfer(nocopy=Var(u, ALLOC), signal="room")
     named = ol.allocate("d", N, signal="d")

@@ -2,8 +2,6 @@
 
 import contextlib
 import sys
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -14,20 +12,12 @@ from cupy.cuda import runtime
 from offload.backends.cuda import allocations, arrays, driver
 from offload.backends.cuda.engine import Engine
 from offload.backends.cuda.fences import Event, on_device
-from offload.backends.cuda.lanes import Lanes
 from offload.backends.cuda.queues import StreamQueue, SynchronousQueue, run_on
 from offload.backends.cuda.scratch import PoolScratch
+from offload.backends.cuda.streams import Streams, follows_default_stream
 from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
 from offload.errors import ClauseError, DeviceFaultError
 from offload.layout import Array, Layout
-
-_MOST_STREAMS = 24  # further labels share them
-
-
-def _follows_default_stream() -> bool:
-    """Numba and PyTorch launch on CUDA's default stream unless told otherwise. Only a blocking
-    stream is ordered with that one, so once they are loaded, bodies run on blocking streams."""
-    return "numba.cuda" in sys.modules or "torch" in sys.modules
 
 
 def _from_interface(value: Any) -> Any:
@@ -50,13 +40,11 @@ class CudaBackend:
         self.physical = physical
         self.dlpack_device = (2, physical)
         self.copies_block = engine is None
-        self._lock = threading.Lock()
-        self._streams: tuple[OrderedDict[Hashable, Any], ...] = (OrderedDict(), OrderedDict())
         self._queues: list[SynchronousQueue] = []
-        self.idle_queues: tuple[list[SynchronousQueue], ...] = ([], [])
+        # The first has the idle queues with non-blocking streams, and the second the others.
+        self._idle: tuple[list[SynchronousQueue], ...] = ([], [])
         with on_device(physical):
-            self.uploads = Lanes(physical, True, 2, engine)
-            self.downloads = Lanes(physical, False, 3, engine)
+            self._streams = Streams(physical, engine)
             self.synchronous_queue().finish(())
             self._probe = Event(self._queues[0].stream.ptr)
 
@@ -67,40 +55,26 @@ class CudaBackend:
         return PoolScratch(source, self.physical)
 
     def queue(self, label: Hashable) -> Queue:
-        return StreamQueue(self, label)
+        return StreamQueue(self._streams, label)
 
     def synchronous_queue(self) -> Queue:
-        blocking = _follows_default_stream()
+        blocking = follows_default_stream()
         try:
-            return self.idle_queues[blocking].pop()
+            return self._idle[blocking].pop()
         except IndexError:
-            self._queues.append(queue := SynchronousQueue(self, blocking))
+            queue = SynchronousQueue(self._streams, blocking, self._idle[blocking])
+            self._queues.append(queue)
             return queue
-
-    def compute_stream(self, label: Hashable) -> Any:
-        """The label's stream. With too many labels, the longest unused gives up its own."""
-        blocking = _follows_default_stream()
-        streams = self._streams[blocking]
-        with self._lock:
-            stream = streams.pop(label, None)
-            if stream is None and len(streams) >= _MOST_STREAMS:
-                _, stream = streams.popitem(last=False)
-            if stream is None:
-                with on_device(self.physical):
-                    stream = cupy.cuda.Stream(non_blocking=not blocking)
-            streams[label] = stream
-        return stream
 
     def has_room(self, uploads: Sequence[Copy], downloads: Sequence[Copy]) -> bool:
         if self.copies_block:
             return not uploads and not downloads
-        return (not uploads or self.uploads.has_room(uploads)) and (
-            not downloads or self.downloads.has_room(downloads)
+        return (not uploads or self._streams.uploads.has_room(uploads)) and (
+            not downloads or self._streams.downloads.has_room(downloads)
         )
 
     def kernels(self) -> Fences:
-        with self._lock:
-            streams = [stream for flavour in self._streams for stream in flavour.values()]
+        streams = self._streams.labelled()
         with on_device(self.physical):
             return tuple(Event(s.ptr) for s in streams + [queue.stream for queue in self._queues])
 
@@ -184,7 +158,7 @@ class CudaBackend:
         return fault
 
     def close(self) -> None:
-        del self.uploads, self.downloads
+        self._streams.close()
         self._queues.clear()
-        for idle in self.idle_queues:
+        for idle in self._idle:
             idle.clear()

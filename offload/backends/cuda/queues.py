@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Self, cast
 
 import cupy
 from cupy.cuda import get_current_stream, memory, runtime
@@ -11,11 +11,9 @@ from offload.backends.cuda import allocations
 from offload.backends.cuda.bounce import BOUNCE_BYTES, Route
 from offload.backends.cuda.fences import Event, drain, on_device, pending
 from offload.backends.cuda.lanes import ANY_DIRECTION
+from offload.backends.cuda.streams import Streams
 from offload.backends.protocol import Fences, Scratch, Supply, Work, wait_for
 from offload.layout import Array
-
-if TYPE_CHECKING:
-    from offload.backends.cuda.backend import CudaBackend
 
 
 def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) -> None:
@@ -53,18 +51,18 @@ def _torch() -> Any:
 class StreamQueue:
     """For a signalled operation: every step ends in an event."""
 
-    def __init__(self, backend: "CudaBackend", label: Hashable) -> None:
-        self._backend = backend
+    def __init__(self, streams: Streams, label: Hashable) -> None:
+        self._streams = streams
         self._label = label
         self._stream: Any = None
         self._copied: Fences = ()
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
-        self._copied = self._backend.uploads.submit(after, supply(), self._label)
+        self._copied = self._streams.uploads.submit(after, supply(), self._label)
         return self._copied
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
-        self._stream = stream = self._backend.compute_stream(self._label)
+        self._stream = stream = self._streams.for_label(self._label)
         with on_device(stream.device_id):
             for event in pending(after):
                 event.hold(stream.ptr)
@@ -72,7 +70,7 @@ class StreamQueue:
             return (Event(stream.ptr),)
 
     def download(self, after: Fences, supply: Supply) -> Fences:
-        self._copied = self._backend.downloads.submit(after, supply(), self._label)
+        self._copied = self._streams.downloads.submit(after, supply(), self._label)
         return self._copied
 
     def finish(self, after: Fences) -> Fences:
@@ -88,12 +86,12 @@ class StreamQueue:
 class SynchronousQueue:
     """For an operation that its caller waits for. It is reused, and has a stream to itself."""
 
-    def __init__(self, backend: "CudaBackend", blocking: bool) -> None:
-        self._backend = backend
-        self._idle = backend.idle_queues[blocking]
-        with on_device(backend.physical):
+    def __init__(self, streams: Streams, blocking: bool, idle: list[Self]) -> None:
+        self._streams = streams
+        self._idle = idle
+        with on_device(streams.physical):
             self.stream = cupy.cuda.Stream(non_blocking=not blocking)
-        self._bounce = allocations.mapped_memory(2 * BOUNCE_BYTES, backend.physical)
+        self._bounce = allocations.mapped_memory(2 * BOUNCE_BYTES, streams.physical)
         self._up = self._down = Route((), 0, upward=True)
         self._landing: Sequence[tuple[Array, Array]] = ()
         self._staged: Fences = ()
@@ -109,7 +107,7 @@ class SynchronousQueue:
         for device, source, nbytes in route.transfers:
             runtime.memcpyAsync(device, source, nbytes, ANY_DIRECTION, stream)
         if route.rest:
-            self._staged = self._backend.uploads.submit((), route.rest, self)
+            self._staged = self._streams.uploads.submit((), route.rest, self)
             cast(Event, self._staged[0]).hold(stream)
         return ()
 
@@ -129,7 +127,7 @@ class SynchronousQueue:
             runtime.memcpyAsync(pinned, device, nbytes, ANY_DIRECTION, stream)
         self._landing = route.bounced
         if route.rest:
-            self._staged += self._backend.downloads.submit(self.mark()[-1:], route.rest, self)
+            self._staged += self._streams.downloads.submit(self.mark()[-1:], route.rest, self)
         return ()
 
     def finish(self, after: Fences) -> Fences:
@@ -144,5 +142,5 @@ class SynchronousQueue:
         return ()
 
     def mark(self) -> Fences:
-        with on_device(self._backend.physical):
+        with on_device(self._streams.physical):
             return (*self._staged, Event(self.stream.ptr))

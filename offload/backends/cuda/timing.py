@@ -15,11 +15,11 @@ _ORIGIN_SECONDS = 5.0  # elapsed times have single precision, and the two clocks
 _ORIGIN_PATIENCE = 0.002
 
 
-class _Timing(threading.local):
+class _TimedCopies(threading.local):
     stopwatch: "EventStopwatch | None" = None  # while this thread queues copies that are timed
 
 
-_timing = _Timing()
+_timing = _TimedCopies()
 
 
 def stamp(stream: int) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from offload.clauses import Direction
 from offload.errors import ClauseError
-from offload.layout import Array, Layout, layout_of
+from offload.layout import Array, Layout, Shape, layout_of
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.present_table import Entry
 
@@ -214,3 +214,15 @@ def check_dtype(dtype: np.dtype[Any], label: str) -> None:
             f"{label} has dtype {kind}, and the device holds only booleans, numbers of up to "
             f"double precision, and records of those in the machine's byte order. {fix} first."
         )
+
+
+def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
+    """A shape and a dtype as `np.empty` takes them."""
+    try:
+        counts = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        item = np.dtype(dtype)
+    except TypeError as error:
+        raise ClauseError(f"{what}: bad shape {shape!r} or dtype {dtype!r}: {error}") from None
+    if any(count < 0 for count in counts) or item.hasobject or not item.itemsize:
+        raise ClauseError(f"{what}: cannot make an array of shape {shape!r} and dtype {item}")
+    return counts + item.shape, item.base
