@@ -15,5 +15,10 @@ setup(
             optional=True,
         ),
         Extension("offload._fingerprint", sources=["offload/_fingerprint.c"], optional=True),
+        Extension(
+            "offload.backends.cuda.arrays._dispatch",
+            sources=["offload/backends/cuda/arrays/_dispatch.c"],
+            optional=True,
+        ),
     ]
 )

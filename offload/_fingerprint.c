@@ -14,17 +14,18 @@ typedef struct {
 static PyTypeObject *ndarray;
 
 static PyObject *fingerprint(PyObject *module, PyObject *values) {
-    if (!PyList_Check(values)) return PyErr_Format(PyExc_TypeError, "fingerprint takes a list");
-    Py_ssize_t count = PyList_GET_SIZE(values), words = count;
+    if (!PyList_Check(values) && !PyTuple_Check(values))
+        return PyErr_Format(PyExc_TypeError, "fingerprint takes a list or a tuple");
+    Py_ssize_t count = PySequence_Fast_GET_SIZE(values), words = count;
     for (Py_ssize_t i = 0; i < count; i++) {
-        Array *array = (Array *)PyList_GET_ITEM(values, i);
+        Array *array = (Array *)PySequence_Fast_GET_ITEM(values, i);
         if (Py_IS_TYPE((PyObject *)array, ndarray)) words += 4 + 2 * array->ndim;
     }
     PyObject *key = PyBytes_FromStringAndSize(NULL, words * sizeof(size_t));
     if (!key) return NULL;
     size_t *word = (size_t *)PyBytes_AS_STRING(key);
     for (Py_ssize_t i = 0; i < count; i++) {
-        Array *array = (Array *)PyList_GET_ITEM(values, i);
+        Array *array = (Array *)PySequence_Fast_GET_ITEM(values, i);
         *word++ = (size_t)Py_TYPE((PyObject *)array);
         if (!Py_IS_TYPE((PyObject *)array, ndarray)) continue;
         *word++ = (size_t)array->data;

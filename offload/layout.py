@@ -156,16 +156,20 @@ def root_of(array: Array) -> Array:
     return array
 
 
-def _fingerprint(values: list[Any]) -> object:
+def fingerprinted(values: Sequence[Any]) -> list[object]:
+    """The types and dtypes that whoever keeps a fingerprint of `values` must keep alive."""
+    return [x.dtype if type(x) is np.ndarray else type(x) for x in values]
+
+
+def _fingerprint(values: list[Any] | tuple[Any, ...]) -> object:
     """Differs for two lists if a value's type does, or a plain array's layout.
 
-    The compiled one saves a tenth of a warm call. It takes types and dtypes by address, so
-    whoever keeps a fingerprint must keep those alive.
+    The compiled version is several times faster, and takes types and dtypes by their addresses.
     """
     return tuple([layout_of(x) if type(x) is np.ndarray else type(x) for x in values])
 
 
-fingerprint: Callable[[list[Any]], object]
+fingerprint: Callable[[list[Any] | tuple[Any, ...]], object]
 try:
     fingerprint = importlib.import_module("offload._fingerprint").fingerprint
 except ImportError:  # installed without a compiler

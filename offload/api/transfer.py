@@ -11,7 +11,7 @@ from offload.runtime.context import refuse_in_body
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.region import data_region
 from offload.runtime.directives.signals import Signal
-from offload.runtime.directives.transfer import operands_in, transfer
+from offload.runtime.directives.transfer import copy_present, operands_in, transfer
 from offload.runtime.sites import caller
 from offload.runtime.status import Result, Status, fill
 
@@ -48,6 +48,9 @@ def offload_transfer(
         With `signal` or `stream`, a `Signal`, at once. Otherwise None, when it has finished.
     """
     refuse_in_body("offload_transfer")
+    has_only_data = alloc_if is free_if is signal is wait is stream is None and target is None
+    if has_only_data and status is None and if_ is True and not optional:
+        return copy_present((in_, out, inout, nocopy))
     enabled = if_ is True or truth(if_, "if_") is not False
     control = Control(target, enabled, optional, status, signal, wait, stream)
     values = (in_, out, inout, nocopy) if enabled else (None,) * 4

@@ -34,8 +34,9 @@ def discover(settings: Settings) -> Platform:
         return EmulatedPlatform(settings, 0, "OFFLOAD_DEVICES is none")
     note = "OFFLOAD_BACKEND is emulated" if settings.backend == "emulated" else _NO_GPU
     if may_use_gpu(settings):
-        # Streams that share one of the driver's 8 default connections hold each other up.
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+        # Streams that share one of the driver's 8 default connections hold each other up. With
+        # 32, only about a dozen processes can start on one GPU.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")
         try:
             from offload.backends.cuda.platform import CudaPlatform
 

@@ -126,7 +126,7 @@ def _copies(call: Call, views: Sequence[Any], rows: slice | None) -> dict[int, A
 
 def _is_repeatable(call: Call, operation: Operation, views: Sequence[Any]) -> bool:
     """Not if it draws random numbers, has effects that cannot be undone, or relies on aliases."""
-    for reach in filter(None, (call.prepared.reach, call.reach)):
+    for reach in filter(None, (call.code.reach, call.reach)):
         if reach.caches or {"random", "rvs"} & (reach.names.attributes | reach.names.variables):
             return False
         roots = [call.program.function] * reach.has_body

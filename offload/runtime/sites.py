@@ -19,7 +19,11 @@ def caller(depth: int = 2) -> Site:
 
 def calling_frame(depth: int = 2) -> FrameType:
     """The innermost frame outside this package, looking from `depth` frames up."""
-    frame = sys._getframe(depth)
+    return user_frame_above(sys._getframe(depth))
+
+
+def user_frame_above(frame: FrameType) -> FrameType:
+    """`frame`, or else the nearest of its callers that is outside this package."""
     while (
         frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
     ) in _NOT_THE_USER and frame.f_back:

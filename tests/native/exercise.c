@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine.h"
+#include "feeder.h"
 
 enum { WAIT, WRITE, COPY, END, MOST_COMMANDS = 1 << 14, SLOTS = 4, SLOT_BYTES = 64 << 10 };
 
@@ -22,6 +22,7 @@ typedef struct {
     _Atomic int queued, done;
     pthread_t thread;
     Lane *lane;
+    Feeder *feeder;
     void *counters;
     char *ring;
 } Stream;
@@ -45,6 +46,12 @@ static int put_write(void *s, uint64_t at, uint32_t value, unsigned flags) {
 static int put_copy(uint64_t to, uint64_t from, size_t n, void *s) {
     return put(s, (Command){COPY, to, from, n});
 }
+
+static int get_context(void **context) { return *context = &get_context, 0; }
+
+static int set_context(void *context) { return context != &get_context; }
+
+static int put_record(void *event, void *s) { return put_write(s, (uint64_t)event, 1, 0); }
 
 static void *play(void *stream) {
     for (Stream *s = stream;; s->done++) {
@@ -112,8 +119,16 @@ static void round_trip(Stream *up, Stream *down) {
     _Atomic uint32_t filled = 0, uploaded = 0, landed = 0;
 
     put_wait(up, (uint64_t)&filled, 1, 0);
-    assert(lane_copy(up->lane, &from, nbytes, (uint64_t)device, 1) == 0);
-    put_write(up, (uint64_t)&uploaded, 1, 0);
+    if (rand() % 2) {
+        feeder_start(up->feeder, &from, nbytes, (uint64_t)device, 1, &uploaded);
+        int status, block = rand() % 2;
+        do status = feeder_wait(up->feeder, feeder_started(up->feeder), block);
+        while (status == FEEDER_BUSY && !block);
+        assert(status == 0);
+    } else {
+        assert(lane_copy(up->lane, &from, nbytes, (uint64_t)device, 1) == 0);
+        put_write(up, (uint64_t)&uploaded, 1, 0);
+    }
     put_wait(down, (uint64_t)&uploaded, 1, 0);
     assert(lane_copy(down->lane, &to, nbytes, (uint64_t)device, 0) == 0);
     assert(lane_join(down->lane, lane_queued(down->lane), up) == 0);
@@ -137,7 +152,10 @@ int main(int argc, char **argv) {
     int rounds = argc > 1 ? atoi(argv[1]) : 1;
     Engine *engine = engine_new(&(Driver){put_wait, put_write, put_copy}, 3);
     Stream *up = open_stream(engine, 1), *down = open_stream(engine, 0);
+    up->feeder = feeder_new(&(FeederCalls){get_context, set_context, put_record}, up->lane, up);
     for (int i = 0; i < rounds; i++) round_trip(up, down);
+    assert(feeder_started(up->feeder) > 0);
+    feeder_free(up->feeder);
 
     /* As after a fault: the device never answers, and the engine still stops. */
     Stream *dead = calloc(1, sizeof *dead);

@@ -17,6 +17,7 @@ from offload.layout import layout_of
 
 pytestmark = pytest.mark.emulated
 NATIVE = ROOT / "offload/backends/cuda/native"
+PARTS = "engine", "feeder", "view"
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ NATIVE = ROOT / "offload/backends/cuda/native"
 def test_the_engine_moves_every_byte_and_no_other(flags, tmp_path):
     if shutil.which("cc") is None:
         pytest.skip("needs a C compiler")
-    sources = [Path(__file__).with_name("exercise.c"), NATIVE / "engine.c", NATIVE / "view.c"]
+    sources = [Path(__file__).with_name("exercise.c"), *(NATIVE / f"{name}.c" for name in PARTS)]
     program = tmp_path / "exercise"
     options = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-g", "-pthread", *flags.split()]
     built = subprocess.run(

@@ -13,7 +13,6 @@ from offload.backends.pages import map_pages
 from offload.backends.protocol import Reservation
 from offload.layout import Layout
 
-_OUT_OF_MEMORY = 2
 _PORTABLE_AND_MAPPED = 3
 
 
@@ -43,7 +42,7 @@ def _reserve(allocate: Any, release: Any, physical: int) -> Reservation | None:
     except OverflowError:
         return None
     except runtime.CUDARuntimeError as error:
-        if error.status == _OUT_OF_MEMORY:
+        if error.status == driver.OUT_OF_MEMORY:
             return None
         raise
     return Reservation(address, _Owner(release, address, physical))

@@ -6,7 +6,7 @@ from offload.backends.cuda import copies
 from offload.backends.protocol import Copy
 from offload.layout import Array, round_up
 
-BOUNCE_BYTES = 512 << 10  # for each direction
+UP_BYTES, DOWN_BYTES = 512 << 10, 1536 << 10  # The two parts of a queue's pinned buffer.
 # Up to here the driver's own staging beats the engine's threads. It is not used for downloads,
 # where it would block behind the body, out of the reach of Ctrl-C.
 _LARGEST_PLAIN_UPLOAD = 1536 << 10
@@ -31,7 +31,7 @@ class Route:
         for copy in batch:
             host, device, memory = copy
             nbytes = device.nbytes
-            small = nbytes <= BOUNCE_BYTES - used and device.dense
+            small = nbytes <= (UP_BYTES if upward else DOWN_BYTES) - used and device.dense
             plain = modest and memory == "pageable" and not small
             if (plain or memory == "pinned") and (whole := copies.walk(host, device)).direct:
                 self.transfers.append((device.lo, whole.host.address, nbytes))

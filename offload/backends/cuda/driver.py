@@ -12,7 +12,7 @@ from typing import Any
 from offload.backends import DRIVER_LIBRARY
 from offload.errors import DeviceFaultError, DeviceUnavailableError, OffloadError
 
-NOT_READY = 600
+OUT_OF_MEMORY, NOT_READY = 2, 600
 # Errors after which the context is lost. The runtime and the driver number them alike.
 STICKY = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
 # Refusals of a call because some stream is being captured. They say nothing about the device.

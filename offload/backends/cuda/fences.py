@@ -6,13 +6,14 @@ from typing import cast
 from cupy.cuda import runtime
 
 from offload.backends.cuda import driver
-from offload.backends.cuda.engine import Ring
+from offload.backends.cuda.engine import FEEDER_BUSY, Feeder, Ring
 from offload.backends.protocol import Fences
 
 _DISABLE_TIMING = 2
 _SPIN_SECONDS = 0.003  # then it sleeps between looks, for at most a hundredth of the time so far
 _LONGEST_SLEEP = 0.001
 _QUICK_LOOKS = range(32)  # about 50 microseconds
+_stream_query = runtime.streamQuery
 
 
 class Event:
@@ -67,13 +68,41 @@ class Event:
             driver.event_destroy(self.handle)
 
 
+class FedEvent(Event):
+    """The end of an upload that a feeder queues. The event is valid only once it has done that."""
+
+    __slots__ = ("_feeder", "_number")
+
+    def __init__(self, feeder: Feeder) -> None:
+        """It belongs to the next copy that the feeder is given."""
+        self.handle = 0
+        self.handle = runtime.eventCreateWithFlags(_DISABLE_TIMING)
+        self._ring, self._chunk, self._done = None, 0, False
+        self._feeder, self._number = feeder, feeder.started() + 1
+
+    def done(self) -> bool:
+        """Whether the upload has finished."""
+        return self._done or (self._is_recorded(block=False) and super().done())
+
+    def hold(self, stream: int) -> None:
+        """Makes a stream wait for the upload, once the feeder has queued all of it."""
+        self._is_recorded(block=True)
+        super().hold(stream)
+
+    def _is_recorded(self, block: bool) -> bool:
+        status = self._feeder.wait(self._number, block)
+        if status != FEEDER_BUSY:
+            driver.check(status)
+        return status != FEEDER_BUSY
+
+
 def drain(stream: int) -> None:
     """Polls until a stream is empty.
 
     CuPy's query is the quicker and holds the interpreter lock, so it serves for the first looks.
     """
     for _ in _QUICK_LOOKS:
-        if not runtime.streamQuery(stream):
+        if not _stream_query(stream):
             return
     start = time.monotonic()
     while (status := driver.stream_query(stream)) == driver.NOT_READY:

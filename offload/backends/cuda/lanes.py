@@ -13,17 +13,18 @@ from cupy.cuda import runtime
 
 from offload.backends.cuda import allocations, copies, driver, timing
 from offload.backends.cuda.engine import COUNTER_BYTES, Engine, Ring
-from offload.backends.cuda.fences import Event, on_device, pending
+from offload.backends.cuda.fences import Event, FedEvent, on_device, pending
 from offload.backends.protocol import Copy, Fences, Reservation
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import contiguous
 
-ANY_DIRECTION = 4  # cudaMemcpyDefault
+_ANY_DIRECTION = 4  # cudaMemcpyDefault
 _SLOTS, _SLOT_BYTES = 4, 16 << 20
 _SCATTER_BYTES = 32 << 20
 # The driver holds the caller once a stream has about 1,000 commands waiting. A chunk is three.
 _MOST_CHUNKS_QUEUED = 240
 _MOST_CHUNKS_AT_ONCE = 100  # about a millisecond of the caller's time
+_SMALLEST_FED = 128 << 20  # A smaller upload is queued about as quickly as a feeder wakes.
 
 
 def chunks_in(batch: Sequence[Copy]) -> int:
@@ -51,10 +52,13 @@ class Lane:
             raise OutOfDeviceMemoryError("cannot pin host memory for the staging buffers")
         self._staging = staging
         self._ring = None
+        self._feeder = None
+        self._fed: FedEvent | None = None  # The feeder may still be queueing this upload.
         if engine is not None:
             self._counters = allocations.mapped_memory(COUNTER_BYTES, physical)
             slots = [staging.address + i * _SLOT_BYTES for i in range(_SLOTS)]
             self._ring = Ring(engine, upward, self._stream.ptr, self._counters.address, slots)
+            self._feeder = self._ring.new_feeder(self._stream.ptr) if upward else None
 
     def is_clear(self) -> bool:
         """Whether nothing on it waits for other streams."""
@@ -71,29 +75,57 @@ class Lane:
                 self._backlog -= self._queued.popleft()[1]
             return self._backlog + _MOST_CHUNKS_QUEUED * self._lock.locked()
 
-    def submit(self, after: list[Event], batch: Sequence[Copy], key: Hashable) -> Event:
-        """Queues copies behind `after`."""
+    def submit(
+        self, after: list[Event], batch: Sequence[Copy], key: Hashable, hurry: bool
+    ) -> Event:
+        """Queues copies behind `after`. With `hurry`, the feeder may queue a large last one."""
         stream = self._stream.ptr
         self.backlog()
         with self._lock, on_device(self._physical):
             self.key = key
+            self._await_feeder()
             try:
                 for event in after:
                     event.hold(stream)
                 timing.stamp(stream)
                 gated = self._upward and bool(after)
-                for copy in batch:
+                feeds = hurry and self._can_feed(batch[-1])
+                for copy in batch[:-1] if feeds else batch:
                     gated &= not self._copy(copy, gated)
                 timing.stamp(stream)
+                done = self._feed(batch[-1], gated) if feeds else Event(stream, self._ring)
             except BaseException:
-                Event(stream, self._ring).wait()  # nobody else will know of what has been queued
+                self._await_feeder()
+                Event(stream, self._ring).wait()  # Nobody else will know of what has been queued.
                 raise
-            done = Event(stream, self._ring)
         with self._books:
             self._gates = [*pending(tuple(self._gates[-8:])), *after]
             self._queued.append((done, chunks := chunks_in(batch)))
             self._backlog += chunks
         return done
+
+    def close(self) -> None:
+        """Ends its feeder. The engine frees the rest."""
+        if self._feeder is not None:
+            self._feeder.close()
+
+    def _can_feed(self, copy: Copy) -> bool:
+        is_large = copy.device.nbytes >= _SMALLEST_FED and copy.device.dense
+        return is_large and copy.memory == "pageable" and bool(self._feeder) and not timing.is_on()
+
+    def _feed(self, copy: Copy, gated: bool) -> Event:
+        assert self._feeder is not None
+        whole = copies.walk(copy.host, copy.device)
+        self._fed = event = FedEvent(self._feeder)
+        self._feeder.start(
+            whole.view, whole.device.nbytes, whole.device.address, gated, event.handle
+        )
+        return event
+
+    def _await_feeder(self) -> None:
+        if self._fed is not None and self._feeder is not None:
+            driver.check(self._feeder.wait(self._feeder.started(), block=True))
+            self._fed = None
 
     def _copy(self, copy: Copy, gated: bool) -> bool:
         """Gives whether the engine has taken part, and so has seen the gate."""
@@ -116,7 +148,7 @@ class Lane:
 
     def _dma(self, device: int, host: int, nbytes: int) -> None:
         to, source = (device, host) if self._upward else (host, device)
-        runtime.memcpyAsync(to, source, nbytes, ANY_DIRECTION, self._stream.ptr)
+        runtime.memcpyAsync(to, source, nbytes, _ANY_DIRECTION, self._stream.ptr)
 
     def _stage(self, part: copies.Walk, device: int, gated: bool) -> None:
         """Between the host and packed bytes at `device`."""
@@ -162,7 +194,9 @@ class Lanes:
     def __init__(self, physical: int, upward: bool, count: int, engine: Engine | None) -> None:
         self._lanes = [Lane(physical, upward, engine) for _ in range(count)]
 
-    def submit(self, after: Fences, batch: Sequence[Copy], key: Hashable) -> Fences:
+    def submit(
+        self, after: Fences, batch: Sequence[Copy], key: Hashable, hurry: bool = False
+    ) -> Fences:
         """Copies that must wait stay with their queue's lane, and others take a clear one."""
         if not batch:
             return after
@@ -170,7 +204,12 @@ class Lanes:
         lanes = self._lanes
         lane = next((lane for lane in lanes if lane.key == key), None) if waiting else None
         lane = lane or next((lane for lane in lanes if lane.is_clear()), None)
-        return ((lane or min(lanes, key=Lane.backlog)).submit(waiting, batch, key),)
+        return ((lane or min(lanes, key=Lane.backlog)).submit(waiting, batch, key, hurry),)
+
+    def close(self) -> None:
+        """Ends the lanes' threads."""
+        for lane in self._lanes:
+            lane.close()
 
     def has_room(self, batch: Sequence[Copy]) -> bool:
         """Whether these could be queued quickly."""

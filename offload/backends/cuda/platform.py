@@ -14,10 +14,16 @@ from offload.backends.cuda.engine import Engine, native_library
 from offload.backends.cuda.engine import thread_count as copy_threads
 from offload.backends.cuda.fences import on_device
 from offload.backends.protocol import DeviceInfo, Reservation
+from offload.errors import OutOfDeviceMemoryError
 from offload.settings import Settings
 
 _OLDEST_CUPY = "14.2.0"
-_ENGINE_CALLS = ("cuStreamWaitValue32_v2", "cuStreamWriteValue32_v2", "cuMemcpyAsync")
+_ENGINE_CALLS: tuple[str, ...] = (
+    "cuStreamWaitValue32_v2",
+    "cuStreamWriteValue32_v2",
+    "cuMemcpyAsync",
+)
+_ENGINE_CALLS += ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuEventRecord")
 
 
 class CudaPlatform:
@@ -43,6 +49,7 @@ class CudaPlatform:
     def open(self, number: int) -> CudaBackend:
         driver.check_usable()
         physical = self.devices[number].physical_number
+        _create_context(physical)
         with self._lock:
             usable = native_library() is not None and _has_stream_memory_operations(physical)
             if usable and self._engine is None:
@@ -73,6 +80,21 @@ class CudaPlatform:
         if self._engine is not None:
             driver.on_fault.remove(self._engine.stop)
             self._engine.close()
+
+
+def _create_context(physical: int) -> None:
+    """CUDA says "out of memory" here when other processes have used up the GPU's channels, too."""
+    try:
+        with on_device(physical):
+            pass
+    except runtime.CUDARuntimeError as error:
+        if error.status != driver.OUT_OF_MEMORY:
+            raise
+        raise OutOfDeviceMemoryError(
+            f"CUDA cannot start on GPU {physical}: {error}. Other processes hold either its memory "
+            "or its hardware queues. To fit more processes on one GPU, set "
+            "CUDA_DEVICE_MAX_CONNECTIONS=8, or less, for each of them."
+        ) from error
 
 
 def _info(number: int, physical: int) -> DeviceInfo:

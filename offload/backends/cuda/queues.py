@@ -2,41 +2,46 @@
 
 import importlib
 from collections.abc import Hashable, Sequence
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import cupy
 from cupy.cuda import get_current_stream, memory, runtime
 
 from offload.backends.cuda import allocations
-from offload.backends.cuda.bounce import BOUNCE_BYTES, Route
+from offload.backends.cuda.bounce import DOWN_BYTES, UP_BYTES, Route
 from offload.backends.cuda.fences import Event, drain, on_device, pending
-from offload.backends.cuda.lanes import ANY_DIRECTION
 from offload.backends.cuda.streams import Streams
-from offload.backends.protocol import Fences, Scratch, Supply, Work, wait_for
+from offload.backends.protocol import Copy, Fences, Scratch, Supply, Work, wait_for
 from offload.layout import Array
+
+_TO_DEVICE, _TO_HOST = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
+_MOST_ROUTES = 64
+# These do what `using_allocator` does, without a generator's cost.
+_get_allocator, _set_allocator = (
+    memory._get_thread_local_allocator,
+    memory._set_thread_local_allocator,
+)
 
 
 def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) -> None:
     """Calls `body` with the stream's device, the stream and the allocator current."""
-    device = runtime.getDevice()
-    if device != stream.device_id:
-        runtime.setDevice(stream.device_id)
-    # What `using_allocator` does, without a generator's cost.
-    allocator = memory._get_thread_local_allocator()
-    memory._set_thread_local_allocator(scratch.malloc)  # type: ignore[attr-defined]
-    current = get_current_stream()
+    device, wanted = runtime.getDevice(), stream.device_id
+    current, allocator = get_current_stream(wanted), _get_allocator()
     try:
+        if device != wanted:
+            runtime.setDevice(wanted)
+        _set_allocator(scratch.malloc)  # type: ignore[attr-defined]
         with stream:
-            torch = _torch() if launches else None
-            if torch is None:
+            if not launches or (torch := _torch()) is None:
                 body()
             else:
-                with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, stream.device_id)):
+                with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, wanted)):
                     body()
     finally:
-        current.use()  # leaving `with` forgets a stream that the caller had set with `use`
-        memory._set_thread_local_allocator(allocator)
-        if device != stream.device_id:
+        _set_allocator(allocator)
+        if get_current_stream(wanted) is not current:
+            current.use()  # Leaving `with` forgets a stream that the caller had set with `use`.
+        if device != wanted:
             runtime.setDevice(device)
 
 
@@ -58,7 +63,7 @@ class StreamQueue:
         self._copied: Fences = ()
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
-        self._copied = self._streams.uploads.submit(after, supply(), self._label)
+        self._copied = self._streams.uploads.submit(after, supply(), self._label, hurry=True)
         return self._copied
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
@@ -86,26 +91,26 @@ class StreamQueue:
 class SynchronousQueue:
     """For an operation that its caller waits for. It is reused, and has a stream to itself."""
 
-    def __init__(self, streams: Streams, blocking: bool, idle: list[Self]) -> None:
+    def __init__(self, streams: Streams, blocking: bool, idle: list["SynchronousQueue"]) -> None:
         self._streams = streams
         self._idle = idle
         with on_device(streams.physical):
             self.stream = cupy.cuda.Stream(non_blocking=not blocking)
-        self._bounce = allocations.mapped_memory(2 * BOUNCE_BYTES, streams.physical)
-        self._up = self._down = Route((), 0, upward=True)
+        self._bounce = allocations.mapped_memory(UP_BYTES + DOWN_BYTES, streams.physical)
+        self._handle = self.stream.ptr
+        self._routes: dict[int, Route] = {}  # The key is the id of the batch, which a route keeps.
         self._landing: Sequence[tuple[Array, Array]] = ()
         self._staged: Fences = ()
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
         if after:
             wait_for(after)
-        batch, route, stream = supply(), self._up, self.stream.ptr
-        if route.batch is not batch:
-            route = self._up = Route(batch, self._bounce.address, upward=True)
+        batch, stream = supply(), self._handle
+        route = self._routes.get(id(batch)) or self._route(batch, upward=True)
         for host, slot in route.bounced:
             slot[...] = host
         for device, source, nbytes in route.transfers:
-            runtime.memcpyAsync(device, source, nbytes, ANY_DIRECTION, stream)
+            runtime.memcpyAsync(device, source, nbytes, _TO_DEVICE, stream)
         if route.rest:
             self._staged = self._streams.uploads.submit((), route.rest, self)
             cast(Event, self._staged[0]).hold(stream)
@@ -120,11 +125,10 @@ class SynchronousQueue:
     def download(self, after: Fences, supply: Supply) -> Fences:
         if after:
             wait_for(after)
-        batch, route, stream = supply(), self._down, self.stream.ptr
-        if route.batch is not batch:
-            route = self._down = Route(batch, self._bounce.address + BOUNCE_BYTES, upward=False)
+        batch, stream = supply(), self._handle
+        route = self._routes.get(id(batch)) or self._route(batch, upward=False)
         for device, pinned, nbytes in route.transfers:
-            runtime.memcpyAsync(pinned, device, nbytes, ANY_DIRECTION, stream)
+            runtime.memcpyAsync(pinned, device, nbytes, _TO_HOST, stream)
         self._landing = route.bounced
         if route.rest:
             self._staged += self._streams.downloads.submit(self.mark()[-1:], route.rest, self)
@@ -134,13 +138,23 @@ class SynchronousQueue:
         if after or self._staged:
             wait_for(after + self._staged)
             self._staged = ()
-        drain(self.stream.ptr)
-        for host, slot in self._landing:
-            host[...] = slot
-        self._landing = ()
+        drain(self._handle)
+        if self._landing:
+            for host, slot in self._landing:
+                host[...] = slot
+            self._landing = ()
         self._idle.append(self)
         return ()
 
     def mark(self) -> Fences:
         with on_device(self._streams.physical):
             return (*self._staged, Event(self.stream.ptr))
+
+    def _route(self, batch: Sequence[Copy], upward: bool) -> Route:
+        """A plan's own copies are a tuple, and come again. A list has some body's results."""
+        route = Route(batch, self._bounce.address + (0 if upward else UP_BYTES), upward)
+        if type(batch) is tuple and batch:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            self._routes[id(batch)] = route
+        return route

@@ -54,5 +54,6 @@ class Streams:
             return [stream for flavour in self._labelled for stream in flavour.values()]
 
     def close(self) -> None:
-        """Releases the lanes' staging memory."""
+        """Releases the lanes' threads and staging memory."""
+        self.uploads.close()
         del self.uploads, self.downloads

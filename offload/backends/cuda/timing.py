@@ -28,6 +28,11 @@ def stamp(stream: int) -> None:
         _timing.stopwatch.stamp(stream)
 
 
+def is_on() -> bool:
+    """Whether this thread is queueing copies that are timed."""
+    return _timing.stopwatch is not None
+
+
 class EventClock:
     """Relates one GPU's events to `time.perf_counter`."""
 

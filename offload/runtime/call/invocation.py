@@ -1,9 +1,9 @@
 """One call of a decorated function: its operands, and its body run on device arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from offload.backends.protocol import Fences, Queue, wait_for
 from offload.clauses import Scope
@@ -20,10 +20,19 @@ from offload.runtime.call.stand_ins import StandIns, current
 from offload.runtime.call.views import Views, pin_escaped_views
 from offload.runtime.context import HOST, Surroundings
 from offload.runtime.core import Runtime
-from offload.runtime.mapping.operands import Rule
+from offload.runtime.mapping.operands import DeviceData, Rule
 from offload.runtime.scheduling.operation import Operation
 
 _NO_POSITIONS: Mapping[int, Source | None] = {}
+
+
+class Recording(NamedTuple):
+    """How to repeat a call that has succeeded, without sorting out its arguments again."""
+
+    function: Callable[..., Any]  # It takes one value for each parameter, by position.
+    positions: list[int]  # The parameter that gets each operand.
+    may_escape: bool  # Whether the body calls code that could keep a view.
+    same_scalars: Callable[[Sequence[Any]], bool] | None = None  # It is for a captured graph.
 
 
 class Call(OperandList):
@@ -50,13 +59,13 @@ class Call(OperandList):
         self.located = False
         self.results: Results | None = None
         self.fetch = True
-        self.prepared = prepared = program.prepare()
-        self.launches = prepared.launches
+        self.code = code = program.cached_code()
+        self.launches = code.launches
         self.pins = True  # views that are still referred to after the call have escaped
         self._ran: Operation | None = None  # once the body has run, if a view could have escaped
-        self.reach: Reach | None = None  # None if no argument is an object and the code is prepared
+        self.reach: Reach | None = None  # None if no argument is an object and the code is cached
         self.positions = _NO_POSITIONS  # the other arguments, each with its source if an array
-        if sorting.rest or arguments.remaining or prepared.reach is None:
+        if sorting.rest or arguments.remaining or code.reach is None:
             while not self._gather_rest(arguments, sorting, scope, instance):
                 pass
 
@@ -76,7 +85,7 @@ class Call(OperandList):
             operation.fetch(self.results.fetches)
         if self.reach is not None:
             self.turn.ran(self.results.pending if self.results else ())
-        if self.pins and (outcome or self.reach or self.prepared.has_opaque):
+        if self.pins and (outcome or self.reach or self.code.has_opaque):
             self._ran = operation
 
     def finish(self) -> Any:
@@ -109,12 +118,31 @@ class Call(OperandList):
             mapped = None
             if self.positions:
                 self.give_arrays(mapped := self.views(operation, views), values)
-            translate, prepared = operation.device.surroundings.translate, self.prepared
-            function = prepared.rebound.get(translate) or prepared.rebind(translate)
+            translate, code = operation.device.surroundings.translate, self.code
+            function = code.rebound.get(translate) or code.rebind(translate)
             value = self.program.parameters.call(function, values)
         finally:
             operation.bound.check_views()  # after the body, so while a GPU is busy with it
         return None if value is None else Outcome(value, (), mapped or self.views(operation, views))
+
+    def recording(self, inside: Surroundings) -> Recording | None:
+        """It is None if the call walks objects, or has operands that are not whole arguments."""
+        if self.reach is not None or (function := self.code.rebound.get(inside.translate)) is None:
+            return None
+        positions, buffers = [*self.direct], set()
+        for position, source in self.positions.items():
+            if source is not None:
+                value = source.original
+                if not isinstance(value, DeviceData | str) or source.operands != [len(positions)]:
+                    return None
+                buffers.add(value if isinstance(value, str) else value._part)
+                positions.append(position)
+        if not len(self.operands) == len(positions) == len(self.direct) + len(buffers):
+            return None
+        parameters = self.program.parameters
+        if not parameters.positional:
+            function = partial(parameters.call_with, function)
+        return Recording(function, positions, self.code.has_opaque)
 
     def views(self, operation: Operation, views: Sequence[Any]) -> Views:
         """The device's arrays, with the plain arguments noted."""
@@ -132,7 +160,7 @@ class Call(OperandList):
         self.arrays, self.others = [values[position] for position in sorting.direct], []
         binder = Binder(self, program, arguments, values, scope)
         self.positions = {position: binder.argument(position) for position in sorting.rest}
-        self.sources, fixed = binder.sources, self.prepared.reach
+        self.sources, fixed = binder.sources, self.code.reach
         rest = (values[position] for position, source in self.positions.items() if source is None)
         if fixed is not None and ATOMS.issuperset(map(type, rest)):
             return True
@@ -167,11 +195,11 @@ class Call(OperandList):
         arrays = self.give_arrays(mapped, values)
         needs_device = self._changeable(operation) if reach.caches else []
         stand_ins = StandIns(reach, arrays, translate, mapped.borrow, needs_device)
-        function, prepared = self.program.function, self.prepared
+        function, code = self.program.function, self.code
         if reach.has_body:
             function = stand_ins.of(function)
         else:
-            function = prepared.rebound.get(translate) or prepared.rebind(translate)
+            function = code.rebound.get(translate) or code.rebind(translate)
         for position, source in self.positions.items():
             if source is None:
                 values[position] = stand_ins.of(values[position])
@@ -253,10 +281,10 @@ def call_inline(
         return function(*args, **kwargs)
     if stand_ins is not None and id(function) in stand_ins.reach.nodes:
         return stand_ins.of(function)(*args, **kwargs)
-    prepared = program.prepare()
-    if prepared.reach is not None:
+    code = program.cached_code()
+    if code.reach is not None:
         translate = inside.translate
-        return (prepared.rebound.get(translate) or prepared.rebind(translate))(*args, **kwargs)
+        return (code.rebound.get(translate) or code.rebind(translate))(*args, **kwargs)
     reach = Reach()  # the caller's walk did not find it, so only its code can be rebound
     reach.follows_data = False
     reach.add_body(function)

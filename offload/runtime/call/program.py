@@ -10,7 +10,7 @@ import numpy as np
 
 from offload.clauses import Clause, Expr, Ref, Scope
 from offload.errors import ClauseError
-from offload.layout import fingerprint, layout_of
+from offload.layout import fingerprint, fingerprinted, layout_of
 from offload.runtime.call.code_cache import CachedCode
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.evaluation import Defaults, evaluate, flag
@@ -27,7 +27,7 @@ class Sorting:
         self.operands: list[Operand] = []  # plain arrays whose rules are ready
         self.direct: list[int] = []  # the parameter of each
         self.rest: list[int] = []  # parameters that need a closer look at every call
-        self._fingerprinted = [x.dtype if type(x) is np.ndarray else type(x) for x in values]
+        self._fingerprinted = fingerprinted(values)
         for position, (rule, value) in enumerate(zip(rules, values, strict=True)):
             if type(value) is np.ndarray and rule is not None:
                 self.operands.append((rule, layout_of(value), None))
@@ -112,7 +112,7 @@ class Program:
         self.pragma = scope is not None
         self._scope = scope
         self._arguments: dict[frozenset[str], Arguments] = {}
-        self._prepared: CachedCode | None = None
+        self._code: CachedCode | None = None
         _check_function(function)
         _check_outputs(function, parameters.names, clauses)
         _check_flags(clauses)
@@ -136,12 +136,12 @@ class Program:
         alloc_if, free_if = (flag(each, scope) for each in self.flags)
         return fixed._replace(alloc_if=alloc_if, free_if=free_if)
 
-    def prepare(self) -> CachedCode:
+    def cached_code(self) -> CachedCode:
         """What the body's code names now."""
-        prepared = self._prepared
-        if prepared is None or not prepared.is_current():
-            prepared = self._prepared = CachedCode(self.function)
-        return prepared
+        code = self._code
+        if code is None or not code.is_current():
+            code = self._code = CachedCode(self.function)
+        return code
 
 
 def roots(clause: Clause) -> list[str]:

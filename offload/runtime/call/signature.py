@@ -46,3 +46,7 @@ class Parameters:
             return function(*values)
         bound = inspect.BoundArguments(self._signature, dict(zip(self.names, values, strict=True)))  # type: ignore[arg-type,unused-ignore]
         return function(*bound.args, **bound.kwargs)
+
+    def call_with(self, function: Callable[..., Any], *values: Any) -> Any:
+        """`call`, with the values as separate arguments."""
+        return self.call(function, [*values])

@@ -6,11 +6,14 @@ from offload.errors import NotPresentError
 from offload.runtime import state
 from offload.runtime.call.operand_list import OperandList
 from offload.runtime.context import refuse_in_body
+from offload.runtime.core import Runtime
 from offload.runtime.directives.control import Control
+from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import DevicePart, NewBuffer, make_rule
-from offload.runtime.mapping.transfer_plan import BODY, Access, TransferPlan
+from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.transfer_plan import BODY, Access, TransferPlan, poisoning
 from offload.runtime.scheduling.operation import Operation
-from offload.runtime.sites import caller, format_site
+from offload.runtime.sites import Site, caller, format_site
 
 
 def allocate_buffer(owner: object, asked: NewBuffer, control: Control) -> tuple[DevicePart, Any]:
@@ -18,8 +21,11 @@ def allocate_buffer(owner: object, asked: NewBuffer, control: Control) -> tuple[
     runtime = state.current()
     device = control.choose(runtime, OperandList())
     assert device is not None
+    site = caller()
+    if control.plain and (entry := _allocate_from_cache(runtime, device, owner, asked, site)):
+        return DevicePart(device, entry, asked.layout), None
     operand = make_rule(asked.name, "nocopy", True, False), asked, None
-    operation = Operation(control.request(runtime, device, (operand,), [owner], caller()))
+    operation = Operation(control.request(runtime, device, (operand,), [owner], site))
     signal = control.issue(runtime, operation)
     entry = operation.plan.places[0].entry
     assert entry is not None
@@ -53,6 +59,39 @@ def export(part: DevicePart, owner: object) -> Any:
         entry.maker.failure.throw()
     owners = owner, entry.block and entry.block.slab.owner
     return device.start().view(layout.moved(entry.address - entry.lo), owners)
+
+
+def _allocate_from_cache(
+    runtime: Runtime, device: Device, owner: object, asked: NewBuffer, site: Site
+) -> Entry | None:
+    """Makes a buffer with no operation. It gives None if the general path has anything to do.
+
+    A free block has no users and a new entry has no contents, so there is nothing to follow.
+    """
+    scheduler, memory, layout = runtime.scheduler, device.memory, asked.layout
+    backend = device.backend
+    if backend is None or scheduler.observers or scheduler.fault or scheduler.holds_lock():
+        return None
+    if (block := memory.take(layout.nbytes, 1, patient=False)) is None:
+        return None
+    entry = Entry(0, layout.nbytes, asked.name, site, buffer=layout)
+    try:
+        entry.place(block)
+        if device.poisons and layout.nbytes:
+            queue = backend.synchronous_queue()
+            queue.finish(queue.upload((), lambda: [poisoning(layout.moved(entry.address))]))
+        with scheduler.lock:
+            if device.table.dead:
+                device.drop_dead()
+            if asked.name not in device.table.names and memory.has_room(entry.nbytes):
+                device.add(entry, owner, 1)
+                memory.charge_entry(entry.nbytes)
+                return entry
+    finally:
+        if not entry.count:
+            with scheduler.lock:
+                device.release(entry)
+    return None
 
 
 def _check_live(part: DevicePart) -> None:

@@ -1,10 +1,12 @@
 """A decorated function, and the path of one call of it."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
 from offload.clauses import Scope
 from offload.errors import ClauseError
+from offload.layout import fingerprint
 from offload.runtime import state, status
 from offload.runtime.call import turns
 from offload.runtime.call.evaluation import truth
@@ -14,8 +16,11 @@ from offload.runtime.context import Surroundings, running
 from offload.runtime.directives import inner_arrays
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.keywords import ControlKeywords
+from offload.runtime.directives.prepared import MISSED, can_prepare
+from offload.runtime.directives.prepared_call import remember
 from offload.runtime.directives.refresh import refresh
 from offload.runtime.directives.signals import await_signals
+from offload.runtime.generation import generation
 from offload.runtime.pipeline.graphs import ReplayedCall
 from offload.runtime.pipeline.pipeline import Pipeline
 from offload.runtime.scheduling.operation import Operation
@@ -30,21 +35,25 @@ class Directive(ControlKeywords):
     def call(
         self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """What wrapt calls."""
-        program = self.program
-        parameters = program.parameters
+        """What wrapt calls. It replays a prepared call if it can."""
         if instance is not None:
             args = (instance, *args)
         if running.inside is not None:
             return self._call_inline(running.inside, args, kwargs)
-        if kwargs or len(args) != parameters.arity:
-            values = parameters.bind(args, kwargs)
-        else:
-            values = [*args]
+        parameters = self.program.parameters
+        values = parameters.bind(args, kwargs) if kwargs or len(args) != parameters.arity else args
+        key = fingerprint(values)
+        prepared = self.prepared.get(key)
+        if prepared is not None and (result := prepared.run(values)) is not MISSED:
+            return result
+        return self._call_generally([*values], instance, key)
+
+    def _call_generally(self, values: list[Any], instance: Any, key: Hashable) -> Any:
+        program, parameters = self.program, self.program.parameters
         if instance is not None or parameters.is_method:
             instance = None if isinstance(values[0], type) else values[0]
         control, scope, operation = self.control, None, None
-        runtime = state.current()
+        runtime, since = state.current(), generation.number
         frame = calling_frame()
         site = frame.f_code, frame.f_lasti
         try:
@@ -86,7 +95,10 @@ class Directive(ControlKeywords):
         finally:
             if turns.active:
                 turns.issued(values, runtime.scheduler, operation)
-        if operation.returned and not operation.request.signalled:
+        is_plain = control.plain and scope is None and self.arguments.constant
+        if is_plain and call.reach is None and can_prepare(runtime, operation, since):
+            remember(self.prepared, key, call, request, operation)
+        if operation.returned and not request.signalled:
             refresh(runtime.scheduler, operation, frame)
         return result
 

@@ -16,6 +16,7 @@ from offload.errors import NotPresentError
 from offload.layout import Array, layout_of
 from offload.runtime.core import Runtime
 from offload.runtime.directives.host import await_host_memory, present_copy
+from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
 from offload.runtime.sites import Site
 
@@ -54,6 +55,7 @@ def follow(arrays: Iterable[Array], runtime: Runtime, device: Device) -> list[Ar
     ]
     for array in chosen:
         followed.setdefault(id(array), InnerArray(array, runtime, device))
+    generation.advance()  # A prepared call would not look for the host's writes.
     return chosen
 
 
@@ -63,12 +65,20 @@ def stop_following(arrays: Iterable[Array]) -> None:
         followed.pop(id(array), None)
 
 
+def are_followed(arrays: Iterable[Any]) -> bool:
+    """Whether `pass_on_writes` would have any of these arrays to look at."""
+    return bool(followed) and any(map(_inner_array, arrays))
+
+
 def pass_on_writes(runtime: Runtime, arrays: Iterable[Any], site: Site) -> None:
     """Sends the host's changes to these arrays, which are about to be used on the device."""
     for array in arrays:
-        each = followed.get(id(array)) or followed.get(id(getattr(array, "base", None)))
-        if each is not None:
+        if (each := _inner_array(array)) is not None:
             # A download that lands later would look like a write of the host's.
             await_host_memory(runtime, [layout_of(each.array)], write=False)
             with suppress(NotPresentError):  # the program has released it
                 each.pass_on(site)
+
+
+def _inner_array(array: Any) -> InnerArray | None:
+    return followed.get(id(array)) or followed.get(id(getattr(array, "base", None)))

@@ -11,6 +11,7 @@ from offload.runtime.call.evaluation import truth
 from offload.runtime.call.program import Program
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.pools import PoolShares
+from offload.runtime.generation import Cache
 from offload.runtime.pipeline.pipeline import Splitting
 
 _SHARED = ("target", "if_", "optional", "status", "signal", "wait", "stream")
@@ -30,6 +31,7 @@ class ControlKeywords:
         "computed",
         "host_waits",
         "control",
+        "prepared",
     )
 
     def __init__(self, program: Program, host_waits: tuple[Expr, ...] = ()) -> None:
@@ -48,6 +50,7 @@ class ControlKeywords:
         self.computed: dict[str, Expr] = {}  # Those that depend on the call's arguments.
         self.host_waits = host_waits  # The tags of a pragma's `wait`, which blocks the host.
         self.control = Control()
+        self.prepared: Cache[Any] = Cache()  # The prepared calls, by their arguments' fingerprint.
 
     def changed(self, keywords: dict[str, Any]) -> Self:
         """A copy with other control keywords."""
@@ -57,7 +60,7 @@ class ControlKeywords:
         new.fixed, new.computed = self.fixed.copy(), self.computed.copy()
         for name, value in keywords.items():
             new._set(name, value)
-        new.control = Control(**new.fixed)
+        new.control, new.prepared = Control(**new.fixed), Cache()
         if new.split or new.halo or new.reduce or new.everywhere:
             new._check_pipeline()
         return new

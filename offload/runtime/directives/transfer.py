@@ -1,28 +1,65 @@
 """A directive with no body, and the operands in the values of its keywords."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+import numpy as np
 
 from offload.clauses import Direction, Var
 from offload.errors import ClauseError
+from offload.layout import fingerprint
 from offload.runtime import state
 from offload.runtime.call.evaluation import Defaults, Evaluated, rule_for
 from offload.runtime.call.operand_list import OperandList, is_nothing
 from offload.runtime.directives.control import Control
+from offload.runtime.directives.prepared import MISSED, PreparedDirective, can_prepare
+from offload.runtime.generation import Cache, generation
 from offload.runtime.scheduling.operation import Operation
-from offload.runtime.sites import Site
+from offload.runtime.sites import Site, caller
 
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
+_PLAIN = frozenset({np.ndarray, type(None)})
+_PLAIN_CONTROL = Control()
+_NO_FLAGS = Defaults(transfer=True)
+# A transfer of plain arrays is found by their fingerprint, and any other by its operands.
+_prepared: Cache[PreparedDirective | None] = Cache()
 
 
-def transfer(control: Control, operand_list: OperandList, site: Site) -> Any:
-    """Issues a directive with no body."""
-    runtime = state.current()
+def copy_present(values: tuple[Any, ...]) -> None:
+    """An `offload_transfer` that has only data keywords, whose values these are."""
+    key = fingerprint(values)
+    prepared = _prepared.get(key)
+    if prepared is None or prepared.run(values) is MISSED:
+        is_plain = _PLAIN.issuperset(map(type, values))
+        found = operands_in(values, _NO_FLAGS)
+        transfer(_PLAIN_CONTROL, found, caller(), (key, values) if is_plain else None)
+
+
+def transfer(
+    control: Control,
+    operand_list: OperandList,
+    site: Site,
+    fingerprinted: tuple[Hashable, Sequence[Any]] | None = None,
+) -> Any:
+    """Issues a directive with no body. `fingerprinted` has a key for it, and the key's values."""
+    runtime, since = state.current(), generation.number
     device = control.choose(runtime, operand_list)
     if device is None:
         return control.run_on_host(runtime, operand_list, site, None)
-    arrays = operand_list.arrays + operand_list.others
-    request = control.request(runtime, device, tuple(operand_list.operands), arrays, site)
-    return control.issue(runtime, Operation(request))
+    operands, arrays = tuple(operand_list.operands), operand_list.arrays + operand_list.others
+    key, values = fingerprinted or ((device, operands), ())
+    prepared = _prepared.get(key) if control.plain and not fingerprinted else None
+    if prepared is not None and prepared.run(arrays) is not MISSED:
+        return None
+    request = control.request(runtime, device, operands, arrays, site)
+    result = control.issue(runtime, operation := Operation(request))
+    if control.plain and can_prepare(runtime, operation, since):
+        # Only a transfer that comes back in the same generation is worth recording.
+        is_warm = key in _prepared
+        _prepared.store(
+            key, PreparedDirective(runtime, request, operation, values) if is_warm else None
+        )
+    return result
 
 
 def operands_in(values: tuple[Any, ...], defaults: Defaults) -> OperandList:

@@ -61,8 +61,8 @@ class Bound:
         self,
         base: int,
         views: list[Any],
-        uploads: list[Copy],
-        downloads: list[Copy],
+        uploads: tuple[Copy, ...],
+        downloads: tuple[Copy, ...],
         anchors: Sequence[Anchor] = (),
     ) -> None:
         self.base: int | None = base  # It becomes None once a body has spoiled a view.
@@ -153,8 +153,8 @@ class TransferPlan:
                 None if index in streamed else backend.view(locate(place, base), anchors[index])
                 for index, place in enumerate(places)
             ],
-            uploads,
-            [Copy(m.host, locate(m.place, base), m.memory) for m in self.downloads],
+            tuple(uploads),
+            tuple([Copy(m.host, locate(m.place, base), m.memory) for m in self.downloads]),
             anchors,
         )
         return bound

@@ -154,8 +154,8 @@ class DeviceMemory:
         with self.lock:
             raise self.refusal(size, _EXHAUSTED if fits else self._over_limit())
 
-    def charge_result(self, nbytes: int) -> None:
-        """With the lock held: charges a result whose block `take_for_result` has found."""
+    def charge_entry(self, nbytes: int) -> None:
+        """With the lock held: charges an entry that has its block already."""
         self.charged += nbytes
         self.peak = max(self.peak, self.charged)
 

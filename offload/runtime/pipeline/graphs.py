@@ -17,15 +17,16 @@ import numpy as np
 
 from offload.backends.protocol import Backend, Graph, NotWarm
 from offload.runtime.call.changes import Change
+from offload.runtime.call.code_cache import CachedCode
 from offload.runtime.call.constants import Constants, NotCapturable, frozen
 from offload.runtime.call.containers import ATOMS, CELL
 from offload.runtime.call.exports import Export, Later, ready
 from offload.runtime.call.graph import Copies
-from offload.runtime.call.invocation import Call
+from offload.runtime.call.invocation import Call, Recording
 from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.records import is_recarray
 from offload.runtime.call.results import Outcome
-from offload.runtime.context import running
+from offload.runtime.context import Surroundings, running
 from offload.runtime.memory.temporaries import Temporaries
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import file_and_line
@@ -99,6 +100,12 @@ def _errors(state: object) -> Hashable:
     return (*np.geterr().values(),)
 
 
+def _scalars_of(code: CachedCode, values: Sequence[Any], positions: Sequence[int]) -> Hashable:
+    """The error state, and the scalars that the code names or that these arguments hold."""
+    named = [frozen(read()) for read in code.scalars]
+    return _error_state(), *named, *[frozen(values[position]) for position in positions]
+
+
 def can_capture(backend: Backend) -> bool:
     """On the emulated device there is nothing to capture, and a body simply runs."""
     return backend.bodies_on_caller
@@ -106,6 +113,25 @@ def can_capture(backend: Backend) -> bool:
 
 class ReplayedCall(Call):
     """A call with `graph=True`."""
+
+    _launched: _Capture | None = None
+    _scalars: Hashable = None  # What `_scalars_of` gave when the capture was looked up.
+
+    def recording(self, inside: Surroundings) -> Recording | None:
+        """A prepared call launches the graph itself, unless that returns a value."""
+        plain, capture = super().recording(inside), self._launched
+        if plain is None or not can_capture(self.runtime.device(inside.number).start()):
+            return plain
+        if capture is None or capture.value is not None:
+            return None
+        free = [at for at in range(len(self.values)) if at not in plain.positions]
+        code, recorded = self.code, self._scalars
+        return Recording(
+            lambda *_: capture.graph.launch(),
+            plain.positions,
+            may_escape=False,
+            same_scalars=lambda values: _scalars_of(code, values, free) == recorded,
+        )
 
     def invoke(
         self, operation: Operation, views: Sequence[Any], trial: bool = False
@@ -138,7 +164,8 @@ class ReplayedCall(Call):
         if len(captures.graphs) > MOST_CAPTURES:
             captures.graphs.popitem(last=False)
         capture.graph.launch()
-        self.pins = False  # the capture refers to the views, and nothing else can
+        self._launched = capture
+        self.pins = False  # The capture refers to the views, and nothing else can.
         if capture.value is None:
             return None
         mapped = self.views(operation, views)
@@ -152,20 +179,19 @@ class ReplayedCall(Call):
             layouts = bound.replay_key = bound.replay_key or self._layouts(operation, views)
         else:
             layouts = self._layouts(operation, views)
-        # A capture has its own temporaries, so two streams cannot share one.
-        label = operation.label or threading.get_ident()
-        key: list[Any] = [self.prepared, label, running.piece, layouts, *self.direct]
-        key.append(_error_state())
-        if self.prepared.scalars:
-            key += [frozen(read()) for read in self.prepared.scalars]
-        roots = []
+        key: list[Any] = [self.code, running.piece, layouts, *self.direct]
+        free = []  # The positions of the arguments that are not operands.
         for position, value in enumerate(self.values) if self.values is not self.arrays else ():
             if source := self.positions.get(position):
                 key.append((position, *source.operands, type(value)))
             elif position not in self.direct:
-                roots.append(value)
+                free.append(position)
+        self._scalars = _scalars_of(self.code, self.values, free if self.reach is None else ())
+        # A capture has its own temporaries, so two streams cannot share one.
+        key += [self._scalars, operation.label or threading.get_ident()]
         if self.reach is None:
-            return (*key, *map(frozen, roots))
+            return tuple(key)
+        roots = [self.values[position] for position in free]
         roots += [self.program.function] * self.reach.has_body
         translate = operation.device.surroundings.translate
         return (*key, *Constants(self.reach, self.sources, translate).under(roots))
@@ -176,9 +202,9 @@ class ReplayedCall(Call):
         return repr([(each.address, each.shape, each.strides, each.dtype) for each in layouts])
 
     def _capture(self, operation: Operation, views: Sequence[Any]) -> _Capture:
-        if self.prepared.reach is not None:
+        if self.code.reach is not None:
             translate = operation.device.surroundings.translate
-            Constants(self.prepared.reach, {}, translate).under([self.program.function])
+            Constants(self.code.reach, {}, translate).under([self.program.function])
         temporaries = Temporaries(operation.device.memory, captured=True)
         outcomes: list[Outcome | None] = []
         try:

@@ -4,7 +4,7 @@ Every method is called with the scheduler's lock held, and none blocks or calls 
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import cast
+from typing import Any, Protocol, cast
 
 from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
@@ -17,12 +17,24 @@ from offload.runtime.scheduling.operation import Operation, Order, Recount, Requ
 from offload.runtime.scheduling.tags import Tags
 
 
+class Promotable(Protocol):
+    """A prepared directive, which runs with no `Operation` until somebody needs one."""
+
+    def to_operation(self, values: Sequence[Any], thread: int) -> Operation:
+        """The admitted operation that its current run would have been."""
+
+
+Solo = tuple[Promotable, Sequence[Any], int]  # A directive, its arguments, and its thread.
+
+
 class InFlight:
     """Operations in the order of their issue, with the bytes that each touches."""
 
     def __init__(self, pools: HostPools) -> None:
         self.tags = Tags()
         self.host: Hazards[Step] = Hazards()  # The users of host memory. Each entry has its own.
+        self.solo: Solo | None = None  # The prepared directive that is running, if any.
+        self.promoted: Operation | None = None  # Its operation, once it has one.
         self._pools = pools
         self._operations: dict[Operation, None] = {}
         self._failed: dict[Operation, None] = {}  # Signalled ones, which nobody may have seen.
@@ -33,23 +45,45 @@ class InFlight:
         self._unrecorded: Operation | None = None
 
     def __len__(self) -> int:
-        """This and `in` need no lock."""
-        return len(self._operations)
+        """This and `in` need no lock. The count is only a hint while another thread holds it."""
+        return len(self._operations) or self.solo is not None
 
     def __contains__(self, op: Operation) -> bool:
         return op in self._operations
 
     def operations(self) -> list[Operation]:
         """Those that have not retired, oldest first."""
+        self.promote()
         return list(self._operations)
 
     def oldest(self) -> Operation | None:
         """The first of `operations`."""
+        self.promote()
         return next(iter(self._operations), None)
 
     def failed(self) -> list[Operation]:
         """The signalled operations that have failed, unless a wait has raised their failure."""
         return list(self._failed)
+
+    def start_solo(self, solo: Solo) -> bool:
+        """Lets a prepared directive run, if nothing at all is in flight."""
+        if self.solo is not None or self._operations:
+            return False
+        self.solo = solo
+        return True
+
+    def end_solo(self) -> None:
+        """Ends a prepared directive that has not been promoted. A promoted one retires instead."""
+        self.solo = None
+
+    def promote(self) -> Operation | None:
+        """Gives the running prepared directive an operation, which later work can follow."""
+        if self.solo is not None and self.promoted is None:
+            directive, values, thread = self.solo
+            op = directive.to_operation(values, thread)
+            self._operations[op] = None
+            self.promoted = self._unrecorded = op
+        return self.promoted
 
     def plan(self, request: Request) -> TransferPlan:
         """Validates a request against the table. It changes only the cache, and dead entries."""
@@ -67,6 +101,8 @@ class InFlight:
 
     def admit(self, op: Operation, plan: TransferPlan) -> None:
         """Commits an operation. It raises, with nothing changed, if that is over the limit."""
+        if self.solo is not None:
+            self.promote()
         request = op.request
         makers = [(e, cast(Operation, maker)) for e in plan.used if (maker := e.note_use())]
         room: Sequence[Operation] = ()
@@ -86,6 +122,7 @@ class InFlight:
 
     def conflicts(self, accesses: Iterable[Access]) -> list[Step]:
         """The steps in flight that these accesses would have to follow."""
+        self.promote()
         self._record_newest()
         return [step for a in accesses for step in a.hazards.conflicts(a.lo, a.hi, a.write)]
 
@@ -115,6 +152,8 @@ class InFlight:
         device.memory.settle(op)
         op.retire()
         del self._operations[op]
+        if self.promoted is op:
+            self.solo = self.promoted = None
         if self._unrecorded is op:
             self._unrecorded = None
         if op.sent or op.received:

@@ -120,7 +120,7 @@ class Borrowed(NamedTuple):
 
 
 _NO_PLAN, _NO_ORDER, _NO_RECOUNT = TransferPlan(), Order(), Recount()
-_NOTHING_BOUND = Bound(0, [], [], [])
+_NOTHING_BOUND = Bound(0, [], (), ())
 _NO_FENCES: Sequence[Fences] = (), (), ()
 
 
@@ -360,7 +360,7 @@ class Operation:
         block = memory.take_for_result(entry.nbytes, held)
         with memory.lock:
             entry.place(block)
-            memory.charge_result(entry.nbytes)
+            memory.charge_entry(entry.nbytes)
             self.kept = [*self.kept, entry]
 
     def note_returned(self, array: Array) -> None:

@@ -52,6 +52,7 @@ class Scheduler(Retirement):
     def __init__(self, pools: HostPools) -> None:
         # The lock is re-entrant only so that a finalizer can tell that its own thread holds it.
         super().__init__(threading.RLock(), InFlight(pools), self._release_deferred)
+        self.holds_lock: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self.deferrals = Deferrals(self.lock, self.submit)
 
     def add_observer(self, observer: Observer) -> None:
@@ -70,11 +71,11 @@ class Scheduler(Retirement):
 
         `changes` makes the plan, under the lock, for an operation that has no operands.
         """
-        if self.lock._is_owned():  # type: ignore[attr-defined]
+        if self.holds_lock():
             self._postpone(op.request, changes)
             return
         outer = _issuing.operation
-        if outer is not None and changes is None:
+        if changes is None and (outer is not None or self.in_flight.solo is not None):
             self._refuse_to_follow(outer, op.request)
         try:
             _issuing.operation = op
@@ -155,14 +156,14 @@ class Scheduler(Retirement):
         op.mark_reported()
         op.failure.throw()
 
-    def rescue(self, op: Operation, error: BaseException) -> None:
+    def rescue(self, op: Operation, error: BaseException, queue: Queue | None = None) -> None:
         """Carries an operation forward after an exception at any point of its issue."""
         if op.state is DEFERRED:
             self.deferrals.add(op)
         elif op.submitted:
             self.announce(op)
         elif op.state is not TAKEN and op in self.in_flight:  # Otherwise it may have been refused.
-            self.abandon(op, error, None)
+            self.abandon(op, error, queue)
         if op.failure is not None and op.failure.error is error:
             op.failure.mark_seen()
             op.mark_reported()
@@ -182,6 +183,13 @@ class Scheduler(Retirement):
         with contextlib.suppress(DeviceFaultError):
             steps.forward(op)
         self._mark_submitted(op)
+
+    def promote(self) -> Operation:
+        """The operation of the prepared directive that this thread is running."""
+        with self.lock:
+            op = self.in_flight.promote()
+        assert op is not None
+        return op
 
     def watched(self, op: Operation, queue: Queue) -> Queue:
         """`queue`, as the observers wrap it."""
@@ -244,9 +252,16 @@ class Scheduler(Retirement):
 
         self.deferrals.workers.put("finalizers", issue)
 
-    def _refuse_to_follow(self, outer: Operation, request: Request) -> None:
-        """A signal handler cannot wait for `outer`, which its own thread has yet to finish."""
-        if request.signalled or outer.submitted or outer.state in (DEFERRED, TAKEN):
+    def _refuse_to_follow(self, outer: Operation | None, request: Request) -> None:
+        """A signal handler cannot wait for the directive that its own thread has yet to finish."""
+        if (solo := self.in_flight.solo) is not None and solo[2] == threading.get_ident():
+            outer = outer or self.promote()
+        if (
+            outer is None
+            or request.signalled
+            or outer.submitted
+            or outer.state in (DEFERRED, TAKEN)
+        ):
             return
         with self.lock:
             accesses = self.in_flight.plan(request).accesses

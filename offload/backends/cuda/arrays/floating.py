@@ -13,7 +13,8 @@ from offload.backends.cuda.arrays.run import current
 
 # NumPy replaces the value of this context variable whenever the error settings change, and reading
 # it is far quicker than `np.geterr`.
-state = importlib.import_module("numpy._core.umath")._extobj_contextvar.get
+variable = importlib.import_module("numpy._core.umath")._extobj_contextvar
+state = variable.get
 
 _WORDS = {
     "divide": "divide by zero",

@@ -131,7 +131,7 @@ def _fill(self: Any, value: Any) -> None:
 
 
 def _conjugate(self: Any) -> Any:
-    return ufunc_for(np.conjugate).unary(self) if self.dtype.kind == "c" else self
+    return ufunc_for(np.conjugate).apply(self) if self.dtype.kind == "c" else self
 
 
 def _retyped(self: Any, dtype: Any) -> Any:

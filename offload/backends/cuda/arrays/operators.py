@@ -44,7 +44,7 @@ def _with_foreign(symbol: Function, ufunc: Any, left: Any, right: Any, other: An
 
 def _operators(name: str, host: np.ufunc, reflects: bool = True) -> None:
     ufunc, symbol = ufunc_for(host), getattr(operator, f"__{name}__", divmod)
-    binary = ufunc.binary
+    binary = ufunc.apply
 
     def forward(self: Any, other: Any) -> Any:
         if type(other) in _OPERANDS:
@@ -82,7 +82,7 @@ def _ufuncs(table: str) -> list[tuple[str, np.ufunc]]:
 
 
 def _unary(host: np.ufunc) -> Function:
-    unary = ufunc_for(host).unary
+    unary = ufunc_for(host).apply
     return lambda self: unary(self)
 
 
@@ -116,7 +116,7 @@ def _power(self: Any, exponent: Any) -> Any:
     if is_square or (
         type(exponent) in (int, float) and exponent in _POWERS and self.dtype.kind in "fc"
     ):
-        return ufunc_for(_POWERS[exponent]).unary(self)
+        return ufunc_for(_POWERS[exponent]).apply(self)
     return _general_power(self, exponent)
 
 

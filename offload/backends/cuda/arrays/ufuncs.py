@@ -1,6 +1,8 @@
 """NumPy's ufuncs as a body sees them. Operators come here too, so the plain call is kept short."""
 
 import functools
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -25,118 +27,117 @@ from offload.backends.cuda.arrays.run import is_final
 from offload.backends.cuda.arrays.writes import assign, target_of, written
 
 _INTEGERS = frozenset(np.dtype(char).type for char in "bhilqBHILQ")
-_quiet: list[object] = [None]  # the latest `errstate` that was seen to raise nothing
+_quiet: list[object] = [object()]  # It holds the latest `errstate` that was seen to raise nothing.
 
 
-class Ufunc(Routine):
+class _Dispatcher:
+    """Sends the plain forms of a call the short way. `_dispatch.c` replaces it, if built."""
+
+    _launch: Callable[..., Any]
+    _general: Callable[..., Any]
+
+    def _bind(self, loops: dict[Any, Loop], inputs: int) -> None:
+        self._inputs = inputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if 0 < len(args) == self._inputs <= 2 and len(kwargs) <= 1:
+            out = kwargs.get("out")
+            if type(out) is tuple and len(out) == 1:
+                (out,) = out  # NumPy's dispatch protocol always passes a tuple.
+            if not kwargs or type(out) is Array:
+                return self._launch(out, *args)
+        return self._general(*args, **kwargs)
+
+    def apply(self, *inputs: Any) -> Any:
+        """`self(*inputs)`, for one or two inputs."""
+        return self._launch(None, *inputs)
+
+    def into(self, x: Any, y: Any, out: Any) -> Any:
+        """`self(x, y, out=out)`."""
+        return self._launch(out, x, y)
+
+
+def _dispatcher() -> Any:
+    try:
+        compiled = importlib.import_module("offload.backends.cuda.arrays._dispatch")
+    except ImportError:  # The package was installed without a compiler.
+        return _Dispatcher
+    return compiled.configure(Array, Scalar, Guarded, watched, floating.variable, _quiet, become)
+
+
+class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
     """Use `ufunc_for`, so that there is one for each of the host's."""
+
+    _general = Routine.__call__
 
     def __init__(self, host: np.ufunc) -> None:
         name = host.__name__
         package = "numpy" if getattr(np, name, None) is host else "scipy.special"
         general = implementations.get(host) if host.signature else functools.partial(_call, host)
-        super().__init__(host, f"{package}.{name}", general)
-        # By the operands' dtypes and types: loops that have served a call with no keywords.
+        Routine.__init__(self, host, f"{package}.{name}", general)
+        # The loops that have served a call with no keywords, by the operands' dtypes and types.
         self._loops: dict[Any, Loop] = {}
+        self._bind(self._loops, host.nin if host.nout == 1 else 0)
         for method, device in _METHODS.items():
             on_device = device and functools.partial(device, host)
             setattr(
                 self, method, Routine(getattr(host, method), f"{self._name}.{method}", on_device)
             )
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        count = len(args)
-        if count == self._host.nin:
-            if not kwargs and count < 3:
-                return self.binary(*args) if count == 2 else self.unary(*args)
-            if count == 2 and len(kwargs) == 1 and "out" in kwargs:
-                out = kwargs["out"]
-                if type(out) is tuple and len(out) == self._host.nout == 1:
-                    (out,) = out  # NumPy's dispatch protocol always passes a tuple
-                return self.into(args[0], args[1], out)
-        return super().__call__(*args, **kwargs)
+    def __reduce__(self) -> Any:
+        return ufunc_for, (self._host,)
 
-    def unary(self, x: Any) -> Any:
-        """`self(x)`."""
-        kind = type(x)
-        key = x.dtype if kind is Array or kind is Scalar else None
+    def _launch(self, out: Any, *inputs: Any) -> Any:
+        """The short way: it calls the loop's kernel directly if the operands allow that."""
+        key = (*[x.dtype if type(x) is Array or type(x) is Scalar else type(x) for x in inputs],)
         loop = self._loops.get(key)
         if loop is None or floating.state() is not _quiet[0]:
-            loop = self._learn(key, x)
-            if loop is None:
-                return self._host(x) if _is_host_number(x) else super().__call__(x)
-        result = loop.kernel(x)
-        become(result, Array if result.ndim else Scalar)
-        return result
+            loop = self._learn(key, inputs)
+        if loop is None or not (out is None or _takes_result(out, loop)):
+            return self._long_way(out, inputs)
+        try:
+            result = loop.kernel(*inputs) if out is None else loop.kernel(*inputs, out)
+            return as_value(result) if out is None else out
+        except (ValueError, OverflowError) as error:
+            if is_final(error):
+                raise
+        return self._long_way(out, inputs)
 
-    def binary(self, x: Any, y: Any) -> Any:
-        """`self(x, y)`."""
-        left, right = type(x), type(y)
-        key = (
-            x.dtype if left is Array or left is Scalar else left,
-            y.dtype if right is Array or right is Scalar else right,
-        )
-        loop = self._loops.get(key)
-        if loop is None or floating.state() is not _quiet[0]:
-            loop = self._learn(key, x, y)
-        if loop is not None:
-            try:
-                result = loop.kernel(x, y)
-            except (ValueError, OverflowError) as error:
-                if is_final(error):
-                    raise
-            else:
-                become(result, Array if result.ndim else Scalar)
-                return result
-        if _is_host_number(x) and _is_host_number(y):
-            return self._host(x, y)
-        return super().__call__(x, y)
+    def _recover(self, error: Exception, out: Any, *inputs: Any) -> Any:
+        """After CuPy has refused the operands. The long way gives NumPy's answer or its error."""
+        if is_final(error):
+            raise error
+        return self._long_way(out, inputs)
 
-    def into(self, x: Any, y: Any, out: Any) -> Any:
-        """`self(x, y, out=out)`."""
-        left, right = type(x), type(y)
-        key = (
-            x.dtype if left is Array or left is Scalar else left,
-            y.dtype if right is Array or right is Scalar else right,
-        )
-        loop = self._loops.get(key)
-        if loop is None or floating.state() is not _quiet[0]:
-            loop = self._learn(key, x, y)
-        if (
-            loop is not None
-            and type(out) is Array
-            and out.dtype == loop.outputs[0]
-            and not watched
-            and type(out.data.mem) is not Guarded
-        ):
-            try:
-                loop.kernel(x, y, out)
-            except (ValueError, OverflowError) as error:
-                if is_final(error):
-                    raise
-            else:
-                return out
-        return super().__call__(x, y, out=out)
+    def _long_way(self, out: Any, inputs: tuple[Any, ...]) -> Any:
+        if out is not None:
+            return self._general(*inputs, out=out)
+        return self._host(*inputs) if all(map(_is_host_number, inputs)) else self._general(*inputs)
 
-    def _learn(self, key: Any, *operands: Any) -> Loop | None:
+    def _learn(self, key: Any, inputs: tuple[Any, ...]) -> Loop | None:
         """The loop, if such a call can take the short way.
 
         The first call has to take it too. CuPy loads a kernel anew for each class of array, and
         loading can wait for the whole device, so a warm-up must load the kernels of later calls.
         """
-        mine = [type(x) is Array or type(x) is Scalar for x in operands]
+        mine = [type(x) is Array or type(x) is Scalar for x in inputs]
         if not any(mine) or self._host.nout != 1 or self._host.signature or floating.raising():
             return None
-        if not all(
-            is_mine or _is_host_number(x) for is_mine, x in zip(mine, operands, strict=True)
-        ):
+        if not all(is_mine or _is_host_number(x) for is_mine, x in zip(mine, inputs, strict=True)):
             return None
         _quiet[0] = floating.state()
         try:
-            self._loops[key] = loop_for(self._host, tuple(map(type_of, operands)))
+            self._loops[key] = loop_for(self._host, tuple(map(type_of, inputs)))
         except (Unsupported, TypeError):
             return None
         return self._loops[key]
+
+
+def _takes_result(out: Any, loop: Loop) -> bool:
+    """Whether a kernel can write straight to `out`, with no cast and nothing to pass on."""
+    if type(out) is not Array or watched or out.dtype != loop.outputs[0]:
+        return False
+    return type(out.data.mem) is not Guarded
 
 
 @functools.cache
