@@ -46,6 +46,28 @@ def baseline():
 
 
 @pytest.fixture
+def in_turns(benchmark):
+    """The median times of several short jobs. They take turns, so that noise falls on all alike."""
+
+    def run(*jobs, turns=9, calls=200):
+        times = [[] for _ in jobs]
+
+        def turn():
+            for job, its in zip(jobs, times, strict=True):
+                for _ in range(5):
+                    job()
+                for _ in range(calls):
+                    start = time.perf_counter()
+                    job()
+                    its.append(time.perf_counter() - start)
+
+        benchmark.pedantic(turn, rounds=turns)
+        return [statistics.median(its) for its in times]
+
+    return run
+
+
+@pytest.fixture
 def report(request, benchmark):
     def add(text):
         benchmark.extra_info["result"] = text

@@ -24,7 +24,7 @@ def test_small_device_buffers(timed, baseline, report):
     torch_reserved = torch.cuda.memory_reserved() - before
     report(
         f"{stats.bytes_reserved / stats.bytes_in_use:.3f}x reserved (bar 1.05x and a 32 MiB slab), "
-        f"{stats.driver_allocations} driver allocations (bar 100), {ours:.2f} s; "
+        f"{stats.driver_allocations} driver allocations (bar 100), {ours:.2f} s (bar 1.5 s); "
         f"CuPy {pool.total_bytes() / stats.bytes_in_use:.3f}x, {by_cupy:.2f} s; "
         f"PyTorch {torch_reserved / stats.bytes_in_use:.3f}x, {by_torch:.2f} s"
     )

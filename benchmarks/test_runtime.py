@@ -7,6 +7,7 @@ import pytest
 
 import offload as off
 from offload import offload, offload_transfer, resident
+from offload.bench import copies, rivals
 from offload.bench.copies import numbers
 
 cupy = pytest.importorskip("cupy")
@@ -64,7 +65,7 @@ def test_signalled_upload_holds_the_caller(big, timed, baseline, report):
     assert off.stats().bytes_to_device == 8 * GIB
     theirs = baseline(lambda: x.set(big, stream))
     stream.synchronize()
-    report(f"{ours * 1e3:.2f} ms (bar 1 ms), CuPy {theirs * 1e3:.0f} ms")
+    report(f"{ours * 1e3:.2f} ms (bar 0.4 ms), CuPy {theirs * 1e3:.0f} ms")
 
 
 def test_signalled_allocation_holds_the_caller(timed, baseline, report):
@@ -79,7 +80,7 @@ def test_signalled_allocation_holds_the_caller(timed, baseline, report):
     assert off.stats().driver_allocations == 8
     held = []
     theirs = baseline(lambda: held.append(cupy.cuda.Memory(8 * GIB)), warm_up=0)
-    report(f"{ours * 1e3:.3f} ms (bar 0.2 ms), cudaMalloc {theirs * 1e3:.2f} ms")
+    report(f"{ours * 1e3:.3f} ms (bar 0.15 ms), cudaMalloc {theirs * 1e3:.2f} ms")
 
 
 def test_two_in_one_out(big, timed, baseline, report):
@@ -95,22 +96,6 @@ def test_two_in_one_out(big, timed, baseline, report):
     ours, theirs = timed(lambda: hypot(big, other, result), rounds=5), baseline(plain)
     assert np.array_equal(result, expected)
     report(f"{ours * 1e3:.0f} ms, CuPy {theirs * 1e3:.0f} ms: {theirs / ours:.1f}x (bar 3x)")
-
-
-def test_call_on_resident_arrays(timed, baseline, report):
-    @offload(in_="a, b", out="c")
-    def add(a, b, c):
-        np.add(a, b, out=c)
-
-    a, b, c = np.ones(512), np.ones(512), np.zeros(512)
-    x, y, z = map(cupy.asarray, (a, b, c))
-    with resident(in_=[a, b], out=c):
-        ours = timed(lambda: add(a, b, c), rounds=3000, warm_up=100)
-    assert (c == 2).all()
-    theirs = baseline(lambda: (cupy.add(x, y, out=z), sync()), rounds=3000, warm_up=100)
-    report(
-        f"{ours * 1e6:.1f} us, CuPy {theirs * 1e6:.1f} us: {ours / theirs:.2f}x its time (bar 2x)"
-    )
 
 
 def test_host_memory_while_moving_8_gib(timed, report):
@@ -138,3 +123,16 @@ def test_host_memory_while_moving_8_gib(timed, report):
     watcher.join()
     assert a.min() == a.max() == 2
     report(f"{(max(samples) - samples[0]) >> 20} MiB more (bar 512 MiB)")
+
+
+def test_split_beside_expert_cupy(in_turns, report):
+    job = copies.pipeline(GIB, rivals.installed(["cupy"])[0])
+    ways = {way.name: way for way in job.ways}
+    ours, expert = ways["offload"], ways["expert CuPy"]
+    times = in_turns(ours.run, expert.run, turns=3, calls=3)
+    assert np.array_equal(ours.result(), job.expected)
+    assert np.array_equal(expert.result(), job.expected)
+    report(
+        f"{times[0] * 1e3:.1f} ms, expert CuPy {times[1] * 1e3:.1f} ms: "
+        f"{times[0] / times[1]:.2f}x its time (bar 1.15x)"
+    )

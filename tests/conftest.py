@@ -9,6 +9,7 @@ from support import Latch
 
 import offload
 from offload.backends.discovery import may_use_gpu
+from offload.runtime.scheduling.in_flight import InFlight
 from offload.settings import read_settings
 
 
@@ -57,6 +58,20 @@ def latch(backend):
     for each in made:
         each.open()
     offload.shutdown()
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """A list that gains an item for each directive that runs by the prepared path."""
+    started, start_solo = [], InFlight.start_solo
+
+    def noting(self, solo):
+        if begun := start_solo(self, solo):
+            started.append(type(solo[0]).__name__)
+        return begun
+
+    monkeypatch.setattr(InFlight, "start_solo", noting)
+    return started
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from offload.api.transfer import offload_transfer
 from offload.clauses import Var
 from offload.errors import ClauseError, NotPresentError
-from offload.layout import Array, Shape, contiguous, format_bytes, native
+from offload.layout import Array, Shape, format_bytes, native
 from offload.runtime import state
 from offload.runtime.context import refuse_in_body
 from offload.runtime.directives.buffers import allocate_buffer, export, lower_count
-from offload.runtime.directives.control import Control
+from offload.runtime.directives.control import PLAIN, Control
 from offload.runtime.directives.signals import Signal
 from offload.runtime.mapping import sections
 from offload.runtime.mapping.map_request import describe
@@ -23,6 +23,7 @@ from offload.runtime.mapping.operands import (
     DeviceData,
     DevicePart,
     NewBuffer,
+    buffer_layout,
     check_dtype,
     checked_shape_and_dtype,
     freeze_section,
@@ -229,10 +230,10 @@ def allocate(
     shape, dtype = checked_shape_and_dtype("allocate", shape, dtype)
     check_dtype(dtype, f"allocate({name!r})")
     made: Buffer = object.__new__(Buffer)
-    asked = NewBuffer(name, contiguous(0, shape, native(dtype)), exist_ok)
-    made._part, made._signal = allocate_buffer(
-        made, asked, Control(target, signal=signal, wait=wait)
-    )
+    asked = NewBuffer(name, buffer_layout(shape, dtype), exist_ok)
+    is_plain = target is None and signal is None and wait is None
+    control = PLAIN if is_plain else Control(target, signal=signal, wait=wait)
+    made._part, made._signal = allocate_buffer(made, asked, control)
     return made
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from held import N, bump, closed, total
 
 import offload as off
 from offload import ALLOC, FREE, Var, offload, offload_transfer
@@ -76,3 +77,23 @@ def test_an_upload_reads_the_host_only_after_the_download_that_it_follows(latch)
     assert not moved.done()
     held.open()
     assert (copy.read() == 2).all()
+
+
+def test_large_signalled_uploads_keep_their_order(latch):
+    """A feeder thread queues these, and whatever follows has to wait until it has."""
+    gate, a, b = closed(latch), np.zeros(1 << 25), np.ones(1 << 25)
+    small = np.zeros(N)
+    with off.resident(nocopy=[a, b]):
+        total(a)
+        held = bump.options(signal=True)(small, gate)
+        first = offload_transfer(in_=a, signal=True, wait=held)
+        second = offload_transfer(in_=b, signal=True, wait=first)
+        sums = [total.options(signal=True)(x) for x in (a, b)]
+        a[:] = 3  # The upload may read the host only after `held`.
+        assert not first.done() and not second.done()
+        gate.open()
+        assert [each.result() for each in sums] == [3 << 25, 1 << 25]
+        for n in range(5):
+            b[:] = n
+            offload_transfer(in_=b, signal=True)
+            assert total(b) == n << 25

@@ -50,6 +50,41 @@ def test_a_file_larger_than_the_device_goes_through(monkeypatch, tmp_path):
     assert 0 < off.stats().peak_bytes_in_use <= 4 << 20
 
 
+@pytest.mark.parametrize(("rows_free", "temporaries"), [(85, 0), (130, 0), (170, 1), (340, 3)])
+@pytest.mark.parametrize("keywords", [{}, {"signal": True}, {"target": "all"}])
+def test_a_halo_runs_wherever_the_smallest_piece_fits(
+    rows_free, temporaries, keywords, monkeypatch
+):
+    halo, columns = 40, 256
+    monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", str(rows_free * columns * 8))
+    monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
+
+    def reach(u):
+        kept = [u.copy() for _ in range(temporaries)]
+        for start in range(0, len(u) - halo, halo):  # It reads only rows that it has yet to write.
+            ahead = u[start + halo : start + 2 * halo]
+            u[start : start + len(ahead)] += ahead
+        del kept
+
+    def trail(u):
+        reach(u[::-1])
+
+    for body in (reach, trail):
+        u = rng.integers(0, 9, (150, columns)).astype(float)
+        expected = u.copy()
+        body(expected)
+        offload(body, inout="u", split="u", halo=halo, **keywords)(u)
+        off.offload_wait()
+        np.testing.assert_array_equal(u, expected)
+
+
+def test_a_piece_that_cannot_fit_is_not_told_to_split(monkeypatch):
+    monkeypatch.setenv("OFFLOAD_MEMORY_LIMIT", str(80 * 256 * 8))
+    with pytest.raises(off.OutOfDeviceMemoryError, match="smaller halo") as refusal:
+        offload(smooth, inout="u", split="u", halo=40)(np.zeros((150, 256)))
+    assert "split=" not in str(refusal.value)
+
+
 def test_halos_hold_the_values_from_before_the_call():
     step = offload(smooth, inout="u", split="u", halo=2)
     for count in (5, 9, 1001):

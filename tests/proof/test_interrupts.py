@@ -1,6 +1,7 @@
 """Ctrl-C: it is never swallowed, and the runtime works on."""
 
 import _thread
+import contextlib
 import gc
 import itertools
 import signal
@@ -109,6 +110,51 @@ def test_at_every_point_of_a_call(kind):
         if not place:
             break
     assert point > 30 and ol.stats().bytes_in_use == u.nbytes
+    assert state.current().device(0).memory.charged == u.nbytes
+
+
+divide = ol.offload(lambda u, by: 1 / by)
+
+
+def divide_by_zero(u):
+    with contextlib.suppress(ZeroDivisionError):
+        divide(u, 0)
+
+
+PREPARED = {
+    "resident": lambda u: bump(u),
+    "temporary": lambda u: double(*SPARE),
+    "returning": lambda u: total(u),
+    "failing": divide_by_zero,
+    "transfer": lambda u: offload_transfer(out=u),
+    "allocation": lambda u: ol.allocate(None, 8),
+}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("kind", PREPARED)
+def test_at_every_point_of_a_prepared_directive(kind, replays):
+    u = np.zeros(N)
+    offload_transfer(in_=Var(u, ALLOC))
+    scheduler = state.current().scheduler
+    for point in itertools.count():
+        for _ in range(4):
+            divide(u, 1)
+            PREPARED[kind](u)
+        expected = total(u)
+        replays.clear()
+        place = interrupted_at(point, lambda: PREPARED[kind](u))
+        assert place or replays or kind == "allocation"
+        found = total.options(signal=True, detach=True)(u).result(PATIENCE)
+        assert found in (expected, expected + N * (kind == "resident")), place
+        assert ol.device_number() == -1, place
+        for operation in scheduler.operations():
+            assert scheduler.wait(operation), place
+        assert scheduler.in_flight.solo is None, place
+        if not place:
+            break
+    gc.collect()
+    assert point > 15 and ol.stats().bytes_in_use == u.nbytes
     assert state.current().device(0).memory.charged == u.nbytes
 
 

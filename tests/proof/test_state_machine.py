@@ -1,10 +1,14 @@
 """Random directives over overlapping views, signals, streams and devices, against a model.
 
+They go by the general path and, where they repeat, by the prepared one.
+
 `PROOF_DIRECTIVES=100000 pytest --timeout=0 tests/proof/test_state_machine.py` runs it for longer.
 """
 
+import collections
 import contextlib
 import functools
+import gc
 import itertools
 import os
 
@@ -25,12 +29,12 @@ from sequential import Clause, Model, View, assert_agrees
 import offload as ol
 from offload.runtime import state
 
-DIRECTIVES = int(os.environ.get("PROOF_DIRECTIVES", "1500"))
+DIRECTIVES = int(os.environ.get("PROOF_DIRECTIVES", "3000"))
 ROWS = 16
 DIRECTIONS = ("inout", "in_", "out", "nocopy")
 
 
-def mix(source, destination, overwrite=False, fail=False, flags=None):
+def mix(source, destination, overwrite=False, fail=False, flags=None, returns=True):
     if fail:
         raise Boom
     row = source[-1].copy()
@@ -38,7 +42,7 @@ def mix(source, destination, overwrite=False, fail=False, flags=None):
         destination[:] = row
     else:
         np.subtract(row, destination, out=destination)
-    return destination[-1].copy()
+    return destination[-1].copy() if returns else None
 
 
 @functools.cache
@@ -48,6 +52,15 @@ def decorated(*directions):
         text = f"{name} : alloc_if(flags[{index}][0]) free_if(flags[{index}][1])"
         clauses.setdefault(directions[index], []).append(text)
     return ol.offload(**clauses)(mix)
+
+
+@functools.cache
+def with_constant_flags(device, *clauses):
+    """A function that can be prepared, since its clauses have nothing to evaluate."""
+    keywords = {}
+    for name, (direction, alloc, free) in zip(("source", "destination"), clauses, strict=True):
+        keywords.setdefault(direction, []).append(f"{name} : alloc_if({alloc}) free_if({free})")
+    return ol.offload(**keywords, target=device)(mix)
 
 
 # Each directive is drawn as a seed: the choices depend on the table, and Hypothesis takes longer
@@ -154,12 +167,15 @@ class Directives(RuleBasedStateMachine):
         directive = functools.partial(ol.offload_transfer, **{clause.direction: var})
         self.issue(chance, device, [clause], directive)
 
-    def call(self, chance, device):
+    def two_clauses(self, chance, device):
         while True:  # absent operands that overlap have rules, and tests, of their own
             clauses = [self.clause(chance, device) for _ in range(2)]
             views = [clause.view for clause in clauses]
             if not View.meets(*views) or all(self.model.find(device, view) for view in views):
-                break
+                return clauses, views
+
+    def call(self, chance, device):
+        clauses, views = self.two_clauses(chance, device)
         function = decorated(*(clause.direction for clause in clauses))
         overwrite, fail = clauses[1].direction == "out", chance.random() < 0.05
         arguments = *map(self.real, views), overwrite, fail, [(c.alloc, c.free) for c in clauses]
@@ -169,6 +185,49 @@ class Directives(RuleBasedStateMachine):
 
         body = functools.partial(mix, overwrite=overwrite)
         self.issue(chance, device, clauses, directive, body, fail)
+
+    @rule(chance=chances)
+    def loop(self, chance):
+        """A few synchronous directives come again and again, so that they are replayed."""
+        device, model = chance.randrange(len(self.model.tables)), self.model
+        turns = []
+        while len(turns) < 2:
+            clauses, views = self.two_clauses(chance, device)
+            clauses = [c._replace(free=c.alloc) for c in clauses]
+            if not model.refusals(device, clauses):
+                turns.append((clauses, [*map(self.real, views)], chance.random() < 0.3))
+        if chance.random() < 0.8:
+            with contextlib.suppress(Boom):
+                ol.offload_wait()
+        for _ in range(chance.randint(3, 8)):
+            for clauses, arrays, is_transfer in turns:
+                self.synchronous(chance, device, clauses, arrays, is_transfer)
+            if chance.random() < 0.15:
+                chance.choice((self.transfer, self.call))(chance, device)
+
+    def synchronous(self, chance, device, clauses, arrays, is_transfer):
+        next(self.issued)
+        overwrite, returns = clauses[1].direction == "out", chance.random() < 0.3
+        fail = not is_transfer and chance.random() < 0.05
+        if is_transfer:
+            clauses, body = [clauses[0]._replace(alloc=0, free=0)], None
+            keywords = {clauses[0].direction: arrays[0], "target": device or None}
+            directive = functools.partial(ol.offload_transfer, **keywords)
+        else:
+            body = functools.partial(mix, overwrite=overwrite, returns=returns)
+            function = with_constant_flags(
+                device, *[(c.direction, c.alloc, c.free) for c in clauses]
+            )
+            directive = functools.partial(function, *arrays, overwrite, fail, None, returns)
+            views = [clause.view for clause in clauses]
+            if View.meets(*views) and not all(self.model.find(device, view) for view in views):
+                return
+        if errors := self.model.refusals(device, clauses):
+            with pytest.raises(errors):
+                directive()
+        else:
+            outcome = self.model.run(device, clauses, body, 1 if fail else 3, counts=not fail)
+            self.check(directive, Boom if fail else outcome)
 
     @rule(chance=chances)
     def directives(self, chance):
@@ -232,6 +291,7 @@ class Directives(RuleBasedStateMachine):
         assert not runtime.scheduler.in_flight.host.conflicts(0, 1 << 64, write=True)
         assert not any(device.memory.charged for device in runtime.devices.values())
         if os.environ["OFFLOAD_BACKEND"] == "emulated":
+            gc.collect()  # The traceback of a failed body may hold a view, which pins its block.
             ol.trim()
             assert ol.stats().bytes_reserved == 0
 
@@ -239,7 +299,7 @@ class Directives(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     "seeded", [pytest.param(True, marks=pytest.mark.emulated), False], ids=["seeded", "native"]
 )
-def test_any_legal_order_gives_the_sequential_result(seeded, monkeypatch):
+def test_any_legal_order_gives_the_sequential_result(seeded, monkeypatch, replays):
     issued, seeds = itertools.count(), itertools.count()
     settings = hypothesis.settings(
         max_examples=10,
@@ -251,6 +311,8 @@ def test_any_legal_order_gives_the_sequential_result(seeded, monkeypatch):
     while next(issued) < DIRECTIVES:
         make = hypothesis.seed(next(seeds))(lambda: Directives(monkeypatch, seeded, issued))
         run_state_machine_as_test(make, settings=settings)
+    counts = collections.Counter(replays)
+    assert counts["PreparedCall"] > DIRECTIVES // 50 and counts["PreparedDirective"] > 0, counts
 
 
 @pytest.mark.emulated

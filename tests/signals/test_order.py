@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from held import N, bump, closed, double, total
+from support import PATIENCE
 
 import offload as ol
 from offload import ALLOC, FREE, REUSE, Var, offload_transfer, offload_wait
@@ -112,6 +113,27 @@ def test_a_detached_body_holds_neither_the_caller_nor_those_that_follow_it(latch
     go.set()
     down.wait()
     assert (a == 2).all() and len(threads) == 2 and threading.current_thread() not in threads
+
+
+def test_unrelated_detached_bodies_do_not_wait_for_each_other(latch):
+    gate, (a, b, c) = closed(latch), (np.zeros(N) for _ in range(3))
+    detached = {"detach": True, "signal": True}
+    with ol.resident(inout=[a, b, c]):
+        bump.options(**detached)(c).wait()
+        held = [total.options(**detached)(a, gate) for _ in range(40)]
+        follower = bump.options(signal=True)(a)
+        for _ in range(40):
+            bump.options(**detached)(b)
+            bump.options(signal=True)(b).wait(PATIENCE)
+        assert not held[0].done() and not follower.done()
+        gate.open()
+    assert (a == 1).all() and (b == 80).all()
+
+
+def test_detached_bodies_run_at_the_same_time():
+    meeting = threading.Barrier(3, timeout=PATIENCE)
+    meet = ol.offload(lambda wait: wait(), detach=True, signal=True)
+    assert sorted(job.result() for job in [meet(meeting.wait) for _ in range(3)]) == [0, 1, 2]
 
 
 @pytest.mark.gpu

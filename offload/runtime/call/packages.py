@@ -11,6 +11,7 @@ TRANSLATED = frozenset({"numpy", "scipy"})
 LAUNCHERS = frozenset({"torch", "triton"})
 FOREIGN = LAUNCHERS | {"numba", "jax"}
 _OURS = frozenset({"offload", "cupy", "cupyx", "cupy_backends", "wrapt"})
+_BENCH = "offload.bench"
 _LARGE = """
     pytest _pytest hypothesis mock cuda jaxlib llvmlite tensorflow keras matplotlib mpl_toolkits
     seaborn plotly bokeh pyvista vtk vtkmodules mayavi pandas polars pyarrow xarray dask distributed
@@ -71,7 +72,8 @@ def package_of(value: Any) -> str:
     else:
         # The `__module__` of SciPy's SuperLU class may not name SciPy.
         name = "scipy" if cls.__name__ == "SuperLU" else cls.__module__
-    return str(name).partition(".")[0]
+    # The benchmarks' bodies have to be treated as a user's are, or their times would mislead.
+    return _BENCH if str(name).startswith(_BENCH) else str(name).partition(".")[0]
 
 
 _IMMUTABLE, _HEAP = 1 << 8, 1 << 9  # These are bits of a class's `__flags__`.

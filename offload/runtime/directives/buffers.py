@@ -15,11 +15,13 @@ from offload.runtime.mapping.transfer_plan import BODY, Access, TransferPlan, po
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, caller, format_site
 
+_NO_OPERANDS = OperandList()
+
 
 def allocate_buffer(owner: object, asked: NewBuffer, control: Control) -> tuple[DevicePart, Any]:
     """Gives the memory, and the `Signal` if there is one. With no name it lasts as `owner` does."""
     runtime = state.current()
-    device = control.choose(runtime, OperandList())
+    device = control.choose(runtime, _NO_OPERANDS)
     assert device is not None
     site = caller()
     if control.plain and (entry := _allocate_from_cache(runtime, device, owner, asked, site)):
@@ -72,24 +74,29 @@ def _allocate_from_cache(
     backend = device.backend
     if backend is None or scheduler.observers or scheduler.fault or scheduler.holds_lock():
         return None
+    if device.table.dead:
+        with scheduler.lock:
+            device.drop_dead()
     if (block := memory.take(layout.nbytes, 1, patient=False)) is None:
         return None
     entry = Entry(0, layout.nbytes, asked.name, site, buffer=layout)
+    charged, is_added = 0, False
     try:
         entry.place(block)
         if device.poisons and layout.nbytes:
             queue = backend.synchronous_queue()
             queue.finish(queue.upload((), lambda: [poisoning(layout.moved(entry.address))]))
         with scheduler.lock:
-            if device.table.dead:
-                device.drop_dead()
             if asked.name not in device.table.names and memory.has_room(entry.nbytes):
-                device.add(entry, owner, 1)
                 memory.charge_entry(entry.nbytes)
+                charged = entry.nbytes
+                device.add(entry, owner, 1)
+                is_added = True
                 return entry
     finally:
-        if not entry.count:
+        if not is_added:
             with scheduler.lock:
+                memory.refund(charged)
                 device.release(entry)
     return None
 

@@ -136,6 +136,9 @@ class Control:
         return signal if self.signalled else signal.result()
 
 
+PLAIN = Control()  # It is for a directive with no control keyword.
+
+
 def _host_layouts(runtime: Runtime, operand_list: OperandList, site: Site) -> list[Layout]:
     layouts = []
     for rule, subject, host in operand_list.operands:

@@ -11,15 +11,14 @@ from offload.layout import fingerprint
 from offload.runtime import state
 from offload.runtime.call.evaluation import Defaults, Evaluated, rule_for
 from offload.runtime.call.operand_list import OperandList, is_nothing
-from offload.runtime.directives.control import Control
+from offload.runtime.directives.control import PLAIN, Control
 from offload.runtime.directives.prepared import MISSED, PreparedDirective, can_prepare
 from offload.runtime.generation import Cache, generation
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, caller
 
 _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
-_PLAIN = frozenset({np.ndarray, type(None)})
-_PLAIN_CONTROL = Control()
+_ARRAY_OR_NONE = frozenset({np.ndarray, type(None)})
 _NO_FLAGS = Defaults(transfer=True)
 # A transfer of plain arrays is found by their fingerprint, and any other by its operands.
 _prepared: Cache[PreparedDirective | None] = Cache()
@@ -30,9 +29,9 @@ def copy_present(values: tuple[Any, ...]) -> None:
     key = fingerprint(values)
     prepared = _prepared.get(key)
     if prepared is None or prepared.run(values) is MISSED:
-        is_plain = _PLAIN.issuperset(map(type, values))
+        is_plain = _ARRAY_OR_NONE.issuperset(map(type, values))
         found = operands_in(values, _NO_FLAGS)
-        transfer(_PLAIN_CONTROL, found, caller(), (key, values) if is_plain else None)
+        transfer(PLAIN, found, caller(), (key, values) if is_plain else None)
 
 
 def transfer(

@@ -100,17 +100,16 @@ class Device:
 
         Memory that NumPy does not own could be freed unseen, so the entry keeps that alive.
         """
+        if entry.buffer is None:
+            assert isinstance(value, np.ndarray)
+            root = root_of(value)
+            if root.flags.owndata or isinstance(root.base, Lease):
+                self.table.watch(entry, root)
+            else:
+                entry.set_owner(root)
+        elif entry.name is None:
+            self.table.watch(entry, value)
         self.table.add(entry, count)
-        if entry.buffer is not None:
-            if entry.name is None:
-                self.table.watch(entry, value)
-            return
-        assert isinstance(value, np.ndarray)
-        root = root_of(value)
-        if root.flags.owndata or isinstance(root.base, Lease):
-            self.table.watch(entry, root)
-        else:
-            entry.set_owner(root)
 
     def add_result(self, entry: Entry, failed: bool) -> None:
         """Puts a body's result in the table, unless the program has dropped it already."""
@@ -120,7 +119,7 @@ class Device:
             return
         self.table.add(entry, 1)
         if failed:
-            self.table.dead.append(entry)
+            self.table.condemn(entry)
 
     def release(self, entry: Entry) -> None:
         """Returns the memory of an entry that nothing uses any longer."""
@@ -134,7 +133,7 @@ class Device:
         """
         table = self.table
         while table.dead:
-            entry = table.dead.popleft()
+            entry = table.dead.popleft().entry
             if entry in table.entries:
                 table.remove(entry)
                 self.memory.refund(entry.nbytes)

@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 User = TypeVar("User", bound=Hashable)
+_EMPTY: list[Any] = []
 
 
 class _Segment(Generic[User]):
@@ -26,8 +27,9 @@ class Hazards(Generic[User]):
     __slots__ = ("_segments", "_starts")
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._segments: list[_Segment[User]] = []
+        # Most entries never have a user recorded, so they share an empty list until they do.
+        self._starts: list[int] = _EMPTY
+        self._segments: list[_Segment[User]] = _EMPTY
 
     def conflicts(self, lo: int, hi: int, write: bool) -> list[User]:
         """The users that an access to [lo, hi) must follow."""
@@ -74,6 +76,8 @@ class Hazards(Generic[User]):
         return slice(first, bisect_left(self._starts, hi))
 
     def _replace(self, where: slice, segments: list[_Segment[User]]) -> None:
+        if self._starts is _EMPTY:
+            self._starts, self._segments = [], []
         self._starts[where], self._segments[where] = [each.lo for each in segments], segments
 
     def _split(self, at: int) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from offload.clauses import Direction
 from offload.errors import ClauseError
-from offload.layout import Array, Layout, Shape, layout_of
+from offload.layout import Array, Layout, Shape, contiguous, layout_of, native
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.present_table import Entry
 
@@ -216,13 +216,21 @@ def check_dtype(dtype: np.dtype[Any], label: str) -> None:
         )
 
 
+@lru_cache(maxsize=256)
+def buffer_layout(shape: Shape, dtype: np.dtype[Any]) -> Layout:
+    """The layout of a new buffer."""
+    return contiguous(0, shape, native(dtype))
+
+
 def checked_shape_and_dtype(what: str, shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
     """A shape and a dtype as `np.empty` takes them."""
     try:
-        counts = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        counts = tuple(
+            map(operator.index, shape if type(shape) is not int and np.iterable(shape) else [shape])
+        )
         item = np.dtype(dtype)
     except TypeError as error:
         raise ClauseError(f"{what}: bad shape {shape!r} or dtype {dtype!r}: {error}") from None
-    if any(count < 0 for count in counts) or item.hasobject or not item.itemsize:
+    if min(counts, default=0) < 0 or item.hasobject or not item.itemsize:
         raise ClauseError(f"{what}: cannot make an array of shape {shape!r} and dtype {item}")
     return counts + item.shape, item.base

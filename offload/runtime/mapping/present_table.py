@@ -151,6 +151,13 @@ class Exit(NamedTuple):
     heirs: Heirs | None  # It is None for an array that was given to the region by itself.
 
 
+class _Watch(weakref.ref[Any]):
+    """A weak reference to an entry's owner. Unlike a closure, it adds no objects to collect."""
+
+    __slots__ = ("entry",)
+    entry: Entry
+
+
 class PresentTable:
     """Entries are found by host address or by name, and never overlap."""
 
@@ -158,7 +165,8 @@ class PresentTable:
         self.nbytes = 0
         self.entries: dict[Entry, None] = {}
         self.names: dict[str, Entry] = {}
-        self.dead: deque[Entry] = deque()  # Weak references fill it, on any thread at any time.
+        self.dead: deque[_Watch] = deque()  # Weak references fill it, on any thread at any time.
+        self._note_death = self.dead.append  # A callback in Python could swallow Ctrl-C.
         self._by_address: SortedDict[int, Entry] = SortedDict()
 
     def overlapping(self, lo: int, hi: int) -> Entry | None:
@@ -217,8 +225,13 @@ class PresentTable:
 
     def watch(self, entry: Entry, owner: Any) -> None:
         """Lists the entry as dead once `owner` is garbage."""
-        dead = self.dead
-        entry.owner = weakref.ref(owner, lambda _: dead.append(entry))
+        entry.owner = watch = _Watch(owner, self._note_death)
+        watch.entry = entry
+
+    def condemn(self, entry: Entry) -> None:
+        """Lists a watched entry as dead, although its owner still lives."""
+        assert isinstance(entry.owner, _Watch)
+        self.dead.append(entry.owner)
 
     def mark_exported(self, entry: Entry) -> None:
         """Notes that another library has the entry's address, and may queue work on it."""

@@ -157,7 +157,8 @@ class DeviceMemory:
     def charge_entry(self, nbytes: int) -> None:
         """With the lock held: charges an entry that has its block already."""
         self.charged += nbytes
-        self.peak = max(self.peak, self.charged)
+        if self.charged > self.peak:
+            self.peak = self.charged
 
     def give(self, block: Block) -> None:
         """With the lock held: takes back a block that no work uses any longer."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from offload.backends.protocol import Fences, Queue, wait_for
 from offload.clauses import Scope
 from offload.errors import ClauseError
-from offload.layout import Layout, byte_span
+from offload.layout import Array, Layout, byte_span
 from offload.runtime.call.invocation import Call
 from offload.runtime.call.leaves import leaves
 from offload.runtime.context import Piece, running
@@ -21,10 +21,10 @@ from offload.runtime.core import Runtime
 from offload.runtime.failure import Failure
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import Operand, is_data, make_rule
-from offload.runtime.mapping.transfer_plan import TransferPlan
+from offload.runtime.mapping.transfer_plan import SplitOperand, TransferPlan
 from offload.runtime.memory.device_memory import advise_for_pieces
 from offload.runtime.pipeline.pieces import Pieces, choose_pieces
-from offload.runtime.pipeline.stages import PieceRun, Stage
+from offload.runtime.pipeline.stages import PieceRun, Stage, room_for_old_rows
 from offload.runtime.scheduling.operation import Operation, Request
 
 _ABSENT: Operand = make_rule(None, "nocopy"), byte_span(0, 0), None
@@ -70,8 +70,9 @@ class Pipeline:
         self._call = call
         self._splitting = splitting
         self._stages: list[Stage] = []
-        self._steps: deque[PieceRun] = deque()  # queued, and not folded yet
+        self._steps: deque[PieceRun] = deque()  # These are queued, and not folded yet.
         self._fences: Fences = ()
+        self._old_rows: dict[SplitOperand, Array] = {}
         self._folded: list[Any] = []
         self._bar: Any = None
 
@@ -89,7 +90,9 @@ class Pipeline:
         if splitting.everywhere:
             _check_spreadable(main, plans[0])
         devices = [each.device for each in requests]
-        self._pieces: Pieces = choose_pieces(devices, plans, split, rows, splitting.halo)
+        self._pieces: Pieces = choose_pieces(
+            devices, plans, split, rows, splitting.halo, self._capacity
+        )
         self._bar = _progress_bar(splitting.progress, self._runtime, rows)
         workspace = self._pieces.slots * self._pieces.slot_bytes
         companions = [Operation(each._replace(workspace=workspace)) for each in requests[1:]]
@@ -135,6 +138,9 @@ class Pipeline:
         self._stages.clear()
         return self._folded[0] if self._folded else None
 
+    def _capacity(self, device: Device) -> int:
+        return self._runtime.platform.devices[device.number].memory
+
     def _other_devices(self, main: Request) -> list[Device]:
         count = len(self._runtime.platform.devices) if self._splitting.everywhere else 0
         return [self._runtime.device(n) for n in range(count) if n != main.device.number]
@@ -150,8 +156,11 @@ class Pipeline:
 
     def _run(self, main: Operation) -> None:
         pieces, stages = self._pieces, self._stages
-        window = pieces.slots * len(stages)
-        steps: list[PieceRun] = []  # the last `window` of them
+        overlaps = pieces.slots > 1
+        window = pieces.slots * len(stages) if overlaps else 1
+        steps: list[PieceRun] = []  # These are the last `window` pieces.
+        if not overlaps:
+            self._old_rows = room_for_old_rows(pieces)
 
         def upload(index: int) -> None:
             reused = steps.pop(0).fences if len(steps) == window else ()
@@ -164,7 +173,7 @@ class Pipeline:
             )
             steps.append(step)
             self._steps.append(step)
-            step.upload(reused)
+            step.upload(reused, self._old_rows)
 
         try:
             upload(0)
@@ -174,11 +183,14 @@ class Pipeline:
                 if main.doomed():
                     break
                 # A piece's rows are its neighbours' halos, so those go up before it comes down.
-                if index + 1 < pieces.count:
+                has_next = index + 1 < pieces.count
+                if overlaps and has_next:
                     upload(index + 1)
                 step.compute(self._splitting.reduce is not None)
-                step.download(behind + steps[-1].uploaded if pieces.halo else ())
+                step.download(behind + steps[-1].uploaded if pieces.halo and overlaps else ())
                 behind = step.uploaded
+                if has_next and not overlaps:
+                    upload(index + 1)
         except BaseException as error:
             main.cut_short(error)
         if main.failure is not None and self._bar is not None:

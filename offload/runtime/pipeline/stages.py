@@ -1,13 +1,15 @@
 """One device's share of a pipeline, and the three steps of each piece on it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from offload.backends.protocol import Copy, Fences
 from offload.errors import ClauseError
-from offload.layout import Layout, round_up
+from offload.layout import Array, Layout, layout_of, native, round_up
 from offload.runtime.call.invocation import Call
 from offload.runtime.call.namespaces import NAMESPACE
 from offload.runtime.call.results import Results, settle
@@ -33,6 +35,20 @@ class SecondCut(Protocol):
         """Called once `fetches` have arrived. It raises if the halves gave other results."""
 
 
+def room_for_old_rows(pieces: Pieces) -> dict[SplitOperand, Array]:
+    """Host memory for the last `halo` rows before a piece, as they were before the call.
+
+    When pieces run one at a time, the host's array has new values in those rows by the time the
+    piece goes up. So each piece brings their old values down before its body runs.
+    """
+    rows = min(pieces.halo, pieces.total)
+    return {
+        each: np.empty((rows, *each.host.shape[1:]), native(each.host.dtype))
+        for each in pieces.streams
+        if each.uploads and each.downloads and rows
+    }
+
+
 class Stage:
     """One device's share of a pipeline."""
 
@@ -44,7 +60,7 @@ class Stage:
         self.call = call
         self.pieces = pieces
         self.label = operation.label or ("pipeline", threading.get_ident())
-        self.halos: dict[Any, Any] = {}  # of resident operands: the last piece's old rows
+        self.halos: dict[Any, Any] = {}  # The old rows of resident operands, from the last piece.
 
     def step(self, index: int, slot: int, main: Operation) -> "PieceRun":
         """Piece `index`, in a slot of this device's workspace."""
@@ -75,18 +91,20 @@ class PieceRun:
         self._main = main
         self._operation = stage.operation
         self._backend = stage.operation.device.start()
-        self._queue = stage.call.runtime.scheduler.watched(
-            stage.operation, self._backend.queue(stage.label)
-        )
+        self._unwatched = self._backend.queue(stage.label)
+        self._queue = stage.call.runtime.scheduler.watched(stage.operation, self._unwatched)
         self._copies: list[tuple[SplitOperand, Layout, Layout]] = []
         for stream in pieces.streams:
             host = stream.host.rows(*self._rows)
             self._copies.append((stream, host, host.packed(address)))
             address += pieces.stream_bytes(stream)
 
-    def upload(self, after: Fences) -> None:
+    def upload(self, after: Fences, old_rows: Mapping[SplitOperand, Array]) -> None:
         """Queues the uploads, behind the slot's last user."""
-        self.uploaded = self.fences = self._queue.upload(self._stage.after + after, self._uploads)
+        uploads = partial(self._uploads, old_rows)
+        self.uploaded = self.fences = self._queue.upload(self._stage.after + after, uploads)
+        if old_rows and self.own.stop < self._stage.pieces.total:
+            self.fences = self._unwatched.download(self.fences, partial(self._saves, old_rows))
 
     def compute(self, may_return: bool) -> None:
         """Queues the body."""
@@ -108,13 +126,33 @@ class PieceRun:
         """Fences for all that it has started."""
         return self.fences if self.queued else self.fences + self._queue.mark()
 
-    def _uploads(self) -> list[Copy]:
+    def _uploads(self, old_rows: Mapping[SplitOperand, Array]) -> list[Copy]:
         if self._main.doomed():
             return []
-        copies = [Copy(host, device, s.memory) for s, host, device in self._copies if s.uploads]
+        copies, before, rows = [], self._inner[0], self._rows.stop - self._rows.start
+        for each, host, device in self._copies:
+            if each in old_rows and before:
+                copies.append(
+                    Copy(layout_of(old_rows[each]).rows(0, before), device.rows(0, before))
+                )
+                copies.append(Copy(host.rows(before, rows), device.rows(before, rows), each.memory))
+            elif each.uploads:
+                copies.append(Copy(host, device, each.memory))
         self._operation.count_copies(sum(copy.device.nbytes for copy in copies), 0)
         if self._operation.device.poisons:
             copies += [poisoning(device) for s, _, device in self._copies if not s.uploads]
+        return copies
+
+    def _saves(self, old_rows: Mapping[SplitOperand, Array]) -> list[Copy]:
+        """The downloads of the rows that the next piece has before its own."""
+        stop = self._inner[1]
+        count = min(self._stage.pieces.halo, stop)
+        copies = [
+            Copy(layout_of(old_rows[each]).rows(0, count), device.rows(stop - count, stop))
+            for each, _, device in self._copies
+            if each in old_rows and not self._main.doomed()
+        ]
+        self._operation.count_copies(0, sum(copy.device.nbytes for copy in copies))
         return copies
 
     def _downloads(self) -> list[Copy]:

@@ -15,7 +15,7 @@ The lock is never held across a driver call, user code, a wait or the last refer
 import contextlib
 import gc
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import copy_context
 from functools import partial
 
@@ -300,12 +300,14 @@ class Scheduler(Retirement):
         """Submits a signalled operation, or defers it."""
         request = op.request
         has_body, stream = request.body is not None, request.stream
-        label = stream, request.detached, stream is None and threading.get_ident()
+        label: Hashable = stream, request.detached, stream is None and threading.get_ident()
         try:
             if has_body:
                 if not request.detached:
                     op.device.start()
                 deferred = request.detached or _would_wait_for_a_worker(op)
+                if deferred and stream is None:
+                    label = "detached", self.deferrals.seat(op)
                 op.route(label, deferred, copy_context())  # The context has NumPy's `errstate`.
             else:
                 op.route(label, _would_wait_for_a_worker(op), None)
