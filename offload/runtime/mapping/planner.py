@@ -8,7 +8,7 @@ from offload.layout import Layout, byte_span, round_up
 from offload.runtime.mapping import aliasing, sections, table_errors
 from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.map_request import MapRequest, join_sections
-from offload.runtime.mapping.operands import Operand
+from offload.runtime.mapping.operands import NewBuffer, Operand
 from offload.runtime.mapping.overlap import contains
 from offload.runtime.mapping.present_table import Entry, PresentTable
 from offload.runtime.mapping.transfer_plan import (
@@ -279,6 +279,18 @@ class Planner:
     def _touch(self, hazards: Hazards[Any], layout: Layout, write: bool, phase: int) -> None:
         if layout.size:
             self._plan.accesses.append(Access(hazards, layout.lo, layout.hi, write, phase))
+
+
+def plan_new_buffer(asked: NewBuffer, site: Site) -> TransferPlan:
+    """The plan that `Planner` would make for `allocate` with an unused name, at far less cost."""
+    nbytes = asked.layout.nbytes
+    entry = Entry(0, nbytes, asked.name, site, buffer=asked.layout)
+    plan = TransferPlan([(entry, 1)])
+    plan.places = plan.parts = [Place(entry, asked.layout)]
+    plan.fresh = plan.places if nbytes else []
+    plan.made, plan.new_bytes = [(entry, 0)], nbytes
+    plan.accesses = [Access(entry.hazards, 0, nbytes or 1, True, UPLOAD)]
+    return plan
 
 
 def _aligned(layout: Layout, origin: int) -> bool:

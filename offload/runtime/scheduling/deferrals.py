@@ -27,11 +27,15 @@ class Deferrals:
         self._lock = lock
         self._submit = submit
 
-    def seat(self, op: Operation) -> int:
+    def seat(self, op: Operation) -> int | None:
         """Chooses a worker and a queue for a detached body that has no `stream`.
 
         It shares a seat with a body that it follows anyway, and otherwise takes a free one.
+        Bodies under a limit on their memory all share one, because side by side their temporaries
+        would add up, and a refusal would depend on timing.
         """
+        if op.device.memory.limit is not None or op.request.pool is not None:
+            return None
         seats = self._seats.setdefault(op.device.number, [])
         ended = [each for each in [*seats] if _has_ended(each())]  # This may call the driver.
         with self._lock:

@@ -9,7 +9,8 @@ from typing import Any, Protocol, cast
 from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.hazards import Hazards
-from offload.runtime.mapping.planner import Planner
+from offload.runtime.mapping.operands import NewBuffer
+from offload.runtime.mapping.planner import Planner, plan_new_buffer
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, TransferPlan
 from offload.runtime.memory.host_memory import HostPools
@@ -90,6 +91,9 @@ class InFlight:
         device, has_body = request.device, request.body is not None
         if device.table.dead:
             device.drop_dead()
+        subject = request.operands[0][1] if request.operands else None
+        if type(subject) is NewBuffer and subject.name not in device.table.names:
+            return plan_new_buffer(subject, request.site)
         key = request.operands, has_body
         plan = device.plans.get(key)
         if plan is None or plan.generation != generation.number:
