@@ -65,9 +65,9 @@ def replays(monkeypatch):
     """A list that gains an item for each directive that runs by the prepared path."""
     started, start_solo = [], InFlight.start_solo
 
-    def noting(self, solo):
-        if begun := start_solo(self, solo):
-            started.append(type(solo[0]).__name__)
+    def noting(self, solo, *guards):
+        if begun := start_solo(self, solo, *guards):
+            started.append("transfer" if solo[0]._body is None else "call")
         return begun
 
     monkeypatch.setattr(InFlight, "start_solo", noting)

@@ -13,7 +13,7 @@ _NOT_THE_USER = frozenset(
 
 def caller(depth: int = 2) -> Site:
     """The site of `calling_frame`."""
-    frame = calling_frame(depth + 1)
+    frame = user_frame_above(sys._getframe(depth))
     return frame.f_code, frame.f_lasti
 
 

@@ -312,7 +312,7 @@ def test_any_legal_order_gives_the_sequential_result(seeded, monkeypatch, replay
         make = hypothesis.seed(next(seeds))(lambda: Directives(monkeypatch, seeded, issued))
         run_state_machine_as_test(make, settings=settings)
     counts = collections.Counter(replays)
-    assert counts["PreparedCall"] > DIRECTIVES // 50 and counts["PreparedDirective"] > 0, counts
+    assert counts["call"] > DIRECTIVES // 50 and counts["transfer"] > 0, counts
 
 
 @pytest.mark.emulated

@@ -12,7 +12,7 @@ from cupy.cuda import runtime
 from offload.backends.cuda import allocations, arrays, driver
 from offload.backends.cuda.engine import Engine
 from offload.backends.cuda.fences import Event, on_device
-from offload.backends.cuda.queues import StreamQueue, SynchronousQueue, run_on
+from offload.backends.cuda.queues import OnStream, StreamQueue, SynchronousQueue
 from offload.backends.cuda.scratch import PoolScratch
 from offload.backends.cuda.streams import Streams, follows_default_stream
 from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
@@ -138,7 +138,7 @@ class CudaBackend:
         stream = cupy.cuda.Stream(non_blocking=True)  # so that no other thread's work is caught
         stream.begin_capture()
         try:
-            run_on(stream, body, scratch)
+            OnStream(stream).run((), body, scratch, False)
         except BaseException:
             with contextlib.suppress(runtime.CUDARuntimeError):
                 stream.end_capture()

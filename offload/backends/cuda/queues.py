@@ -16,6 +16,7 @@ from offload.layout import Array
 
 _TO_DEVICE, _TO_HOST = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
 _MOST_ROUTES = 64
+_get_device, _is_busy = runtime.getDevice, runtime.streamQuery
 # These do what `using_allocator` does, without a generator's cost.
 _get_allocator, _set_allocator = (
     memory._get_thread_local_allocator,
@@ -23,26 +24,37 @@ _get_allocator, _set_allocator = (
 )
 
 
-def run_on(stream: Any, body: Work, scratch: Scratch, launches: bool = False) -> None:
-    """Calls `body` with the stream's device, the stream and the allocator current."""
-    device, wanted = runtime.getDevice(), stream.device_id
-    current, allocator = get_current_stream(wanted), _get_allocator()
-    try:
-        if device != wanted:
-            runtime.setDevice(wanted)
-        _set_allocator(scratch.malloc)  # type: ignore[attr-defined]
-        with stream:
-            if not launches or (torch := _torch()) is None:
-                body()
-            else:
-                with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, wanted)):
+class OnStream:
+    """Runs bodies on one stream."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self._handle = stream.ptr
+        self._device = stream.device_id
+
+    def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
+        """Waits for `after`, and calls `body` with the device, the stream and `scratch` current."""
+        if after:
+            wait_for(after)
+        stream, wanted = self.stream, self._device
+        device, current, allocator = _get_device(), get_current_stream(wanted), _get_allocator()
+        try:
+            if device != wanted:
+                runtime.setDevice(wanted)
+            _set_allocator(scratch.malloc)  # type: ignore[attr-defined]
+            with stream:
+                if not launches or (torch := _torch()) is None:
                     body()
-    finally:
-        _set_allocator(allocator)
-        if get_current_stream(wanted) is not current:
-            current.use()  # Leaving `with` forgets a stream that the caller had set with `use`.
-        if device != wanted:
-            runtime.setDevice(device)
+                else:
+                    with torch.cuda.stream(torch.cuda.ExternalStream(self._handle, wanted)):
+                        body()
+        finally:
+            _set_allocator(allocator)
+            if get_current_stream(wanted) is not current:
+                current.use()  # Leaving `with` forgets a stream that the caller had set with `use`.
+            if device != wanted:
+                runtime.setDevice(device)
+        return ()
 
 
 def _torch() -> Any:
@@ -71,7 +83,7 @@ class StreamQueue:
         with on_device(stream.device_id):
             for event in pending(after):
                 event.hold(stream.ptr)
-            run_on(stream, body, scratch, launches)
+            OnStream(stream).run((), body, scratch, launches)
             return (Event(stream.ptr),)
 
     def download(self, after: Fences, supply: Supply) -> Fences:
@@ -88,16 +100,15 @@ class StreamQueue:
             return (*self._copied, Event(self._stream.ptr))
 
 
-class SynchronousQueue:
+class SynchronousQueue(OnStream):
     """For an operation that its caller waits for. It is reused, and has a stream to itself."""
 
     def __init__(self, streams: Streams, blocking: bool, idle: list["SynchronousQueue"]) -> None:
         self._streams = streams
         self._idle = idle
         with on_device(streams.physical):
-            self.stream = cupy.cuda.Stream(non_blocking=not blocking)
+            super().__init__(cupy.cuda.Stream(non_blocking=not blocking))
         self._bounce = allocations.mapped_memory(UP_BYTES + DOWN_BYTES, streams.physical)
-        self._handle = self.stream.ptr
         self._routes: dict[int, Route] = {}  # The key is the id of the batch, which a route keeps.
         self._landing: Sequence[tuple[Array, Array]] = ()
         self._staged: Fences = ()
@@ -116,12 +127,6 @@ class SynchronousQueue:
             cast(Event, self._staged[0]).hold(stream)
         return ()
 
-    def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
-        if after:
-            wait_for(after)
-        run_on(self.stream, body, scratch, launches)
-        return ()
-
     def download(self, after: Fences, supply: Supply) -> Fences:
         if after:
             wait_for(after)
@@ -138,7 +143,8 @@ class SynchronousQueue:
         if after or self._staged:
             wait_for(after + self._staged)
             self._staged = ()
-        drain(self._handle)
+        if _is_busy(self._handle):
+            drain(self._handle)
         if self._landing:
             for host, slot in self._landing:
                 host[...] = slot

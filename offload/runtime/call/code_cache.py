@@ -14,9 +14,12 @@ from offload.runtime.call.reach import Reach
 from offload.runtime.call.stand_ins import StandIns
 from offload.runtime.context import Translate
 
+# Code can change an array's shape or flags through these, as well as by assigning an attribute.
+_IN_PLACE = frozenset({"flags", "setflags", "resize", "__setattr__", "__setstate__", "__set__"})
+
 
 class CachedCode:
-    """Good for as long as `is_current`. `reach` is None if every call has to walk the code."""
+    """It is valid while `is_current`. Its `reach` is None if every call has to walk the code."""
 
     def __init__(self, function: Any) -> None:
         reach = Reach()
@@ -25,7 +28,10 @@ class CachedCode:
         self.reach = reach if _is_fixed(reach) else None
         self.launches = not packages.LAUNCHERS.isdisjoint(reach.packages)
         self.has_opaque = bool(reach.opaque)
-        self.scalars: list[Callable[[], Any]] = []  # readers of the variables that hold one
+        names = reach.names
+        assigns = bool(names.assigned) or names.assigns_any or names.reads_any
+        self.may_spoil_views = assigns or not _IN_PLACE.isdisjoint(names.attributes)
+        self.scalars: list[Callable[[], Any]] = []  # Each reads a variable that holds a scalar.
         self.rebound: dict[Translate, Any] = {}
         self._function = function
         self._watched: list[tuple[Callable[[], Any], Any]] = []
@@ -56,7 +62,7 @@ class CachedCode:
         """The function for one array library. `rebound` has it afterwards."""
         assert self.reach is not None
         function = StandIns(self.reach, {}, translate).of(self._function)
-        self.rebound = {translate: function}  # an old one would keep its backend alive
+        self.rebound = {translate: function}  # An older one would keep its backend alive.
         return function
 
     def _watch(self, read: Callable[[], Any]) -> None:

@@ -32,6 +32,7 @@ class Recording(NamedTuple):
     function: Callable[..., Any]  # It takes one value for each parameter, by position.
     positions: list[int]  # The parameter that gets each operand.
     may_escape: bool  # Whether the body calls code that could keep a view.
+    may_spoil: bool  # Whether its own code could reshape a view in place, or make it read-only.
     same_scalars: Callable[[Sequence[Any]], bool] | None = None  # It is for a captured graph.
 
 
@@ -142,7 +143,7 @@ class Call(OperandList):
         parameters = self.program.parameters
         if not parameters.positional:
             function = partial(parameters.call_with, function)
-        return Recording(function, positions, self.code.has_opaque)
+        return Recording(function, positions, self.code.has_opaque, self.code.may_spoil_views)
 
     def views(self, operation: Operation, views: Sequence[Any]) -> Views:
         """The device's arrays, with the plain arguments noted."""

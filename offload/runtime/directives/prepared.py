@@ -12,20 +12,24 @@ a present array.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from offload.backends.protocol import Copy, Fences, Queue
+from offload.backends.protocol import Copy, Queue
 from offload.layout import fingerprinted, round_up
 from offload.runtime.core import Runtime
+from offload.runtime.directives.prepared_body import PreparedBody
+from offload.runtime.directives.refresh import refresh
 from offload.runtime.generation import generation
 from offload.runtime.memory.arena import Block
+from offload.runtime.scheduling.in_flight import Solo
 from offload.runtime.scheduling.operation import Operation, Request
-from offload.runtime.sites import Site, user_frame_above
+from offload.runtime.sites import Site, calling_frame, user_frame_above
 from offload.runtime.targets import region_target
 
 MISSED: Any = object()  # What `run` gives when a guard fails. The general path must then run.
+_has_interpreter_lock = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
 def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
@@ -34,6 +38,8 @@ def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
     `since` is the generation from before it chose its device.
     """
     plan = operation.plan
+    if not _has_interpreter_lock():  # `InFlight.start_solo` relies on it.
+        return False
     if since != generation.number or runtime.scheduler.observers or operation.makers:
         return False
     if plan.counts or plan.revived or plan.foreign:
@@ -42,10 +48,15 @@ def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
 
 
 class PreparedDirective:
-    """A prepared transfer, and the base of a prepared call. It holds no host array."""
+    """A prepared call, or with no `body` a prepared transfer. It holds no host array."""
 
     def __init__(
-        self, runtime: Runtime, request: Request, operation: Operation, values: Sequence[Any]
+        self,
+        runtime: Runtime,
+        request: Request,
+        operation: Operation,
+        values: Sequence[Any],
+        body: PreparedBody | None = None,
     ) -> None:
         """`request` is the one that `operation` had, before its retirement emptied it."""
         self._fingerprinted = fingerprinted(values)
@@ -61,53 +72,47 @@ class PreparedDirective:
         self._new_queue = operation.device.start().synchronous_queue
         self._plan = operation.plan
         self._bound = operation.bound
-        # A call adds these two guards: for the names in its code, and for what a graph baked in.
-        self._is_current: Callable[[], bool] | None = None
-        self._same_scalars: Callable[[Sequence[Any]], bool] | None = None
-        self._has_body = request.body is not None
+        self._body = body
+        self._is_current = None if body is None else body.is_current
+        self._same_scalars = None if body is None else body.same_scalars
         self._moves_bytes = bool(self._plan.sent or self._plan.received)
         self._needs_block = operation.block is not None
-        # Only one directive at a time runs solo, so these two can belong to the current run.
-        self._block: Block | None = None
-        self._value: Any = None
+        self._block: Block | None = None  # It is the current run's, since only one runs at a time.
 
     def run(self, values: Sequence[Any]) -> Any:
         """Gives the directive's result, or else `MISSED` with nothing done.
 
         The caller has checked that `values` have the recorded types and layouts.
         """
-        lock, in_flight, bound = self._lock, self._in_flight, self._bound
         if self._holds_lock() or region_target.get() != self._region_target:
             return MISSED
         if self._is_current is not None and not self._is_current():
             return MISSED
         if self._same_scalars is not None and not self._same_scalars(values):
             return MISSED
-        solo, operation, queue = (self, values, get_ident()), None, None
+        in_flight, bound, body = self._in_flight, self._bound, self._body
+        solo, operation, queue, value = (self, values, get_ident()), None, None, None
         try:
-            with lock:
-                is_valid = self._generation == generation.number and not self._dead
-                if not (is_valid and in_flight.start_solo(solo)):
+            if self._needs_block:
+                if not self._start_with_block(solo):
                     return MISSED
-                if self._needs_block and not self._take_block():
-                    self._end_solo()
-                    return MISSED
+            elif not in_flight.start_solo(solo, self._generation, self._dead):
+                return MISSED
             queue = self._new_queue()
             if bound.uploads:
                 queue.upload((), self._uploads)
-            if self._has_body:
-                self.enqueue(None, queue, ())
+            if body is not None:
+                queue.run((), body.run, body.scratch, body.launches)
+                value = body.value
             if bound.downloads or in_flight.promoted is not None:
                 queue.download((), self._downloads)
-            value = self._value
             queue.finish(())
-            with lock:
-                if (operation := in_flight.promoted) is None:
-                    self._end_solo()
-                    if self._moves_bytes:
-                        self._device.count_copies(self._plan.sent, self._plan.received)
-                    return value
-            queue = None  # It is idle again, and another thread may have taken it.
+            queue = None  # It is idle again, and another thread may take it.
+            if self._end_with_block() if self._needs_block else in_flight.end_solo():
+                if self._moves_bytes:
+                    self._device.count_copies(self._plan.sent, self._plan.received)
+                return value
+            operation = self._scheduler.promote()
             operation.count_copies(self._plan.sent, self._received(operation))
             self._scheduler.complete_submission(operation)
         except BaseException as error:
@@ -115,12 +120,17 @@ class PreparedDirective:
             if operation is None or operation.failure is None or not isinstance(error, Exception):
                 raise
         self._scheduler.raise_to_issuer(operation)
-        return self._result_of(operation)
+        if operation.returned:
+            refresh(self._scheduler, operation, calling_frame())
+        return operation.result
 
     def to_operation(self, values: Sequence[Any], thread: int) -> Operation:
         """With the lock held, on any thread: the operation that the current run would have been."""
-        request = self._request._replace(arrays=self._arrays(values), site=self._site(thread))
-        operation = Operation(request._replace(body=self) if self._has_body else request)
+        body = self._body
+        arrays = values if body is None else body.arrays_in(values)
+        operation = Operation(
+            self._request._replace(arrays=arrays, site=self._site(thread), body=body)
+        )
         operation.admit(self._plan, ())
         operation.bind(self._bound)
         if self._block is not None:
@@ -129,38 +139,29 @@ class PreparedDirective:
             self._block = None
         return operation
 
-    def enqueue(self, operation: Operation | None, queue: Queue, after: Fences) -> Fences:
-        """Runs the body. A transfer has none."""
-        return after
-
-    def finish(self) -> Any:
-        """The result of a run that has been promoted."""
-        return None
-
-    def _arrays(self, values: Sequence[Any]) -> Sequence[Any]:
-        return values
-
-    def _result_of(self, operation: Operation) -> Any:
-        return operation.result
-
-    def _take_block(self) -> bool:
-        """With the lock held: gives whether the recorded block is free, and fits the limit."""
+    def _start_with_block(self, solo: Solo) -> bool:
+        """Starts a run that has temporary operands, if the recorded block for them is free."""
         memory, plan = self._device.memory, self._plan
-        if not memory.has_room(plan.new_bytes):
-            return False
-        self._block = block = memory.take(plan.block_size, plan.block_align, patient=False)
-        if block is None or round_up(block.address, plan.block_align) != self._bound.base:
-            return False
-        memory.charge(self, plan.new_bytes, plan.temporary_bytes)
-        return True
+        with self._lock:
+            if not memory.has_room(plan.new_bytes):
+                return False
+            if not self._in_flight.start_solo(solo, self._generation, self._dead):
+                return False
+            self._block = block = memory.take(plan.block_size, plan.block_align, patient=False)
+            if block is None or round_up(block.address, plan.block_align) != self._bound.base:
+                self._end_with_block()
+                return False
+            memory.charge(self, plan.new_bytes, plan.temporary_bytes)
+            return True
 
-    def _end_solo(self) -> None:
-        """With the lock held: ends a run that nobody has promoted."""
-        if (block := self._block) is not None:
-            self._device.memory.settle(self)
-            self._block = None
-            self._device.memory.give(block)
-        self._in_flight.end_solo()
+    def _end_with_block(self) -> bool:
+        """`InFlight.end_solo`, for a run that has temporary operands."""
+        with self._lock:
+            if (block := self._block) is not None:  # A promotion would have taken it over.
+                self._device.memory.settle(self)
+                self._block = None
+                self._device.memory.give(block)
+            return self._in_flight.end_solo()
 
     def _uploads(self) -> Sequence[Copy]:
         return self._bound.uploads

@@ -88,12 +88,12 @@ class Device:
                         raise
                 self.backend.close()
 
-    # The methods below are called with the scheduler's lock held.
-
     def count_copies(self, sent: int, received: int) -> None:
-        """Adds a finished directive's bytes to the counters."""
+        """Adds to the counters of bytes. It makes no call, so it needs no lock."""
         self.bytes_to_device += sent
         self.bytes_to_host += received
+
+    # The methods below are called with the scheduler's lock held.
 
     def add(self, entry: Entry, value: object, count: int = 0) -> None:
         """Puts an entry in the table, for as long as `value`, its host array or `Buffer`, lives.
@@ -133,9 +133,13 @@ class Device:
         """
         table = self.table
         while table.dead:
-            entry = table.dead.popleft().entry
+            entry = (first := table.dead[0]).entry
             if entry in table.entries:
                 table.remove(entry)
                 self.memory.refund(entry.nbytes)
                 self.release(entry)
                 entry.set_owner(None)
+            # It stays listed until now, to keep prepared directives off the entry. A finalizer that
+            # has come here meanwhile may have taken it off already.
+            if table.dead and table.dead[0] is first:
+                table.dead.popleft()

@@ -151,7 +151,7 @@ class Exit(NamedTuple):
     heirs: Heirs | None  # It is None for an array that was given to the region by itself.
 
 
-class _Watch(weakref.ref[Any]):
+class _OwnerReference(weakref.ref[Any]):
     """A weak reference to an entry's owner. Unlike a closure, it adds no objects to collect."""
 
     __slots__ = ("entry",)
@@ -165,7 +165,9 @@ class PresentTable:
         self.nbytes = 0
         self.entries: dict[Entry, None] = {}
         self.names: dict[str, Entry] = {}
-        self.dead: deque[_Watch] = deque()  # Weak references fill it, on any thread at any time.
+        self.dead: deque[_OwnerReference] = (
+            deque()
+        )  # Weak references fill it, on any thread at any time.
         self._note_death = self.dead.append  # A callback in Python could swallow Ctrl-C.
         self._by_address: SortedDict[int, Entry] = SortedDict()
 
@@ -225,12 +227,12 @@ class PresentTable:
 
     def watch(self, entry: Entry, owner: Any) -> None:
         """Lists the entry as dead once `owner` is garbage."""
-        entry.owner = watch = _Watch(owner, self._note_death)
+        entry.owner = watch = _OwnerReference(owner, self._note_death)
         watch.entry = entry
 
     def condemn(self, entry: Entry) -> None:
         """Lists a watched entry as dead, although its owner still lives."""
-        assert isinstance(entry.owner, _Watch)
+        assert isinstance(entry.owner, _OwnerReference)
         self.dead.append(entry.owner)
 
     def mark_exported(self, entry: Entry) -> None:

@@ -5,6 +5,7 @@ every other value that the body can read. It is replayed only when this call's o
 very addresses, so a freed or moved buffer can never be reached through an old capture.
 """
 
+import operator
 import sys
 import threading
 import warnings
@@ -106,6 +107,29 @@ def _scalars_of(code: CachedCode, values: Sequence[Any], positions: Sequence[int
     return _error_state(), *named, *[frozen(values[position]) for position in positions]
 
 
+class _SameScalars:
+    """The guard of a prepared call that launches a graph."""
+
+    def __init__(self, code: CachedCode, positions: Sequence[int], recorded: Hashable) -> None:
+        self._code = code
+        self._positions = positions
+        self._recorded = recorded
+        self._seen: list[Any] = []  # The objects that it last compared, and found equal.
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        """Whether the error state and the scalars are those that the graph was captured with."""
+        now = [object() if _ERROR_STATE is None else _ERROR_STATE.get()]
+        for read in self._code.scalars:
+            now.append(read())
+        for position in self._positions:
+            now.append(values[position])
+        if not (self._seen and all(map(operator.is_, now, self._seen))):
+            if _scalars_of(self._code, values, self._positions) != self._recorded:
+                return False
+            self._seen = now
+        return True
+
+
 def can_capture(backend: Backend) -> bool:
     """On the emulated device there is nothing to capture, and a body simply runs."""
     return backend.bodies_on_caller
@@ -125,12 +149,9 @@ class ReplayedCall(Call):
         if capture is None or capture.value is not None:
             return None
         free = [at for at in range(len(self.values)) if at not in plain.positions]
-        code, recorded = self.code, self._scalars
+        guard = _SameScalars(self.code, free, self._scalars)
         return Recording(
-            lambda *_: capture.graph.launch(),
-            plain.positions,
-            may_escape=False,
-            same_scalars=lambda values: _scalars_of(code, values, free) == recorded,
+            lambda *_: capture.graph.launch(), plain.positions, False, False, guard.holds
         )
 
     def invoke(

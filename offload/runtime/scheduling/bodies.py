@@ -1,7 +1,7 @@
 """Runs user code as a body, and does what the backend's array library asks of the runtime."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from offload.backends.body import Fallback, active, boundary
@@ -33,9 +33,9 @@ class Bodies:
         services = BodyServices(self, may_wait, lambda: operation)
         try:
             if operation.context is None:
-                run_body(services, inside, work, argument)
+                run_body(services, inside, work, [argument])
             else:
-                operation.context.copy().run(run_body, services, inside, work, argument)
+                operation.context.copy().run(run_body, services, inside, work, [argument])
         except BaseException as error:
             operation.fail(error)
             if not isinstance(error, Exception):
@@ -80,23 +80,24 @@ class BodyServices:
 
 @boundary
 def run_body(
-    services: BodyServices, inside: Surroundings, work: Callable[[Any], None], argument: Any
-) -> None:
+    services: BodyServices, inside: Surroundings, work: Callable[..., Any], arguments: Sequence[Any]
+) -> Any:
     """Calls `work` with this thread marked as running a body."""
     try:
         running.inside = inside
         active.caller = services
-        work(argument)
+        value = work(*arguments)
         if active.state is not None:
             active.state.finish()
+        return value
     except BaseException as error:
         if not isinstance(error, Exception):
             running.refusal = None
         raise
     finally:
-        state = active.state
-        running.inside = active.caller = active.state = None
-        if state is not None:
+        running.inside = active.caller = None
+        if (state := active.state) is not None:
+            active.state = None
             state.close()
         if running.refusal is not None and (refusal := take_swallowed_refusal()):
             raise refusal from None

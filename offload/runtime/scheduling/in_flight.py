@@ -1,9 +1,12 @@
 """The operations in flight, and the changes that each makes to shared state: admit, undo, retire.
 
-Every method is called with the scheduler's lock held, and none blocks or calls the driver.
+No method blocks or calls the driver. Each is called with the scheduler's lock held, except the two
+that start and end a prepared directive, for which taking it would add a fifth to the cost. Those
+rely on the interpreter lock, which Python gives up only at a call or at the end of a loop: each
+tests and changes the state with neither in between.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Sized
 from typing import Any, Protocol, cast
 
 from offload.runtime.generation import generation
@@ -16,6 +19,8 @@ from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, Tran
 from offload.runtime.memory.host_memory import HostPools
 from offload.runtime.scheduling.operation import Operation, Order, Recount, Request, Step
 from offload.runtime.scheduling.tags import Tags
+
+_NO_ROOM: Sequence[Operation] = ()
 
 
 class Promotable(Protocol):
@@ -36,6 +41,8 @@ class InFlight:
         self.host: Hazards[Step] = Hazards()  # The users of host memory. Each entry has its own.
         self.solo: Solo | None = None  # The prepared directive that is running, if any.
         self.promoted: Operation | None = None  # Its operation, once it has one.
+        self._is_wanted = False  # Whether somebody has begun to promote it.
+        self._is_admitting = False  # Whether an operation is about to join `_operations`.
         self._pools = pools
         self._operations: dict[Operation, None] = {}
         self._failed: dict[Operation, None] = {}  # Signalled ones, which nobody may have seen.
@@ -66,21 +73,30 @@ class InFlight:
         """The signalled operations that have failed, unless a wait has raised their failure."""
         return list(self._failed)
 
-    def start_solo(self, solo: Solo) -> bool:
-        """Lets a prepared directive run, if nothing at all is in flight."""
-        if self.solo is not None or self._operations:
+    def start_solo(self, solo: Solo, recorded_in: int, dead: Sized) -> bool:
+        """Lets a prepared directive run, if its record is current and nothing is in flight.
+
+        `dead` has the dead entries of its device, whose removal will advance the generation.
+        """
+        if self.solo is not None or self._operations or self._is_admitting:
+            return False
+        if dead or recorded_in != generation.number:
             return False
         self.solo = solo
         return True
 
-    def end_solo(self) -> None:
-        """Ends a prepared directive that has not been promoted. A promoted one retires instead."""
+    def end_solo(self) -> bool:
+        """Ends a prepared directive. It gives False if that must be promoted and retired."""
+        if self._is_wanted:
+            return False
         self.solo = None
+        return True
 
     def promote(self) -> Operation | None:
         """Gives the running prepared directive an operation, which later work can follow."""
-        if self.solo is not None and self.promoted is None:
-            directive, values, thread = self.solo
+        if (solo := self.solo) is not None and self.promoted is None:
+            self._is_wanted = True
+            directive, values, thread = solo
             op = directive.to_operation(values, thread)
             self._operations[op] = None
             self.promoted = self._unrecorded = op
@@ -105,14 +121,17 @@ class InFlight:
 
     def admit(self, op: Operation, plan: TransferPlan) -> None:
         """Commits an operation. It raises, with nothing changed, if that is over the limit."""
-        if self.solo is not None:
-            self.promote()
-        request = op.request
-        makers = [(e, cast(Operation, maker)) for e in plan.used if (maker := e.note_use())]
-        room: Sequence[Operation] = ()
-        if nbytes := plan.new_bytes + request.workspace:
-            room = op.device.memory.charge(op, nbytes, plan.temporary_bytes + request.workspace)
-        self._operations[op] = None
+        request, room = op.request, _NO_ROOM
+        try:
+            self._is_admitting = True
+            if self.solo is not None:
+                self.promote()
+            makers = [(e, cast(Operation, maker)) for e in plan.used if (maker := e.note_use())]
+            if nbytes := plan.new_bytes + request.workspace:
+                room = op.device.memory.charge(op, nbytes, plan.temporary_bytes + request.workspace)
+            self._operations[op] = None
+        finally:
+            self._is_admitting = False
         op.admit(plan, makers)
         if plan.counts or plan.revived:
             self._change_table(op, plan)
@@ -157,7 +176,7 @@ class InFlight:
         op.retire()
         del self._operations[op]
         if self.promoted is op:
-            self.solo = self.promoted = None
+            self.solo, self.promoted, self._is_wanted = None, None, False
         if self._unrecorded is op:
             self._unrecorded = None
         if op.sent or op.received:

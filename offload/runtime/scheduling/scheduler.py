@@ -309,6 +309,9 @@ class Scheduler(Retirement):
                 if deferred and stream is None:
                     label = "detached", self.deferrals.seat(op)
                 op.route(label, deferred, copy_context())  # The context has NumPy's `errstate`.
+            elif _only_allocates_much(op):
+                op.route(label, False, None)
+                deferred = True
             else:
                 op.route(label, _would_wait_for_a_worker(op), None)
                 deferred = not _can_submit_now(op)
@@ -333,6 +336,13 @@ class Scheduler(Retirement):
         with self.lock:
             op.mark_submitted()
         self.announce(op)
+
+
+def _only_allocates_much(op: Operation) -> bool:
+    """Whether an operation follows nothing, copies nothing, and is sure to need a new slab."""
+    plan, arena = op.plan, op.device.memory.arena
+    is_bare = not (plan.uploads or plan.downloads or op.order.predecessors or op.device.poisons)
+    return is_bare and plan.new_bytes > arena.reserved - arena.in_use
 
 
 def _would_wait_for_a_worker(op: Operation) -> bool:

@@ -17,6 +17,9 @@ static PyObject *s_dtype, *s_data, *s_mem, *s_ndim, *s_out, *s_launch, *s_recove
 
 static int is_a(PyObject *value, PyObject *type) { return (PyObject *)Py_TYPE(value) == type; }
 
+/* This passes over `Scalar.__getattribute__`, which is in Python and changes neither name. */
+static PyObject *attribute(PyObject *x, PyObject *name) { return PyObject_GenericGetAttr(x, name); }
+
 /* Gives a borrowed loop. Gives NULL, with no exception unless a lookup failed, if there is none. */
 static PyObject *learnt_loop(Dispatcher *self, PyObject *const *operands, Py_ssize_t count) {
     PyObject *state, *key, *loop;
@@ -27,7 +30,7 @@ static PyObject *learnt_loop(Dispatcher *self, PyObject *const *operands, Py_ssi
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *x = operands[i];
         int is_mine = is_a(x, array) || is_a(x, scalar);
-        PyObject *item = is_mine ? PyObject_GetAttr(x, s_dtype) : Py_NewRef(Py_TYPE(x));
+        PyObject *item = is_mine ? attribute(x, s_dtype) : Py_NewRef(Py_TYPE(x));
         if (!item) {
             Py_DECREF(key);
             return NULL;
@@ -83,7 +86,7 @@ static PyObject *recover(Dispatcher *self, PyObject *out, PyObject *const *input
 
 /* Takes the reference to a new CuPy array, and makes that an `Array` or a `Scalar`. */
 static PyObject *as_value(PyObject *result) {
-    PyObject *ndim = PyObject_GetAttr(result, s_ndim), *none = NULL;
+    PyObject *ndim = attribute(result, s_ndim), *none = NULL;
     if (ndim) {
         PyObject *args[] = {result, PyLong_AsLong(ndim) ? array : scalar};
         none = PyObject_Vectorcall(become, args, 2, NULL);

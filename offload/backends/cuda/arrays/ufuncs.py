@@ -77,7 +77,8 @@ class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
         Routine.__init__(self, host, f"{package}.{name}", general)
         # The loops that have served a call with no keywords, by the operands' dtypes and types.
         self._loops: dict[Any, Loop] = {}
-        self._bind(self._loops, host.nin if host.nout == 1 else 0)
+        self._is_elementwise = host.nout == 1 and not host.signature
+        self._bind(self._loops, host.nin if self._is_elementwise else 0)
         for method, device in _METHODS.items():
             on_device = device and functools.partial(device, host)
             setattr(
@@ -89,6 +90,8 @@ class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
 
     def _launch(self, out: Any, *inputs: Any) -> Any:
         """The short way: it calls the loop's kernel directly if the operands allow that."""
+        if not self._is_elementwise:
+            return self._long_way(out, inputs)
         key = (*[x.dtype if type(x) is Array or type(x) is Scalar else type(x) for x in inputs],)
         loop = self._loops.get(key)
         if loop is None or floating.state() is not _quiet[0]:
@@ -121,7 +124,7 @@ class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
         loading can wait for the whole device, so a warm-up must load the kernels of later calls.
         """
         mine = [type(x) is Array or type(x) is Scalar for x in inputs]
-        if not any(mine) or self._host.nout != 1 or self._host.signature or floating.raising():
+        if not any(mine) or floating.raising():
             return None
         if not all(is_mine or _is_host_number(x) for is_mine, x in zip(mine, inputs, strict=True)):
             return None
