@@ -4,6 +4,14 @@ from glob import glob
 
 from setuptools import Extension, setup
 
+# Each of these is one file, and stands in front of Python code that does the same more slowly.
+ACCELERATORS = (
+    "offload._fingerprint",
+    "offload.backends.cuda._stream",
+    "offload.backends.cuda.arrays._dispatch",
+    "offload.runtime.directives._replay",
+)
+
 setup(
     ext_modules=[
         Extension(
@@ -14,11 +22,6 @@ setup(
             extra_link_args=["-pthread"],
             optional=True,
         ),
-        Extension("offload._fingerprint", sources=["offload/_fingerprint.c"], optional=True),
-        Extension(
-            "offload.backends.cuda.arrays._dispatch",
-            sources=["offload/backends/cuda/arrays/_dispatch.c"],
-            optional=True,
-        ),
+        *(Extension(name, [f"{name.replace('.', '/')}.c"], optional=True) for name in ACCELERATORS),
     ]
 )

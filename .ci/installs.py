@@ -38,7 +38,7 @@ def check(what, source, folder, engine, **environment):
     (package,) = home.glob("lib/python*/site-packages/offload")
     if missing := data_files(ROOT / "offload") - data_files(package):
         sys.exit(f"{what}: not installed: {sorted(map(str, missing))}")
-    for name in ("_fingerprint", "_dispatch") if engine == "native" else ():
+    for name in ("_fingerprint", "_stream", "_dispatch", "_replay") if engine == "native" else ():
         if not list(package.rglob(f"{name}*.so")):
             sys.exit(f"{what}: {name}.c was not built")
     for command, expected in (("info", f"copy engine   {engine}"), ("demo", "ok, matches NumPy")):

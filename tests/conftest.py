@@ -9,7 +9,8 @@ from support import Latch
 
 import offload
 from offload.backends.discovery import may_use_gpu
-from offload.runtime.scheduling.in_flight import InFlight
+from offload.runtime.directives import compiled
+from offload.runtime.directives.prepared import PreparedDirective
 from offload.settings import read_settings
 
 
@@ -60,17 +61,24 @@ def latch(backend):
     offload.shutdown()
 
 
-@pytest.fixture
-def replays(monkeypatch):
-    """A list that gains an item for each directive that runs by the prepared path."""
-    started, start_solo = [], InFlight.start_solo
+@pytest.fixture(params=["C", "Python"])
+def replays(request, monkeypatch):
+    """A list that gains "call" or "transfer" for each directive that takes the prepared path.
 
-    def noting(self, solo, *guards):
-        if begun := start_solo(self, solo, *guards):
-            started.append("transfer" if solo[0]._body is None else "call")
-        return begun
+    A test that uses it runs once with the path's C code, and once without.
+    """
+    if request.param == "Python":
+        monkeypatch.setattr(compiled, "extension", None)
+    elif compiled.extension is None:
+        pytest.skip("the C parts were not built")
+    started, record = [], PreparedDirective.__init__
 
-    monkeypatch.setattr(InFlight, "start_solo", noting)
+    def noting(self, *arguments):
+        record(self, *arguments)
+        new_queue, kind = self._new_queue, "transfer" if self._body is None else "call"
+        self._new_queue = lambda: started.append(kind) or new_queue()
+
+    monkeypatch.setattr(PreparedDirective, "__init__", noting)
     return started
 
 

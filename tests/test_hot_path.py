@@ -45,7 +45,7 @@ def test_a_warm_directive_makes_few_python_calls():
     assert len(calls := calls_in(add, a, b, c)) <= 47, calls
     assert len(calls := calls_in(unprepared, a, b, c)) <= 97, calls
     with resident(inout=[a, b, c]):
-        assert len(calls := calls_in(add, a, b, c)) <= 17, calls
+        assert len(calls := calls_in(add, a, b, c)) <= 7, calls
         assert len(calls := calls_in(unprepared, a, b, c)) <= 69, calls
         assert len(calls := calls_in(offload_transfer, in_=a)) <= 17, calls
     assert len(calls := calls_in(allocate, None, 512)) <= 73, calls

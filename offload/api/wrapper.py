@@ -63,7 +63,7 @@ class Offloaded(wrapt.FunctionWrapper):  # type: ignore[misc,type-arg,unused-ign
     __class__ = property(_apparent_class)  # type: ignore[assignment,unused-ignore]
 
     def __init__(self, wrapped: Any, directive: Directive, twin: Any, changes: Changes) -> None:
-        super().__init__(wrapped, directive.call)
+        super().__init__(wrapped, directive.wrapper())
         self._self_directive = directive
         self._self_twin = twin
         self._self_changes = changes

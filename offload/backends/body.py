@@ -2,12 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from types import CodeType
-from typing import Any, NamedTuple, Protocol, TypeVar
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, Protocol
 
 from offload.layout import Array
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Fallback(NamedTuple):
@@ -28,6 +26,9 @@ class Services(Protocol):
 
     def device_copy(self, array: Array, write: bool) -> Any:
         """The device's copy of a host array, or None. With `write`, the body may change it."""
+
+    def is_outside(self, frame: FrameType) -> bool:
+        """Whether a walk up the stack from the body has left the body at this frame."""
 
     def fell_back(self, fallback: Fallback) -> None:
         """Warns of a fallback, and shows it to the observers."""
@@ -52,10 +53,3 @@ class _Active(threading.local):
 
 
 active = _Active()
-boundaries: set[CodeType] = set()
-
-
-def boundary(function: F) -> F:
-    """Marks a function whose frame separates a body's frames from those of its caller."""
-    boundaries.add(function.__code__)
-    return function

@@ -154,7 +154,7 @@ def test_at_every_point_of_a_prepared_directive(kind, replays):
         if not place:
             break
     gc.collect()
-    assert point > 15 and ol.stats().bytes_in_use == u.nbytes
+    assert point > 5 and ol.stats().bytes_in_use == u.nbytes
     assert state.current().device(0).memory.charged == u.nbytes
 
 

@@ -1,7 +1,8 @@
 """The CUDA queues: a compute stream for the body, and lanes for the copies."""
 
 import importlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import cupy
@@ -16,12 +17,19 @@ from offload.layout import Array
 
 _TO_DEVICE, _TO_HOST = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
 _MOST_ROUTES = 64
-_get_device, _is_busy = runtime.getDevice, runtime.streamQuery
+_is_busy = runtime.streamQuery
 # These do what `using_allocator` does, without a generator's cost.
 _get_allocator, _set_allocator = (
     memory._get_thread_local_allocator,
     memory._set_thread_local_allocator,
 )
+
+_compiled: Any
+try:
+    _compiled = importlib.import_module("offload.backends.cuda._stream")
+    _compiled.configure(runtime.getDevice, get_current_stream, _get_allocator, _set_allocator)
+except ImportError:  # The package was installed without a compiler.
+    _compiled = None
 
 
 class OnStream:
@@ -29,15 +37,20 @@ class OnStream:
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
-        self._handle = stream.ptr
-        self._device = stream.device_id
+
+    def quickest(self) -> Callable[[Fences, Work, Scratch, bool], Fences]:
+        """`run`, with `_stream.c` in front of it if that has been built."""
+        if _compiled is None:
+            return self.run
+        return partial(_compiled.run, self.run, self.stream, self.stream.device_id)
 
     def run(self, after: Fences, body: Work, scratch: Scratch, launches: bool) -> Fences:
         """Waits for `after`, and calls `body` with the device, the stream and `scratch` current."""
         if after:
             wait_for(after)
-        stream, wanted = self.stream, self._device
-        device, current, allocator = _get_device(), get_current_stream(wanted), _get_allocator()
+        stream, wanted = self.stream, self.stream.device_id
+        device, current = runtime.getDevice(), get_current_stream(wanted)
+        allocator = _get_allocator()
         try:
             if device != wanted:
                 runtime.setDevice(wanted)
@@ -46,7 +59,7 @@ class OnStream:
                 if not launches or (torch := _torch()) is None:
                     body()
                 else:
-                    with torch.cuda.stream(torch.cuda.ExternalStream(self._handle, wanted)):
+                    with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, wanted)):
                         body()
         finally:
             _set_allocator(allocator)
@@ -100,14 +113,16 @@ class StreamQueue:
             return (*self._copied, Event(self._stream.ptr))
 
 
-class SynchronousQueue(OnStream):
+class SynchronousQueue:
     """For an operation that its caller waits for. It is reused, and has a stream to itself."""
 
     def __init__(self, streams: Streams, blocking: bool, idle: list["SynchronousQueue"]) -> None:
         self._streams = streams
         self._idle = idle
         with on_device(streams.physical):
-            super().__init__(cupy.cuda.Stream(non_blocking=not blocking))
+            self.stream = cupy.cuda.Stream(non_blocking=not blocking)
+        self.run: Any = OnStream(self.stream).quickest()
+        self._handle = self.stream.ptr
         self._bounce = allocations.mapped_memory(UP_BYTES + DOWN_BYTES, streams.physical)
         self._routes: dict[int, Route] = {}  # The key is the id of the batch, which a route keeps.
         self._landing: Sequence[tuple[Array, Array]] = ()

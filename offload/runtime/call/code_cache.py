@@ -34,7 +34,8 @@ class CachedCode:
         self.scalars: list[Callable[[], Any]] = []  # Each reads a variable that holds a scalar.
         self.rebound: dict[Translate, Any] = {}
         self._function = function
-        self._watched: list[tuple[Callable[[], Any], Any]] = []
+        # Each pair has the reader of a name, and the object or the scalar type that it must give.
+        self.watched: list[tuple[Callable[[], Any], Any]] = []
         for node in reach.nodes.values() if self.reach else ():
             if node.kind is NAMESPACE:
                 for name in node.attributes:
@@ -52,7 +53,7 @@ class CachedCode:
 
     def is_current(self) -> bool:
         """Whether every name still means the same object, or a scalar of the same type."""
-        for read, expected in self._watched:
+        for read, expected in self.watched:
             value = read()
             if value is not expected and type(value) is not expected:
                 return False
@@ -67,7 +68,7 @@ class CachedCode:
 
     def _watch(self, read: Callable[[], Any]) -> None:
         value = read()
-        self._watched.append((read, type(value) if type(value) in ATOMS else value))
+        self.watched.append((read, type(value) if type(value) in ATOMS else value))
         if type(value) in ATOMS:
             self.scalars.append(read)
 

@@ -14,9 +14,10 @@ from offload.runtime.call.invocation import Call, HostCall, call_inline
 from offload.runtime.call.program import Arguments
 from offload.runtime.context import Surroundings, running
 from offload.runtime.directives import inner_arrays
+from offload.runtime.directives.compiled import MISSED, in_front_of
 from offload.runtime.directives.control import Control
 from offload.runtime.directives.keywords import ControlKeywords
-from offload.runtime.directives.prepared import MISSED, can_prepare
+from offload.runtime.directives.prepared import can_prepare
 from offload.runtime.directives.prepared_call import remember
 from offload.runtime.directives.refresh import refresh
 from offload.runtime.directives.signals import await_signals
@@ -32,10 +33,14 @@ class Directive(ControlKeywords):
 
     __slots__ = ()
 
+    def wrapper(self) -> Any:
+        """What wrapt is to call."""
+        return in_front_of(self.call, self.prepared, self.program.parameters.arity)
+
     def call(
         self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """What wrapt calls. It replays a prepared call if it can."""
+        """Replays a prepared call if it can, and otherwise takes the general path."""
         if instance is not None:
             args = (instance, *args)
         if running.inside is not None:
@@ -43,8 +48,8 @@ class Directive(ControlKeywords):
         parameters = self.program.parameters
         values = parameters.bind(args, kwargs) if kwargs or len(args) != parameters.arity else args
         key = fingerprint(values)
-        prepared = self.prepared.get(key)
-        if prepared is not None and (result := prepared.run(values)) is not MISSED:
+        replay = self.prepared.get(key)
+        if replay is not None and (result := replay(values)) is not MISSED:
             return result
         return self._call_generally([*values], instance, key)
 

@@ -50,7 +50,7 @@ class ControlKeywords:
         self.computed: dict[str, Expr] = {}  # Those that depend on the call's arguments.
         self.host_waits = host_waits  # The tags of a pragma's `wait`, which blocks the host.
         self.control = Control()
-        self.prepared: Cache[Any] = Cache()  # The prepared calls, by their arguments' fingerprint.
+        self.prepared: Cache[Any] = Cache()  # The replays, by the fingerprint of the arguments.
 
     def changed(self, keywords: dict[str, Any]) -> Self:
         """A copy with other control keywords."""

@@ -14,21 +14,22 @@ a present array.
 import sys
 from collections.abc import Sequence
 from threading import get_ident
-from typing import Any
+from typing import Any, NoReturn
 
 from offload.backends.protocol import Copy, Queue
 from offload.layout import fingerprinted, round_up
 from offload.runtime.core import Runtime
+from offload.runtime.directives import compiled
+from offload.runtime.directives.compiled import MISSED, CallRecord, Replay
 from offload.runtime.directives.prepared_body import PreparedBody
 from offload.runtime.directives.refresh import refresh
 from offload.runtime.generation import generation
 from offload.runtime.memory.arena import Block
 from offload.runtime.scheduling.in_flight import Solo
 from offload.runtime.scheduling.operation import Operation, Request
-from offload.runtime.sites import Site, calling_frame, user_frame_above
+from offload.runtime.sites import calling_frame, user_frame_above
 from offload.runtime.targets import region_target
 
-MISSED: Any = object()  # What `run` gives when a guard fails. The general path must then run.
 _has_interpreter_lock = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
@@ -73,11 +74,35 @@ class PreparedDirective:
         self._plan = operation.plan
         self._bound = operation.bound
         self._body = body
-        self._is_current = None if body is None else body.is_current
-        self._same_scalars = None if body is None else body.same_scalars
         self._moves_bytes = bool(self._plan.sent or self._plan.received)
         self._needs_block = operation.block is not None
         self._block: Block | None = None  # It is the current run's, since only one runs at a time.
+
+    def replay(self) -> Replay:
+        """`run`, or its C version if the directive is a call that copies nothing."""
+        body, bound = self._body, self._bound
+        if body is None or self._needs_block or bound.uploads or bound.downloads:
+            return self.run
+        if (work := body.compiled()) is None:
+            return self.run
+        return compiled.replay_of(
+            CallRecord(
+                self,
+                self._generation,
+                self._region_target,
+                self._holds_lock,
+                body.code.watched,
+                body.same_scalars,
+                self._in_flight,
+                self._in_flight.listed,
+                self._dead,
+                self._new_queue,
+                body,
+                work,
+                body.scratch,
+                body.launches,
+            )
+        )
 
     def run(self, values: Sequence[Any]) -> Any:
         """Gives the directive's result, or else `MISSED` with nothing done.
@@ -86,51 +111,73 @@ class PreparedDirective:
         """
         if self._holds_lock() or region_target.get() != self._region_target:
             return MISSED
-        if self._is_current is not None and not self._is_current():
-            return MISSED
-        if self._same_scalars is not None and not self._same_scalars(values):
-            return MISSED
-        in_flight, bound, body = self._in_flight, self._bound, self._body
-        solo, operation, queue, value = (self, values, get_ident()), None, None, None
+        if (body := self._body) is not None:
+            if not body.code.is_current():
+                return MISSED
+            if body.same_scalars is not None and not body.same_scalars(values):
+                return MISSED
+        solo, queue = (self, values, get_ident(), sys._getframe().f_back), None
         try:
             if self._needs_block:
                 if not self._start_with_block(solo):
                     return MISSED
-            elif not in_flight.start_solo(solo, self._generation, self._dead):
+            elif not self._in_flight.start_solo(solo, self._generation, self._dead):
                 return MISSED
             queue = self._new_queue()
-            if bound.uploads:
+            if self._bound.uploads:
                 queue.upload((), self._uploads)
             if body is not None:
-                queue.run((), body.run, body.scratch, body.launches)
-                value = body.value
-            if bound.downloads or in_flight.promoted is not None:
+                body.enqueue(None, queue, ())
+            return self.end(queue)
+        except BaseException as error:
+            self.recover(solo, queue, error)
+
+    def end(self, queue: Queue | None) -> Any:
+        """Downloads, waits and gives the result. With no queue, the wait has been done already."""
+        in_flight = self._in_flight
+        if queue is not None:
+            if self._bound.downloads or in_flight.promoted is not None:
                 queue.download((), self._downloads)
             queue.finish(())
-            queue = None  # It is idle again, and another thread may take it.
-            if self._end_with_block() if self._needs_block else in_flight.end_solo():
-                if self._moves_bytes:
-                    self._device.count_copies(self._plan.sent, self._plan.received)
-                return value
-            operation = self._scheduler.promote()
+        value = None if self._body is None else self._body.outcome
+        if self._end_with_block() if self._needs_block else in_flight.end_solo():
+            if self._moves_bytes:
+                self._device.count_copies(self._plan.sent, self._plan.received)
+            return value
+        del value  # It may refer to the views, which would look as if they had escaped.
+        operation = self._scheduler.promote()
+        try:
             operation.count_copies(self._plan.sent, self._received(operation))
             self._scheduler.complete_submission(operation)
         except BaseException as error:
-            operation = self._rescue(solo, operation, queue, error)
-            if operation is None or operation.failure is None or not isinstance(error, Exception):
-                raise
+            self._scheduler.rescue(operation, error)
+            raise
         self._scheduler.raise_to_issuer(operation)
         if operation.returned:
-            refresh(self._scheduler, operation, calling_frame())
+            refresh(self._scheduler, operation, calling_frame(1))
         return operation.result
 
-    def to_operation(self, values: Sequence[Any], thread: int) -> Operation:
+    def recover(self, solo: Solo, queue: Queue | None, error: BaseException) -> NoReturn:
+        """Hands a run that an exception has stopped to the scheduler, if it is still going."""
+        with self._lock:
+            operation = self._in_flight.promote() if self._in_flight.solo is solo else None
+        try:
+            if operation is not None:
+                self._scheduler.rescue(operation, error, queue)
+                if isinstance(error, Exception):
+                    self._scheduler.raise_to_issuer(operation)
+            raise error
+        finally:
+            del error, operation  # The traceback has this frame, so they would make a cycle.
+
+    def to_operation(self, solo: Solo) -> Operation:
         """With the lock held, on any thread: the operation that the current run would have been."""
-        body = self._body
+        body, (_, values, _, frame), site = self._body, solo, self._request.site
+        if frame is not None:  # Finding the caller's line costs time, so it is done only now.
+            frame = user_frame_above(frame)
+            site = frame.f_code, frame.f_lasti
         arrays = values if body is None else body.arrays_in(values)
-        operation = Operation(
-            self._request._replace(arrays=arrays, site=self._site(thread), body=body)
-        )
+        operation = Operation(self._request._replace(arrays=arrays, site=site, body=body))
         operation.admit(self._plan, ())
         operation.bind(self._bound)
         if self._block is not None:
@@ -175,29 +222,3 @@ class PreparedDirective:
     def _received(self, operation: Operation) -> int:
         fetched = sum(copy.device.nbytes for copy in operation.fetches)
         return 0 if operation.failure else self._plan.received + fetched
-
-    def _rescue(
-        self, solo: object, operation: Operation | None, queue: Queue | None, error: BaseException
-    ) -> Operation | None:
-        """Hands a run that an exception has stopped to the scheduler, if the run had begun."""
-        with self._lock:
-            if self._in_flight.solo is solo:
-                operation = self._in_flight.promote()
-        if operation is not None:
-            self._scheduler.rescue(operation, error, queue)
-        return operation
-
-    def _site(self, thread: int) -> Site:
-        """Finding the caller's line costs time, so it is done only now, on the thread's stack."""
-        frame = sys._current_frames().get(thread)
-        outermost = None
-        while frame is not None:  # An inner one would be a signal handler's, which has missed.
-            outermost = frame if frame.f_code is _RUN else outermost
-            frame = frame.f_back
-        if outermost is None:
-            return self._request.site
-        frame = user_frame_above(outermost)
-        return frame.f_code, frame.f_lasti
-
-
-_RUN = PreparedDirective.run.__code__

@@ -5,7 +5,8 @@ from typing import Any
 
 from offload.runtime.call.invocation import Call
 from offload.runtime.directives import inner_arrays
-from offload.runtime.directives.prepared import MISSED, PreparedDirective
+from offload.runtime.directives.compiled import MISSED, Replay
+from offload.runtime.directives.prepared import PreparedDirective
 from offload.runtime.directives.prepared_body import PreparedBody
 from offload.runtime.generation import Cache
 from offload.runtime.mapping.operands import DeviceData
@@ -16,7 +17,7 @@ class ByBuffers:
     """The prepared calls that have one fingerprint, which has only the type of a buffer."""
 
     def __init__(self, positions: Sequence[int]) -> None:
-        self.calls: Cache[PreparedDirective] = Cache()
+        self.calls: Cache[Replay] = Cache()
         self._positions = positions
 
     def key(self, values: Sequence[Any]) -> Hashable:
@@ -24,14 +25,14 @@ class ByBuffers:
         given = [values[position] for position in self._positions]
         return (*[each._part if isinstance(each, DeviceData) else each for each in given],)
 
-    def run(self, values: Sequence[Any]) -> Any:
-        """As for a prepared call."""
+    def __call__(self, values: Sequence[Any]) -> Any:
+        """Replays the call that has these buffers, if there is one."""
         call = self.calls.get(self.key(values))
-        return MISSED if call is None else call.run(values)
+        return MISSED if call is None else call(values)
 
 
 def remember(
-    cache: "Cache[PreparedDirective | ByBuffers | None]",
+    cache: Cache[Replay | None],
     key: Hashable,
     call: Call,
     request: Request,
@@ -47,7 +48,7 @@ def remember(
     if recording is None:
         return
     body = PreparedBody(call, recording, request, operation)
-    prepared = PreparedDirective(call.runtime, request, operation, call.values, body)
+    prepared = PreparedDirective(call.runtime, request, operation, call.values, body).replay()
     if buffers := recording.positions[len(call.direct) :]:
         switch = cache.get(key)
         switch = switch if isinstance(switch, ByBuffers) else ByBuffers(buffers)

@@ -11,8 +11,9 @@ from offload.layout import fingerprint
 from offload.runtime import state
 from offload.runtime.call.evaluation import Defaults, Evaluated, rule_for
 from offload.runtime.call.operand_list import OperandList, is_nothing
+from offload.runtime.directives.compiled import MISSED
 from offload.runtime.directives.control import PLAIN, Control
-from offload.runtime.directives.prepared import MISSED, PreparedDirective, can_prepare
+from offload.runtime.directives.prepared import PreparedDirective, can_prepare
 from offload.runtime.generation import Cache, generation
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, caller

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
-from offload.backends.body import Fallback, active, boundary
+from offload.backends.body import Fallback, active
 from offload.errors import HostFallbackWarning
 from offload.layout import Array, format_bytes
 from offload.runtime.context import Surroundings, running
@@ -67,6 +68,11 @@ class BodyServices:
         """The device's copy of a host array, or None. With `write`, the body may change it."""
         return borrow(self._bodies.scheduler, self._operation(), array, write)
 
+    def is_outside(self, frame: FrameType) -> bool:
+        """Whether a walk up the stack from the body has left the body at this frame."""
+        solo = self._bodies.scheduler.in_flight.solo  # A replay in C has no frame of `run_body`.
+        return frame.f_code is run_body.__code__ or (solo is not None and frame is solo[3])
+
     def fell_back(self, fallback: Fallback) -> None:
         """Warns of a fallback, and shows it to the observers."""
         for observer in self._bodies.scheduler.observers:
@@ -78,7 +84,6 @@ class BodyServices:
         self._operation().check_later(check)
 
 
-@boundary
 def run_body(
     services: BodyServices, inside: Surroundings, work: Callable[..., Any], arguments: Sequence[Any]
 ) -> Any:

@@ -7,6 +7,7 @@ tests and changes the state with neither in between.
 """
 
 from collections.abc import Hashable, Iterable, Sequence, Sized
+from types import FrameType
 from typing import Any, Protocol, cast
 
 from offload.runtime.generation import generation
@@ -26,11 +27,12 @@ _NO_ROOM: Sequence[Operation] = ()
 class Promotable(Protocol):
     """A prepared directive, which runs with no `Operation` until somebody needs one."""
 
-    def to_operation(self, values: Sequence[Any], thread: int) -> Operation:
+    def to_operation(self, solo: "Solo") -> Operation:
         """The admitted operation that its current run would have been."""
 
 
-Solo = tuple[Promotable, Sequence[Any], int]  # A directive, its arguments, and its thread.
+# One run of a prepared directive: its arguments, its thread, and the frame that called it.
+Solo = tuple[Promotable, Sequence[Any], int, FrameType | None]
 
 
 class InFlight:
@@ -51,6 +53,11 @@ class InFlight:
         # The newest operation enters the hazard maps only if another is issued before it retires.
         # So synchronous calls from one thread never pay for ordering.
         self._unrecorded: Operation | None = None
+
+    @property
+    def listed(self) -> Sized:
+        """The dictionary of operations, for `_replay.c`, which does what `start_solo` does."""
+        return self._operations
 
     def __len__(self) -> int:
         """This and `in` need no lock. The count is only a hint while another thread holds it."""
@@ -96,8 +103,7 @@ class InFlight:
         """Gives the running prepared directive an operation, which later work can follow."""
         if (solo := self.solo) is not None and self.promoted is None:
             self._is_wanted = True
-            directive, values, thread = solo
-            op = directive.to_operation(values, thread)
+            op = solo[0].to_operation(solo)
             self._operations[op] = None
             self.promoted = self._unrecorded = op
         return self.promoted

@@ -16,7 +16,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from offload.backends.body import Services, active, boundaries
+from offload.backends.body import Services, active
 from offload.backends.cuda.arrays import custom_kernels
 from offload.backends.cuda.arrays.classes import package_of, watched
 from offload.backends.protocol import NotWarm
@@ -147,7 +147,7 @@ class Run:
     def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
         frame = user_frame()
         record = self.record = self.record or ErrorRecord()
-        at_once = self.may_wait and (self.services is None or _may_be_caught(frame))
+        at_once = self.may_wait and (self.services is None or _may_be_caught(frame, self.services))
         check = Check(kind, message, frame.f_code, frame.f_lineno, at_once)
         launch(record.checks.setdefault(check, len(record.checks) + 1), record.words)
         self._unread = True
@@ -211,9 +211,9 @@ def user_frame() -> FrameType:
     return frame
 
 
-def _may_be_caught(frame: FrameType | None) -> bool:
+def _may_be_caught(frame: FrameType | None, services: Services) -> bool:
     """Whether some frame of the body is inside a `try` or a `with`."""
-    while frame is not None and frame.f_code not in boundaries:
+    while frame is not None and not services.is_outside(frame):
         if package_of(frame) != "offload" and _is_handled(frame.f_code, frame.f_lasti):
             return True
         frame = frame.f_back
