@@ -2,8 +2,8 @@
 
 Whatever changes a fact that such an object may rely on calls `generation.advance()`: the table of
 present data, the holds of a region, the kind of a host address, the default device, the observers,
-a fault, a fork or a shutdown. Each cached object carries the number at which it was made, and is
-valid only while that is still the current number.
+a fault, or the end of the runtime. Each cached object carries the number at which it was made, and
+is valid only while that is still the current number.
 """
 
 import weakref

@@ -188,3 +188,35 @@ def test_a_signal_handler_cannot_wait_for_the_call_that_it_interrupted():
         print(x)
     """)
     assert "set a flag" in done.stdout and "[1. 1.]" in done.stdout, done.stderr
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("kind", PREPARED)
+def test_a_signal_handler_may_look_at_every_point_of_a_prepared_directive(kind, replays):
+    u = np.zeros(N)
+    offload_transfer(in_=Var(u, ALLOC))
+    scheduler, memory = state.current().scheduler, state.current().device(0).memory
+    for point in itertools.count():
+        for _ in range(4):
+            divide(u, 1)
+            PREPARED[kind](u)
+        places = itertools.count()
+
+        def handler(frame, event, argument, places=places, point=point):
+            if event in ("call", "c_return") and next(places) == point:
+                ol.stats()
+
+        sys.setprofile(handler)
+        try:
+            PREPARED[kind](u)
+        finally:
+            sys.setprofile(None)
+        gc.collect(0)
+        assert ol.stats().bytes_in_use == memory.charged == u.nbytes, point
+        assert not scheduler.in_flight and memory.arena.in_use >= u.nbytes, point
+        if next(places) <= point:
+            break
+    gc.collect()
+    ol.release(u)
+    ol.trim()
+    assert point > 5 and memory.arena.in_use == 0

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,6 +23,31 @@ def in_eight_threads(work):
             return list(threads.map(lambda n: (start.wait(), work(n))[1], range(8)))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_threads_that_replay_one_call_lose_no_step(traced, replays):
+    """A debugger's line tracer lets threads switch between any two lines."""
+
+    def tracer(*_):
+        return tracer
+
+    def work(n):
+        sys.settrace(tracer if traced else None)
+        try:
+            for _ in range(60):
+                bump(a)
+                double(a, spare[n])
+                time.sleep(0.001 * n)  # A call is replayed only when nothing is in flight.
+        finally:
+            sys.settrace(None)
+
+    a, spare = np.zeros(N), np.zeros((8, N))
+    with ol.resident(inout=a):
+        for _ in range(4):
+            bump(a)
+        in_eight_threads(work)
+    assert (a == 4 + 8 * 60).all() and len(replays) > 2 and ol.stats().bytes_in_use == 0
 
 
 @pytest.mark.parametrize("limit", ["", "96K"])

@@ -1,6 +1,8 @@
 """What follows what: shared bytes, streams and detached bodies."""
 
+import functools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -128,6 +130,20 @@ def test_unrelated_detached_bodies_do_not_wait_for_each_other(latch):
         assert not held[0].done() and not follower.done()
         gate.open()
     assert (a == 1).all() and (b == 80).all()
+
+
+def test_detached_bodies_that_meet_one_present_array_keep_their_order():
+    table, second_began = functools.cache(lambda: np.ones(8)), threading.Event()
+
+    @ol.offload(in_="a", detach=True, signal=True)
+    def weigh(a, before):
+        before()
+        return (a * table()).sum()
+
+    with ol.resident(in_=table()):
+        first = weigh(np.ones(8), lambda: second_began.wait(PATIENCE) and time.sleep(0.05))
+        second = weigh(np.ones(8), second_began.set)
+        assert first.result() == second.result() == 8
 
 
 def test_detached_bodies_run_at_the_same_time():

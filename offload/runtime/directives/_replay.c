@@ -1,4 +1,4 @@
-/* The usual course of a prepared call that copies nothing, at under half of Python's cost.
+/* The usual course of a prepared directive with no temporary operands, at a fraction of the cost.
  *
  * Each function here follows one in Python step by step, and hands over to Python as soon as
  * anything unusual happens. compiled.py says which, and builds the records that these read.
@@ -10,15 +10,15 @@ static PyObject *running, *active, *region_target, *generation, *fingerprint, *m
 
 #define NAMES(X) \
     X(inside) X(caller) X(state) X(refusal) X(number) X(solo) X(promoted) X(_is_admitting) \
-    X(_is_wanted) X(outcome) X(run) X(finish) X(resume) X(end) X(recover)
+    X(_is_wanted) X(outcome) X(upload) X(run) X(download) X(finish) X(resume) X(end) X(recover)
 #define DECLARE(name) static PyObject *s_##name;
 NAMES(DECLARE)
 
-/* The fields of `compiled.BodyRecord`, and of `compiled.CallRecord`. */
+/* The fields of `compiled.BodyRecord`, and of `compiled.DirectiveRecord`. */
 enum { BODY, FUNCTION, VIEWS, POSITIONS, INSIDE, SERVICES, BODYS_IN_FLIGHT, NEEDS_CHECKS };
 enum {
     DIRECTIVE, GENERATION, TARGET, HOLDS_LOCK, WATCHED, SAME_SCALARS, IN_FLIGHT, OPERATIONS, DEAD,
-    NEW_QUEUE, CALLS_BODY, WORK, SCRATCH, LAUNCHES,
+    NEW_QUEUE, UPLOADS, DOWNLOADS, COUNT_COPIES, CALLS_BODY, WORK, SCRATCH, LAUNCHES,
 };
 #define FIELD(index) PyTuple_GET_ITEM(record, index)
 #define MOST_ARGUMENTS 32
@@ -122,25 +122,40 @@ static int start_solo(PyObject *record, PyObject *solo) {
            !PyObject_SetAttr(in_flight, s_solo, solo);
 }
 
+/* Takes the reference to `result`, and gives whether the call that made it succeeded. */
+static int succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static int queue_copies(PyObject *queue, PyObject *step, PyObject *nothing, PyObject *supply) {
+    PyObject *args[] = {queue, nothing, supply};
+    return supply == Py_None || succeeded(PyObject_VectorcallMethod(step, args, 3, NULL));
+}
+
+static PyObject *end_in_python(PyObject *record, PyObject *queue) {
+    return PyErr_Occurred() ? NULL : PyObject_CallMethodOneArg(FIELD(DIRECTIVE), s_end, queue);
+}
+
 /* The rest of `PreparedDirective.run`, and the usual course of `PreparedDirective.end`. */
 static PyObject *run_solo(PyObject *record, PyObject *queue, PyObject *nothing) {
-    PyObject *in_flight = FIELD(IN_FLIGHT);
+    PyObject *in_flight = FIELD(IN_FLIGHT), *body = FIELD(CALLS_BODY);
     PyObject *run[] = {queue, nothing, FIELD(WORK), FIELD(SCRATCH), FIELD(LAUNCHES)};
-    PyObject *fences = PyObject_VectorcallMethod(s_run, run, 5, NULL);
-    if (!fences) return NULL;
-    Py_DECREF(fences);
-    if (!has(in_flight, s_promoted, Py_None))
-        return PyErr_Occurred() ? NULL : PyObject_CallMethodOneArg(FIELD(DIRECTIVE), s_end, queue);
-    if (!(fences = PyObject_CallMethodOneArg(queue, s_finish, nothing))) return NULL;
-    Py_DECREF(fences);
-    if (!has(in_flight, s__is_wanted, Py_False))
-        return PyErr_Occurred() ? NULL : PyObject_CallMethodOneArg(FIELD(DIRECTIVE), s_end, Py_None);
-    PyObject *value = PyObject_GetAttr(FIELD(CALLS_BODY), s_outcome);
-    if (value && PyObject_SetAttr(in_flight, s_solo, Py_None)) Py_CLEAR(value);
+    if (!queue_copies(queue, s_upload, nothing, FIELD(UPLOADS))) return NULL;
+    if (body != Py_None && !succeeded(PyObject_VectorcallMethod(s_run, run, 5, NULL))) return NULL;
+    if (!has(in_flight, s_promoted, Py_None)) return end_in_python(record, queue);
+    if (!queue_copies(queue, s_download, nothing, FIELD(DOWNLOADS))) return NULL;
+    if (!succeeded(PyObject_CallMethodOneArg(queue, s_finish, nothing))) return NULL;
+    /* No Python code runs from this test until the directive has ended. */
+    if (!has(in_flight, s__is_wanted, Py_False)) return end_in_python(record, Py_None);
+    PyObject *value = body == Py_None ? Py_NewRef(Py_None) : PyObject_GetAttr(body, s_outcome);
+    if (!value || PyObject_SetAttr(in_flight, s_solo, Py_None) ||
+        (FIELD(COUNT_COPIES) != Py_None && !succeeded(PyObject_CallNoArgs(FIELD(COUNT_COPIES)))))
+        Py_CLEAR(value);
     return value;
 }
 
-/* `PreparedDirective.run`. Its arguments are a `CallRecord` and the call's values. */
+/* `PreparedDirective.run`. Its arguments are a `DirectiveRecord` and the call's values. */
 static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "expected a record and the values");
     PyObject *record = args[0], *values = args[1], *result = NULL;

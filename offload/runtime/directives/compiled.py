@@ -1,4 +1,4 @@
-"""Puts `_replay.c` in front of the Python code for prepared calls, where it has been built.
+"""Puts `_replay.c` in front of the Python code for prepared directives, where it has been built.
 
 A small kernel is over in a few microseconds, so a call in Python alone would cost half as much
 again as its launch. The C functions read these records by position, and take the same steps as
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from offload.backends.body import active
-from offload.backends.protocol import Queue, Scratch
+from offload.backends.protocol import Queue, Scratch, Supply
 from offload.layout import fingerprint
 from offload.runtime.context import Surroundings, running
 from offload.runtime.generation import generation
@@ -44,7 +44,7 @@ class BodyRecord(NamedTuple):
     needs_checks: bool  # Whether Python must look at the views even after a plain return.
 
 
-class CallRecord(NamedTuple):
+class DirectiveRecord(NamedTuple):
     """What the C version of `PreparedDirective.run` needs."""
 
     directive: object
@@ -57,9 +57,12 @@ class CallRecord(NamedTuple):
     operations: Sized
     dead: Sized
     new_queue: Callable[[], Queue]
-    body: object
-    work: Callable[[], None]
-    scratch: Scratch
+    uploads: Supply | None
+    downloads: Supply | None
+    count_copies: Callable[[], None] | None
+    body: object  # This and the rest are for a call.
+    work: Callable[[], None] | None
+    scratch: Scratch | None
     launches: bool
 
 
@@ -73,7 +76,7 @@ def work_of(record: BodyRecord) -> Callable[[], None]:
     return partial(extension.run_body, record)
 
 
-def replay_of(record: CallRecord) -> Replay:
+def replay_of(record: DirectiveRecord) -> Replay:
     """The C version of `PreparedDirective.run`."""
     return partial(extension.run, record)
 

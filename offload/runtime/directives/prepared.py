@@ -13,6 +13,7 @@ a present array.
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from threading import get_ident
 from typing import Any, NoReturn
 
@@ -20,7 +21,7 @@ from offload.backends.protocol import Copy, Queue
 from offload.layout import fingerprinted, round_up
 from offload.runtime.core import Runtime
 from offload.runtime.directives import compiled
-from offload.runtime.directives.compiled import MISSED, CallRecord, Replay
+from offload.runtime.directives.compiled import MISSED, DirectiveRecord, Replay
 from offload.runtime.directives.prepared_body import PreparedBody
 from offload.runtime.directives.refresh import refresh
 from offload.runtime.generation import generation
@@ -30,8 +31,6 @@ from offload.runtime.scheduling.operation import Operation, Request
 from offload.runtime.sites import calling_frame, user_frame_above
 from offload.runtime.targets import region_target
 
-_has_interpreter_lock = getattr(sys, "_is_gil_enabled", lambda: True)
-
 
 def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
     """Whether a synchronous operation that has succeeded would do just the same another time.
@@ -39,8 +38,6 @@ def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
     `since` is the generation from before it chose its device.
     """
     plan = operation.plan
-    if not _has_interpreter_lock():  # `InFlight.start_solo` relies on it.
-        return False
     if since != generation.number or runtime.scheduler.observers or operation.makers:
         return False
     if plan.counts or plan.revived or plan.foreign:
@@ -49,7 +46,7 @@ def can_prepare(runtime: Runtime, operation: Operation, since: int) -> bool:
 
 
 class PreparedDirective:
-    """A prepared call, or with no `body` a prepared transfer. It holds no host array."""
+    """A prepared call or, with no `body`, a transfer. Between runs it holds no array."""
 
     def __init__(
         self,
@@ -61,7 +58,6 @@ class PreparedDirective:
     ) -> None:
         """`request` is the one that `operation` had, before its retirement emptied it."""
         self._fingerprinted = fingerprinted(values)
-        self._generation = operation.plan.generation
         self._region_target = region_target.get()
         self._scheduler = runtime.scheduler
         self._lock = runtime.scheduler.lock
@@ -74,33 +70,35 @@ class PreparedDirective:
         self._plan = operation.plan
         self._bound = operation.bound
         self._body = body
-        self._moves_bytes = bool(self._plan.sent or self._plan.received)
         self._needs_block = operation.block is not None
         self._block: Block | None = None  # It is the current run's, since only one runs at a time.
 
     def replay(self) -> Replay:
-        """`run`, or its C version if the directive is a call that copies nothing."""
-        body, bound = self._body, self._bound
-        if body is None or self._needs_block or bound.uploads or bound.downloads:
+        """`run`, or its C version if the directive has no temporary operands."""
+        body, bound, plan = self._body, self._bound, self._plan
+        work = None if body is None else body.compiled()
+        if self._needs_block or not (compiled.can_replay(0) if body is None else work):
             return self.run
-        if (work := body.compiled()) is None:
-            return self.run
+        count = partial(self._device.count_copies, plan.sent, plan.received)
         return compiled.replay_of(
-            CallRecord(
+            DirectiveRecord(
                 self,
-                self._generation,
+                plan.generation,
                 self._region_target,
                 self._holds_lock,
-                body.code.watched,
-                body.same_scalars,
+                [] if body is None else body.code.watched,
+                None if body is None else body.same_scalars,
                 self._in_flight,
                 self._in_flight.listed,
                 self._dead,
                 self._new_queue,
+                partial(tuple, bound.uploads) if bound.uploads else None,
+                partial(tuple, bound.downloads) if bound.downloads else None,
+                count if plan.sent or plan.received else None,
                 body,
                 work,
-                body.scratch,
-                body.launches,
+                None if body is None else body.scratch,
+                body is not None and body.launches,
             )
         )
 
@@ -118,10 +116,7 @@ class PreparedDirective:
                 return MISSED
         solo, queue = (self, values, get_ident(), sys._getframe().f_back), None
         try:
-            if self._needs_block:
-                if not self._start_with_block(solo):
-                    return MISSED
-            elif not self._in_flight.start_solo(solo, self._generation, self._dead):
+            if not self._start(solo):
                 return MISSED
             queue = self._new_queue()
             if self._bound.uploads:
@@ -134,15 +129,12 @@ class PreparedDirective:
 
     def end(self, queue: Queue | None) -> Any:
         """Downloads, waits and gives the result. With no queue, the wait has been done already."""
-        in_flight = self._in_flight
         if queue is not None:
-            if self._bound.downloads or in_flight.promoted is not None:
+            if self._bound.downloads or self._in_flight.promoted is not None:
                 queue.download((), self._downloads)
             queue.finish(())
         value = None if self._body is None else self._body.outcome
-        if self._end_with_block() if self._needs_block else in_flight.end_solo():
-            if self._moves_bytes:
-                self._device.count_copies(self._plan.sent, self._plan.received)
+        if self._end_unless_wanted():
             return value
         del value  # It may refer to the views, which would look as if they had escaped.
         operation = self._scheduler.promote()
@@ -163,6 +155,8 @@ class PreparedDirective:
             operation = self._in_flight.promote() if self._in_flight.solo is solo else None
         try:
             if operation is not None:
+                if self._body is not None:
+                    self._body.forget_outcome()
                 self._scheduler.rescue(operation, error, queue)
                 if isinstance(error, Exception):
                     self._scheduler.raise_to_issuer(operation)
@@ -186,29 +180,42 @@ class PreparedDirective:
             self._block = None
         return operation
 
-    def _start_with_block(self, solo: Solo) -> bool:
-        """Starts a run that has temporary operands, if the recorded block for them is free."""
-        memory, plan = self._device.memory, self._plan
+    def _start(self, solo: Solo) -> bool:
+        """Begins a run, if nothing is in flight and the recorded block for its operands is free."""
+        memory, plan, in_flight = self._device.memory, self._plan, self._in_flight
         with self._lock:
-            if not memory.has_room(plan.new_bytes):
+            if not self._needs_block:
+                return in_flight.start_solo(solo, plan.generation, self._dead)
+            if in_flight or not memory.has_room(plan.new_bytes):
                 return False
-            if not self._in_flight.start_solo(solo, self._generation, self._dead):
+            block = memory.take(plan.block_size, plan.block_align, patient=False)
+            try:
+                if block and round_up(block.address, plan.block_align) == self._bound.base:
+                    memory.charge(self, plan.new_bytes, plan.temporary_bytes)
+                    self._block = block
+                    in_flight.start_solo(solo, plan.generation, self._dead)
+            finally:
+                if in_flight.solo is not solo:
+                    self._block = block
+                    memory.settle(self)
+                    self._give_block()
+            return in_flight.solo is solo
+
+    def _end_unless_wanted(self) -> bool:
+        """Ends a run and gives True, unless somebody has asked for it to be promoted."""
+        with self._lock:
+            if self._needs_block:
+                self._device.memory.settle(self)
+            if not self._in_flight.end_solo():
                 return False
-            self._block = block = memory.take(plan.block_size, plan.block_align, patient=False)
-            if block is None or round_up(block.address, plan.block_align) != self._bound.base:
-                self._end_with_block()
-                return False
-            memory.charge(self, plan.new_bytes, plan.temporary_bytes)
+            self._give_block()
+            self._device.count_copies(self._plan.sent, self._plan.received)
             return True
 
-    def _end_with_block(self) -> bool:
-        """`InFlight.end_solo`, for a run that has temporary operands."""
-        with self._lock:
-            if (block := self._block) is not None:  # A promotion would have taken it over.
-                self._device.memory.settle(self)
-                self._block = None
-                self._device.memory.give(block)
-            return self._in_flight.end_solo()
+    def _give_block(self) -> None:
+        block, self._block = self._block, None
+        if block is not None:
+            self._device.memory.give(block)
 
     def _uploads(self) -> Sequence[Copy]:
         return self._bound.uploads

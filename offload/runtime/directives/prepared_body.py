@@ -84,6 +84,10 @@ class PreparedBody:
             pin_escaped_views(self._scheduler.promote())
         return value
 
+    def forget_outcome(self) -> None:
+        """Drops the result of a run that has failed after its body."""
+        self.outcome = None
+
     def arrays_in(self, values: Sequence[Any]) -> list[Any]:
         """The argument that stands for each operand."""
         return [values[position] for position in self._positions]

@@ -11,7 +11,7 @@ from offload.layout import fingerprint
 from offload.runtime import state
 from offload.runtime.call.evaluation import Defaults, Evaluated, rule_for
 from offload.runtime.call.operand_list import OperandList, is_nothing
-from offload.runtime.directives.compiled import MISSED
+from offload.runtime.directives.compiled import MISSED, Replay
 from offload.runtime.directives.control import PLAIN, Control
 from offload.runtime.directives.prepared import PreparedDirective, can_prepare
 from offload.runtime.generation import Cache, generation
@@ -22,14 +22,14 @@ _DIRECTIONS: tuple[Direction, ...] = ("in", "out", "inout", "nocopy")
 _ARRAY_OR_NONE = frozenset({np.ndarray, type(None)})
 _NO_FLAGS = Defaults(transfer=True)
 # A transfer of plain arrays is found by their fingerprint, and any other by its operands.
-_prepared: Cache[PreparedDirective | None] = Cache()
+_prepared: Cache[Replay | None] = Cache()
 
 
 def copy_present(values: tuple[Any, ...]) -> None:
     """An `offload_transfer` that has only data keywords, whose values these are."""
     key = fingerprint(values)
     prepared = _prepared.get(key)
-    if prepared is None or prepared.run(values) is MISSED:
+    if prepared is None or prepared(values) is MISSED:
         is_plain = _ARRAY_OR_NONE.issuperset(map(type, values))
         found = operands_in(values, _NO_FLAGS)
         transfer(PLAIN, found, caller(), (key, values) if is_plain else None)
@@ -49,7 +49,7 @@ def transfer(
     operands, arrays = tuple(operand_list.operands), operand_list.arrays + operand_list.others
     key, values = fingerprinted or ((device, operands), ())
     prepared = _prepared.get(key) if control.plain and not fingerprinted else None
-    if prepared is not None and prepared.run(arrays) is not MISSED:
+    if prepared is not None and prepared(arrays) is not MISSED:
         return None
     request = control.request(runtime, device, operands, arrays, site)
     result = control.issue(runtime, operation := Operation(request))
@@ -57,7 +57,8 @@ def transfer(
         # Only a transfer that comes back in the same generation is worth recording.
         is_warm = key in _prepared
         _prepared.store(
-            key, PreparedDirective(runtime, request, operation, values) if is_warm else None
+            key,
+            PreparedDirective(runtime, request, operation, values).replay() if is_warm else None,
         )
     return result
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from offload.backends.body import Fallback, active
 from offload.errors import HostFallbackWarning
-from offload.layout import Array, format_bytes
+from offload.layout import Array, format_bytes, layout_of
 from offload.runtime.context import Surroundings, running
+from offload.runtime.mapping.transfer_plan import BODY
 from offload.runtime.memory.temporaries import take_swallowed_refusal
 from offload.runtime.scheduling.borrowing import borrow
 from offload.runtime.scheduling.operation import Operation
@@ -66,7 +67,10 @@ class BodyServices:
 
     def device_copy(self, array: Array, write: bool) -> Any:
         """The device's copy of a host array, or None. With `write`, the body may change it."""
-        return borrow(self._bodies.scheduler, self._operation(), array, write)
+        scheduler, operation = self._bodies.scheduler, self._operation()
+        if operation.on_worker:
+            _follow_detached_bodies(scheduler, operation, array)
+        return borrow(scheduler, operation, array, write)
 
     def is_outside(self, frame: FrameType) -> bool:
         """Whether a walk up the stack from the body has left the body at this frame."""
@@ -82,6 +86,27 @@ class BodyServices:
     def check_later(self, check: Callable[[], None]) -> None:
         """Calls `check` once the body's kernels have ended. What it raises fails the call."""
         self._operation().check_later(check)
+
+
+def _follow_detached_bodies(scheduler: Scheduler, operation: Operation, array: Array) -> None:
+    """Before a detached body claims a present array, lets the earlier ones beside it finish.
+
+    Any of them may yet meet the same array, and could not then be put before this body.
+    """
+    layout = layout_of(array)
+    with scheduler.lock:
+        if operation.borrowed or not operation.device.table.overlapping(layout.lo, layout.hi):
+            return
+        issued = scheduler.in_flight.operations()
+        beside = [
+            other
+            for other in issued[: issued.index(operation)]
+            if other.on_worker and other.request.body is not None
+            if other.request.stream is None and other.label not in (None, operation.label)
+            if all(earlier.submitted for earlier in other.order.predecessors)
+        ]
+    for other in beside if operation.request.stream is None else ():
+        scheduler.wait(other, phase=BODY)
 
 
 def run_body(

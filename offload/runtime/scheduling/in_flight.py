@@ -1,9 +1,10 @@
 """The operations in flight, and the changes that each makes to shared state: admit, undo, retire.
 
-No method blocks or calls the driver. Each is called with the scheduler's lock held, except the two
-that start and end a prepared directive, for which taking it would add a fifth to the cost. Those
-rely on the interpreter lock, which Python gives up only at a call or at the end of a loop: each
-tests and changes the state with neither in between.
+Every method is called with the scheduler's lock held, and none blocks or calls the driver.
+
+`_replay.c` starts and ends a prepared directive without that lock. It tests and changes the state
+in one step, which no other thread can interrupt. So the methods here raise a flag before they look:
+`_is_admitting` keeps it from starting a directive, and `_is_wanted` from ending one.
 """
 
 from collections.abc import Hashable, Iterable, Sequence, Sized
@@ -43,8 +44,9 @@ class InFlight:
         self.host: Hazards[Step] = Hazards()  # The users of host memory. Each entry has its own.
         self.solo: Solo | None = None  # The prepared directive that is running, if any.
         self.promoted: Operation | None = None  # Its operation, once it has one.
-        self._is_wanted = False  # Whether somebody has begun to promote it.
-        self._is_admitting = False  # Whether an operation is about to join `_operations`.
+        self._is_wanted = False  # Whether it may end only by a promotion.
+        self._is_promoting = False
+        self._is_admitting = False  # Whether a directive is about to be put in flight.
         self._pools = pools
         self._operations: dict[Operation, None] = {}
         self._failed: dict[Operation, None] = {}  # Signalled ones, which nobody may have seen.
@@ -85,12 +87,15 @@ class InFlight:
 
         `dead` has the dead entries of its device, whose removal will advance the generation.
         """
-        if self.solo is not None or self._operations or self._is_admitting:
-            return False
-        if dead or recorded_in != generation.number:
-            return False
-        self.solo = solo
-        return True
+        try:
+            self._is_admitting = True
+            if self.solo is not None or self._operations or dead:
+                return False
+            if recorded_in == generation.number:
+                self.solo = solo
+            return self.solo is solo
+        finally:
+            self._is_admitting = False
 
     def end_solo(self) -> bool:
         """Ends a prepared directive. It gives False if that must be promoted and retired."""
@@ -100,12 +105,20 @@ class InFlight:
         return True
 
     def promote(self) -> Operation | None:
-        """Gives the running prepared directive an operation, which later work can follow."""
-        if (solo := self.solo) is not None and self.promoted is None:
-            self._is_wanted = True
-            op = solo[0].to_operation(solo)
-            self._operations[op] = None
-            self.promoted = self._unrecorded = op
+        """Gives the running prepared directive an operation, which later work can follow.
+
+        A signal handler or a finalizer that has struck inside this method finds none yet.
+        """
+        if self.solo is None or self.promoted is not None or self._is_promoting:
+            return self.promoted
+        try:
+            self._is_promoting = self._is_wanted = True
+            if (solo := self.solo) is not None and self.promoted is None:
+                op = solo[0].to_operation(solo)
+                self._operations[op] = None
+                self.promoted = self._unrecorded = op
+        finally:
+            self._is_promoting, self._is_wanted = False, self.promoted is not None
         return self.promoted
 
     def plan(self, request: Request) -> TransferPlan:
@@ -182,7 +195,7 @@ class InFlight:
         op.retire()
         del self._operations[op]
         if self.promoted is op:
-            self.solo, self.promoted, self._is_wanted = None, None, False
+            self._is_wanted, self.promoted, self.solo = False, None, None
         if self._unrecorded is op:
             self._unrecorded = None
         if op.sent or op.received:

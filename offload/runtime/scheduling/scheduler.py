@@ -8,7 +8,9 @@ An operation is submitted only after its predecessors, because a fence that has 
 cannot be waited for. Normally the caller submits. An operation that would make a signalled caller
 wait is deferred: a worker submits it, once its predecessors have been submitted.
 
-The lock is never held across a driver call, user code, a wait or the last reference to an array.
+The lock is never held across a driver call, user code, a wait or the last reference to a host
+array. The one exception is that emptying the caches may drop a graph or a `Pool`'s allocator.
+
 `operation.py` explains the states, and how these steps survive Ctrl-C.
 """
 
