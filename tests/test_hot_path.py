@@ -42,8 +42,8 @@ def calls_in(function, *arguments, **keywords):
 @pytest.mark.skipif(layout.fingerprint is layout._fingerprint, reason="the C parts were not built")
 def test_a_warm_directive_makes_few_python_calls():
     a, b, c = np.ones(512), np.ones(512), np.ones(512)
-    assert len(calls := calls_in(add, a, b, c)) <= 47, calls
-    assert len(calls := calls_in(unprepared, a, b, c)) <= 97, calls
+    assert len(calls := calls_in(add, a, b, c)) <= 49, calls
+    assert len(calls := calls_in(unprepared, a, b, c)) <= 98, calls
     with resident(inout=[a, b, c]):
         assert len(calls := calls_in(add, a, b, c)) <= 7, calls
         assert len(calls := calls_in(unprepared, a, b, c)) <= 69, calls

@@ -44,7 +44,9 @@ class Repeats:
         # Checking mode has poisoned the outputs of a signalled operation by now.
         unsettled = [operation] if self._checking and operation.request.signalled else []
         unsettled += operation.order.predecessors
-        arriving = [host for other in unsettled for host, _ in _copies(other, upward=False)]
+        plans = [other.plan for other in unsettled if not other.retired]
+        arriving = [move.host for plan in plans for move in plan.downloads]
+        arriving += [each.host for plan in plans for each in plan.streams if each.downloads]
         for host, use in _copies(operation, upward=True):
             if any(share(host, other) for other in arriving):
                 self._checksums.pop(_key(operation, host), None)
@@ -69,7 +71,7 @@ class Repeats:
 def _copies(operation: Operation, upward: bool) -> list[tuple[Layout, Use]]:
     plan = operation.plan
     if not upward and len(operation.request.operands) != len(plan.parts):
-        return []  # it has retired, or it only frees
+        return []  # It only frees.
     moves = moves_of(operation, plan.uploads if upward else plan.downloads)
     return [(move.host, use) for move, use in moves] + [
         (stream.host, use_of(operation, stream.operands[0]))

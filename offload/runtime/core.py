@@ -91,6 +91,8 @@ class Runtime:
 
     def settle(self) -> None:
         """Brings the tables and counters up to date, without waiting."""
+        if self.scheduler.holds_lock():  # A signal handler or a finalizer is asking.
+            return
         self.scheduler.sweep()
         with self.scheduler.lock:
             for device in self.devices.values():

@@ -1,10 +1,12 @@
 """A directive that comes back is replayed. Each guard must send a changed one the general way."""
 
+import functools
 import gc
 import signal
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,6 +91,41 @@ def test_changed_globals_and_code_are_seen(replays, monkeypatch):
         call(a, b)
         assert (b == expected).all()
     assert replays
+
+
+@pytest.mark.parametrize("route", ["globals()['W']", "given()", "abs(0)"])
+def test_an_array_that_the_code_comes_to_reach_is_found(route, replays):
+    w, u = np.zeros(2), np.zeros(2)
+    names = {"W": 0, "given": functools.partial(lambda k: k, k=0), "__name__": "program"}
+    exec(f"def take(u): u[:] = {route}", names)
+    take = offload(names["take"])
+    for _ in WARM:
+        take(u)
+    names["W"] = names["given"].keywords["k"] = w
+    names["abs"] = lambda _: w
+    with resident(inout=w):
+        bump(w)
+        take(u)
+    assert (u == 1).all()
+
+
+def test_a_profile_may_begin_while_other_threads_replay():
+    def work():
+        while not finished.is_set():
+            double(a, b)
+
+    a, b, finished, interval = np.ones(N), np.zeros(N), threading.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(3) as threads:
+        jobs = [threads.submit(work) for _ in range(3)]
+        try:
+            for _ in range(150):
+                with ol.profile():
+                    double(a, b)
+        finally:
+            finished.set()
+            sys.setswitchinterval(interval)
+    assert [job.result() for job in jobs] == [None] * 3 and (b == 2).all()
 
 
 @pytest.mark.emulated

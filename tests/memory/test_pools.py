@@ -1,6 +1,7 @@
 """A body's temporaries: `pool=`, and their share of the limits."""
 
 import dataclasses
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,6 +107,8 @@ def test_a_pool_can_sit_on_an_outside_allocator():
 
 
 def test_a_pool_has_the_fields_of_stats_and_outlives_shutdown():
+    gc.collect()  # An earlier test's pinned arrays would count.
+    ol.trim()
     pool = ol.Pool(limit=MIB)
     assert dataclasses.asdict(pool.stats()) == dataclasses.asdict(ol.stats())
     for _ in range(2):

@@ -1,7 +1,9 @@
 import functools
+import threading
 
 import numpy as np
 import pytest
+from held import bump
 
 import offload as off
 from offload import ClauseError, OverlapError, offload, piece, resident
@@ -76,6 +78,19 @@ def test_a_halo_runs_wherever_the_smallest_piece_fits(
         offload(body, inout="u", split="u", halo=halo, **keywords)(u)
         off.offload_wait()
         np.testing.assert_array_equal(u, expected)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("signal", [None, True])
+def test_pieces_on_every_device_follow_earlier_work(signal, latch, monkeypatch):
+    monkeypatch.setenv("OFFLOAD_EMULATED_DEVICES", "2")
+    gate, u = latch(), rng.random(1000)
+    expected = smoothed(u + 1)
+    bump.options(signal=True)(u, gate)
+    threading.Timer(0.05, gate.open).start()
+    offload(smooth, inout="u", split="u", halo=2, target="all", signal=signal)(u)
+    off.offload_wait()
+    np.testing.assert_array_equal(u, expected)
 
 
 def test_a_piece_that_cannot_fit_is_not_told_to_split(monkeypatch):

@@ -146,6 +146,43 @@ def test_detached_bodies_that_meet_one_present_array_keep_their_order():
         assert first.result() == second.result() == 8
 
 
+STEPS, LOG = 0, []
+
+
+def count(x, _):
+    global STEPS
+    before = STEPS
+    time.sleep(0.002)
+    STEPS = before + 1
+    x[:] = STEPS
+
+
+def log(x, _):
+    time.sleep(0.02 / float(x[0]))
+    LOG.append(float(x[0]))
+
+
+def draw(x, generator):
+    time.sleep(0.02 / float(x[0]))
+    x[:] = np.random.normal() if generator is None else generator.normal()
+
+
+@pytest.mark.parametrize(("body", "seed"), [(count, None), (log, None), (draw, None), (draw, 5)])
+def test_detached_bodies_that_share_python_state_keep_their_order(body, seed):
+    def run(function):
+        global STEPS
+        STEPS, LOG[:] = 0, []
+        np.random.seed(0)
+        generator = seed and np.random.default_rng(seed)
+        arrays = [np.full(2, n + 1.0) for n in range(6)]
+        for x in arrays:
+            function(x, generator)
+        offload_wait()
+        return STEPS, [*LOG], np.array(arrays).tolist()
+
+    assert run(ol.offload(body, detach=True, signal=True)) == run(body)
+
+
 def test_detached_bodies_run_at_the_same_time():
     meeting = threading.Barrier(3, timeout=PATIENCE)
     meet = ol.offload(lambda wait: wait(), detach=True, signal=True)

@@ -113,7 +113,7 @@ class CodeWalk(BaseWalk):
             self._add(Edge(attributes, function, f"{title}.__dict__", "", BY_CODE))
         variables = self._namespace(namespace)
         self.link(function, namespace)
-        for name in _globals_in(code):
+        for name in [*_globals_in(code), *_looked_up(code, namespace)]:
             if name in namespace or name not in function.__builtins__ or name in names.stored:
                 self._add_variable(variables, name, name, is_named)
                 self.link(function, variables.attributes[name])
@@ -264,6 +264,13 @@ def _implicit_members(cls: Any, members: tuple[str, ...], implicit: _Implicit) -
 @functools.lru_cache(maxsize=4096)
 def _globals_in(code: CodeType) -> list[str]:
     return sorted(names_in(code).variables.difference(code.co_freevars))
+
+
+def _looked_up(code: CodeType, namespace: dict[str, Any]) -> list[str]:
+    """The globals that code may reach through `globals()`, by a name that it has as a constant."""
+    if "globals" not in names_in(code).variables:
+        return []
+    return [each for each in code.co_consts if type(each) is str and each in namespace]
 
 
 def _is_method(member: Any) -> bool:

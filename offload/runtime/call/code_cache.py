@@ -6,6 +6,7 @@ from types import CellType
 from typing import Any
 
 from offload.runtime.call import packages
+from offload.runtime.call.bytecode import names_in
 from offload.runtime.call.containers import ATOMS, CELL, Registered
 from offload.runtime.call.graph import FUNCTION, Node
 from offload.runtime.call.namespaces import MISSING, MODULE, NAMESPACE
@@ -37,7 +38,11 @@ class CachedCode:
         # Each pair has the reader of a name, and the object or the scalar type that it must give.
         self.watched: list[tuple[Callable[[], Any], Any]] = []
         for node in reach.nodes.values() if self.reach else ():
-            if node.kind is NAMESPACE:
+            if node.kind is FUNCTION:
+                self._watch_builtins(node.value)
+            if type(node.value) is partial:
+                self._watch_keywords(node.value.keywords)
+            elif node.kind is NAMESPACE:
                 for name in node.attributes:
                     self._watch(partial(node.value.get, name, MISSING))
             elif node.kind is CELL:
@@ -65,6 +70,17 @@ class CachedCode:
         function = StandIns(self.reach, {}, translate).of(self._function)
         self.rebound = {translate: function}  # An older one would keep its backend alive.
         return function
+
+    def _watch_builtins(self, function: Any) -> None:
+        """A global that is defined later may hide a built-in name that the function uses."""
+        code, namespace = function.__code__, function.__globals__
+        for name in names_in(code).variables.difference(code.co_freevars, namespace):
+            self._watch(partial(namespace.get, name, MISSING))
+
+    def _watch_keywords(self, keywords: dict[str, Any]) -> None:
+        """The copy of a `partial` has its keywords' values, so even a scalar must stay the same."""
+        self._watch(partial(_gained, keywords, len(keywords)))
+        self.watched += [(partial(keywords.get, k, MISSING), v) for k, v in keywords.items()]
 
     def _watch(self, read: Callable[[], Any]) -> None:
         value = read()

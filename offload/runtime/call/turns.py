@@ -37,7 +37,7 @@ class Turn:
         arguments = {key for key, edge in edges.items() if edge.origin.owner is not None}
         # A pipeline refuses any change to a stand-in.
         changeable = arguments - copied.keys() if in_pieces else arguments | copied.keys()
-        self.writes: Collection[int] = _may_change(reach, changeable)
+        self.writes: Collection[int] = may_change(reach, changeable)
         self._uses = reach.nodes.keys() | arguments
         self._logs = set(reach.logs)
         self._replaces = self.writes  # where it would undo what a later call has added meanwhile
@@ -152,7 +152,7 @@ def _is_changed(reach: Reach, edge: Edge) -> bool:
     return (node is None or isinstance(node.kind, Builtin)) and edge.key in reach.names.restructured
 
 
-def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
+def may_change(reach: Reach, candidates: set[int]) -> set[int]:
     """Those of the objects that the code may assign to."""
     names, found = reach.names, set()
     assigned = names.updated | names.rebound

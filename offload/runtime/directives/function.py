@@ -12,6 +12,7 @@ from offload.runtime.call import turns
 from offload.runtime.call.evaluation import truth
 from offload.runtime.call.invocation import Call, HostCall, call_inline
 from offload.runtime.call.program import Arguments
+from offload.runtime.call.shared_state import shared_state
 from offload.runtime.context import Surroundings, running
 from offload.runtime.directives import inner_arrays
 from offload.runtime.directives.compiled import MISSED, in_front_of
@@ -91,6 +92,9 @@ class Directive(ControlKeywords):
             request = control.request(
                 runtime, device, operands, call.arrays, site, call, self.detach, pool
             )
+            may_overtake = self.detach or runtime.scheduler.deferrals.has_seated
+            if may_overtake and request.signalled and request.stream is None:
+                request = request._replace(shares=shared_state(call.code.reach, call.reach))
             if self.split:
                 pipeline = Pipeline(runtime, call, self._splitting())
                 operation = Operation(pipeline.cut(request))

@@ -49,6 +49,7 @@ class Device:
         self.bytes_to_device = 0
         self.bytes_to_host = 0
         self._open = open_backend
+        self._is_dropping = False
         self._starting = threading.Lock()
 
     def start(self) -> Backend:
@@ -132,14 +133,17 @@ class Device:
         Work in flight keeps its arrays alive, so nothing can be using such an entry.
         """
         table = self.table
-        while table.dead:
-            entry = (first := table.dead[0]).entry
-            if entry in table.entries:
-                table.remove(entry)
-                self.memory.refund(entry.nbytes)
-                self.release(entry)
-                entry.set_owner(None)
-            # It stays listed until now, to keep prepared directives off the entry. A finalizer that
-            # has come here meanwhile may have taken it off already.
-            if table.dead and table.dead[0] is first:
-                table.dead.popleft()
+        if self._is_dropping:  # A signal handler or a finalizer has struck inside this method.
+            return
+        try:
+            self._is_dropping = True
+            while table.dead:
+                entry = table.dead[0].entry
+                if entry in table.entries:
+                    table.remove(entry)
+                    self.memory.refund(entry.nbytes)
+                    self.release(entry)
+                    entry.set_owner(None)
+                table.dead.popleft()  # Until now it has kept prepared directives off the entry.
+        finally:
+            self._is_dropping = False

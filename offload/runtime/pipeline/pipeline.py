@@ -117,6 +117,8 @@ class Pipeline:
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Called for each device in turn, nested, so that every one ends behind the pieces."""
         after += queue.mark()
+        if self._stages:  # Only the call's own operation is ordered by the split operands.
+            after += self._stages[0].after
         self._stages.append(Stage(operation, after, self._call, self._pieces))
         main = self._stages[0].operation
         if operation is not main:

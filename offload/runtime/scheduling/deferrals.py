@@ -27,6 +27,11 @@ class Deferrals:
         self._lock = lock
         self._submit = submit
 
+    @property
+    def has_seated(self) -> bool:
+        """Whether any body has been given a seat, and so bodies may run out of turn."""
+        return bool(self._seats)
+
     def seat(self, op: Operation) -> int | None:
         """Chooses a worker and a queue for a detached body that has no `stream`.
 

@@ -17,7 +17,7 @@ from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.operands import NewBuffer
 from offload.runtime.mapping.planner import Planner, plan_new_buffer
 from offload.runtime.mapping.present_table import Entry
-from offload.runtime.mapping.transfer_plan import DOWNLOAD, UPLOAD, Access, TransferPlan
+from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD, Access, TransferPlan
 from offload.runtime.memory.host_memory import HostPools
 from offload.runtime.scheduling.operation import Operation, Order, Recount, Request, Step
 from offload.runtime.scheduling.tags import Tags
@@ -47,6 +47,7 @@ class InFlight:
         self._is_wanted = False  # Whether it may end only by a promotion.
         self._is_promoting = False
         self._is_admitting = False  # Whether a directive is about to be put in flight.
+        self._python: Hazards[Step] = Hazards()  # The users of Python state, one key to a byte.
         self._pools = pools
         self._operations: dict[Operation, None] = {}
         self._failed: dict[Operation, None] = {}  # Signalled ones, which nobody may have seen.
@@ -241,9 +242,16 @@ class InFlight:
         if freed:
             device.memory.promise(op, sum(entry.nbytes for entry in freed))
 
+    def _accesses(self, op: Operation) -> Sequence[Access]:
+        """An operation that frees an entry writes all of it last, and so follows all its users."""
+        if not op.recount.freed and not op.request.shares:
+            return op.plan.accesses
+        shared = [Access(self._python, k, k + 1, write, BODY) for k, write in op.request.shares]
+        return [*op.plan.accesses, *shared, *map(_whole, op.recount.freed)]
+
     def _record_newest(self) -> None:
         if (op := self._unrecorded) is not None:
-            for access in _accesses(op):
+            for access in self._accesses(op):
                 self.record(op, access)
             self._unrecorded = None
 
@@ -251,7 +259,7 @@ class InFlight:
         self._record_newest()
         request = op.request
         after: Sequence[dict[Step, None]] = ({}, {}, {})
-        for hazards, lo, hi, write, phase in _accesses(op):
+        for hazards, lo, hi, write, phase in self._accesses(op):
             for step in hazards.conflicts(lo, hi, write):
                 after[phase][step] = None
         first = [*request.waits, *room]
@@ -260,13 +268,6 @@ class InFlight:
         after[UPLOAD].update({(other, DOWNLOAD): None for other in first if not other.retired})
         predecessors = list({earlier: None for steps in after for earlier, _ in steps})
         op.note_order(Order([list(steps) for steps in after], predecessors, room))
-
-
-def _accesses(op: Operation) -> Sequence[Access]:
-    """An operation that frees an entry writes all of it last, and so follows all of its users."""
-    if not op.recount.freed:
-        return op.plan.accesses
-    return [*op.plan.accesses, *map(_whole, op.recount.freed)]
 
 
 def _whole(entry: Entry) -> Access:

@@ -90,6 +90,7 @@ class Request(NamedTuple):
     pool: Callable[[Device], Temporaries] | None = None
     workspace: int = 0  # The bytes for the body's own use, after the operands in the block.
     companions: Sequence["Operation"] = ()  # The body submits these, on other devices.
+    shares: Sequence[tuple[int, bool]] = ()  # Python state, each with whether the body changes it.
 
 
 Step = tuple["Operation", int]  # An operation's UPLOAD, BODY or DOWNLOAD.
