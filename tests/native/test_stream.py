@@ -36,6 +36,9 @@ def test_it_restores_the_callers_stream_and_allocator_however_the_body_ends():
             lambda device: now.stream,
             lambda: now.allocator,
             lambda allocator: setattr(now, "allocator", allocator),
+            lambda handle: now.busy,
+            modules := {},
+            ("torch",),
         )
         scratch = SimpleNamespace(malloc="ours")
 
@@ -57,6 +60,25 @@ def test_it_restores_the_callers_stream_and_allocator_however_the_body_ends():
             counts.append([sys.getrefcount(each) for each in (ours, used, scratch, body)])
         assert counts[1] == counts[-1]
         assert run(body, after=(1,)) == run(body, launches=True) == "in Python"
+
+        class Queue:
+            _staged = _landing = ()
+            _handle, _idle, finish = 7, [], _stream.finish
+
+            def _finish(self, after):
+                return "in Python"
+
+        queue, now.busy = Queue(), 600
+        assert queue.finish(()) == "in Python" and not queue._idle
+        now.busy = 0
+        assert queue.finish((1,)) == "in Python" and queue.finish(()) == ()
+        blocking, before = ["blocking"], sys.getrefcount(queue)
+        take = lambda: _stream.idle_queue(lambda: "new", queue._idle, blocking)
+        assert take() is queue and take() == "new" and sys.getrefcount(queue) == before - 1
+        modules["torch"] = sys
+        assert take() == "blocking" and not blocking
+        queue._landing = [1]
+        assert queue.finish(()) == "in Python"
         now.device = 1
         print(run(body))
     """)

@@ -12,9 +12,9 @@ from cupy.cuda import runtime
 from offload.backends.cuda import allocations, arrays, driver
 from offload.backends.cuda.engine import Engine
 from offload.backends.cuda.fences import Event, on_device
-from offload.backends.cuda.queues import OnStream, StreamQueue, SynchronousQueue
+from offload.backends.cuda.queues import OnStream, StreamQueue, SynchronousQueues
 from offload.backends.cuda.scratch import PoolScratch
-from offload.backends.cuda.streams import Streams, follows_default_stream
+from offload.backends.cuda.streams import Streams
 from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
 from offload.errors import ClauseError, DeviceFaultError
 from offload.layout import Array, Layout
@@ -40,13 +40,12 @@ class CudaBackend:
         self.physical = physical
         self.dlpack_device = (2, physical)
         self.copies_block = engine is None
-        self._queues: list[SynchronousQueue] = []
-        # The first has the idle queues with non-blocking streams, and the second the others.
-        self._idle: tuple[list[SynchronousQueue], ...] = ([], [])
         with on_device(physical):
             self._streams = Streams(physical, engine)
+            self._queues = SynchronousQueues(self._streams)
+            self.synchronous_queue: Any = self._queues.quickest()
             self.synchronous_queue().finish(())
-            self._probe = Event(self._queues[0].stream.ptr)
+            self._probe = Event(self._queues.made[0].stream.ptr)
 
     def reserve(self, nbytes: int) -> Reservation | None:
         return allocations.device_memory(nbytes, self.physical)
@@ -56,15 +55,6 @@ class CudaBackend:
 
     def queue(self, label: Hashable) -> Queue:
         return StreamQueue(self._streams, label)
-
-    def synchronous_queue(self) -> Queue:
-        blocking = follows_default_stream()
-        try:
-            return self._idle[blocking].pop()
-        except IndexError:
-            queue = SynchronousQueue(self._streams, blocking, self._idle[blocking])
-            self._queues.append(queue)
-            return queue
 
     def has_room(self, uploads: Sequence[Copy], downloads: Sequence[Copy]) -> bool:
         if self.copies_block:
@@ -76,7 +66,9 @@ class CudaBackend:
     def kernels(self) -> Fences:
         streams = self._streams.labelled()
         with on_device(self.physical):
-            return tuple(Event(s.ptr) for s in streams + [queue.stream for queue in self._queues])
+            return tuple(
+                Event(s.ptr) for s in streams + [queue.stream for queue in self._queues.made]
+            )
 
     def view(self, layout: Layout, owner: object) -> Any:
         try:
@@ -159,6 +151,4 @@ class CudaBackend:
 
     def close(self) -> None:
         self._streams.close()
-        self._queues.clear()
-        for idle in self._idle:
-            idle.clear()
+        self._queues.close()

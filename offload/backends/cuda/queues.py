@@ -1,6 +1,7 @@
 """The CUDA queues: a compute stream for the body, and lanes for the copies."""
 
 import importlib
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -11,13 +12,12 @@ from cupy.cuda import get_current_stream, memory, runtime
 from offload.backends.cuda import allocations
 from offload.backends.cuda.bounce import DOWN_BYTES, UP_BYTES, Route
 from offload.backends.cuda.fences import Event, drain, on_device, pending
-from offload.backends.cuda.streams import Streams
-from offload.backends.protocol import Copy, Fences, Scratch, Supply, Work, wait_for
+from offload.backends.cuda.streams import DEFAULT_STREAM_USERS, Streams, follows_default_stream
+from offload.backends.protocol import Copy, Fences, Queue, Scratch, Supply, Work, wait_for
 from offload.layout import Array
 
 _TO_DEVICE, _TO_HOST = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
 _MOST_ROUTES = 64
-_is_busy = runtime.streamQuery
 # These do what `using_allocator` does, without a generator's cost.
 _get_allocator, _set_allocator = (
     memory._get_thread_local_allocator,
@@ -27,7 +27,15 @@ _get_allocator, _set_allocator = (
 _compiled: Any
 try:
     _compiled = importlib.import_module("offload.backends.cuda._stream")
-    _compiled.configure(runtime.getDevice, get_current_stream, _get_allocator, _set_allocator)
+    _compiled.configure(
+        runtime.getDevice,
+        get_current_stream,
+        _get_allocator,
+        _set_allocator,
+        runtime.streamQuery,
+        sys.modules,
+        DEFAULT_STREAM_USERS,
+    )
 except ImportError:  # The package was installed without a compiler.
     _compiled = None
 
@@ -154,18 +162,19 @@ class SynchronousQueue:
             self._staged += self._streams.downloads.submit(self.mark()[-1:], route.rest, self)
         return ()
 
-    def finish(self, after: Fences) -> Fences:
+    def _finish(self, after: Fences) -> Fences:
         if after or self._staged:
             wait_for(after + self._staged)
             self._staged = ()
-        if _is_busy(self._handle):
-            drain(self._handle)
+        drain(self._handle)
         if self._landing:
             for host, slot in self._landing:
                 host[...] = slot
             self._landing = ()
         self._idle.append(self)
         return ()
+
+    finish: Any = _finish if _compiled is None else _compiled.finish
 
     def mark(self) -> Fences:
         with on_device(self._streams.physical):
@@ -179,3 +188,35 @@ class SynchronousQueue:
                 self._routes.clear()
             self._routes[id(batch)] = route
         return route
+
+
+class SynchronousQueues:
+    """A device's synchronous queues. There are as many as have ever been in use at once."""
+
+    def __init__(self, streams: Streams) -> None:
+        self.made: list[SynchronousQueue] = []
+        self._streams = streams
+        # The first has the idle queues with non-blocking streams, and the second the others.
+        self._idle: tuple[list[SynchronousQueue], ...] = ([], [])
+
+    def quickest(self) -> Callable[[], Queue]:
+        """`take`, with `_stream.c` in front of it if that has been built."""
+        if _compiled is None:
+            return self.take
+        return partial(_compiled.idle_queue, self.take, *self._idle)
+
+    def take(self) -> Queue:
+        """An idle queue, or else a new one. Its `finish` makes it idle again."""
+        blocking = follows_default_stream()
+        try:
+            return self._idle[blocking].pop()
+        except IndexError:
+            self.made.append(
+                queue := SynchronousQueue(self._streams, blocking, self._idle[blocking])
+            )
+            return queue
+
+    def close(self) -> None:
+        """Releases their streams and pinned buffers."""
+        for queues in (self.made, *self._idle):
+            queues.clear()

@@ -13,6 +13,7 @@ from offload.backends.cuda.fences import on_device
 from offload.backends.cuda.lanes import Lanes
 
 _MOST_STREAMS = 24  # Further labels share these.
+DEFAULT_STREAM_USERS = "numba.cuda", "torch"
 
 
 def follows_default_stream() -> bool:
@@ -20,7 +21,7 @@ def follows_default_stream() -> bool:
 
     They do once Numba or PyTorch is loaded, since those launch there unless told otherwise.
     """
-    return "numba.cuda" in sys.modules or "torch" in sys.modules
+    return not sys.modules.keys().isdisjoint(DEFAULT_STREAM_USERS)
 
 
 class Streams:

@@ -29,7 +29,7 @@ typedef struct Job {
     View view;
     size_t nbytes;
     size_t handed, chunk_start, chunk_end;
-    int gated;
+    int gated, behind;
 } Job;
 
 struct Lane {
@@ -109,9 +109,10 @@ static size_t view_bytes(const View *view) {
 
 /* Nothing overlaps the staging of an upload's first chunk, or of a download's last, so chunks are
  * small at that end. Elsewhere they are large, because each costs the caller and the stream some
- * microseconds; but not larger than they need be, so that the ring stays in the cache. */
-static size_t chunk_bytes(const Lane *lane, size_t done, size_t nbytes) {
-    size_t rest = nbytes - done, want = lane->upward ? done : rest / 2;
+ * microseconds; but not larger than they need be, so that the ring stays in the cache. An
+ * upload `behind` another is staged while that one moves, so it needs no small start. */
+static size_t chunk_bytes(const Lane *lane, size_t done, size_t nbytes, int behind) {
+    size_t rest = nbytes - done, want = behind ? nbytes : lane->upward ? done : rest / 2;
     size_t least = clamp(nbytes / 16, SMALLEST_CHUNK, SMALLEST_CHUNK * 4);
     size_t most = clamp(nbytes / 64, lane->slot_bytes / 2, lane->slot_bytes);
     want = clamp(want, least, most) & ~(size_t)4095;
@@ -124,7 +125,7 @@ static int open_chunk(Lane *lane, Job *job) {
     if (job->gated && atomic_load(&lane->counters->gate) != chunk) return 0;
     job->gated = 0;
     job->chunk_start = job->handed;
-    job->chunk_end += chunk_bytes(lane, job->handed, job->nbytes);
+    job->chunk_end += chunk_bytes(lane, job->handed, job->nbytes, job->behind);
     lane->left[chunk % lane->slots] = job->chunk_end - job->chunk_start;
     lane->opened = chunk;
     return 1;
@@ -306,7 +307,8 @@ int lane_copy(Lane *lane, const View *host, size_t nbytes, uint64_t device, int 
     if (!nbytes) return 0;
     Job *job = malloc(sizeof *job);
     if (!job) return OUT_OF_MEMORY;
-    *job = (Job){.nbytes = nbytes, .gated = gated};
+    int behind = lane->upward && !gated && !reached(&lane->counters->device, lane->queued);
+    *job = (Job){.nbytes = nbytes, .gated = gated, .behind = behind};
     memcpy(&job->view, host, view_bytes(host));
     lock(engine);
     *(lane->head ? &lane->tail->next : &lane->head) = job;
@@ -320,7 +322,7 @@ int lane_copy(Lane *lane, const View *host, size_t nbytes, uint64_t device, int 
         error = engine->driver.write(lane->stream, (uintptr_t)&lane->counters->gate,
                                      lane->queued + 1, 0);
     for (size_t done = 0, n; !error && done < nbytes; done += n) {
-        n = chunk_bytes(lane, done, nbytes);
+        n = chunk_bytes(lane, done, nbytes, behind);
         error = queue_chunk(lane, device + done, n);
     }
     return error;
