@@ -30,15 +30,19 @@ from offload.runtime.scheduling.observer import Observer
 from offload.runtime.scheduling.operation import FINISHING, Body, Operation
 from offload.runtime.sites import Site, file_and_line
 
-# Past these the oldest directives retire when they finish, to bound a program that never waits.
+# Past these two limits, the oldest directives retire as soon as they finish. That bounds the memory
+# of a program that never waits.
 MOST_HELD = 256
 _MOST_HELD_BYTES = 4 << 30
-_LARGEST_MIRROR = 1 << 30  # that covers more of an array than the part that is copied
-_TURN_SECONDS = 5  # only a predecessor that was interrupted on its way here takes this long
+# A mirror covers the whole array that an operand is a view of only up to this size.
+_LARGEST_MIRROR = 1 << 30
+# A directive waits this long for its predecessors to reach the checker. Only a predecessor that was
+# interrupted on the way takes so long.
+_TURN_SECONDS = 5
 
 
 class Checker(Observer):
-    """`OFFLOAD_CHECK=1`."""
+    """The observer that `OFFLOAD_CHECK=1` turns on."""
 
     second_cut = Halves
 
@@ -58,7 +62,7 @@ class Checker(Observer):
 
     def admitted(self, operation: Operation) -> None:
         if self._process != os.getpid():
-            self._reset()  # a forked child has none of the work that was in flight
+            self._reset()  # A forked child has none of the work that was in flight.
         case = Case(operation, next(self._numbers))
         loans = self._loans_for(case)
         with self._lock:
@@ -94,7 +98,7 @@ class Checker(Observer):
 
     def watch(self, operation: Operation, queue: Queue) -> Queue:
         case = self._cases.get(operation)
-        if case is None:  # it only frees
+        if case is None:  # An operation that only frees memory has no case.
             return queue
         checked = CheckedQueue(queue, case)
         if not case.queued:
@@ -125,7 +129,7 @@ class Checker(Observer):
                 found[0].raised = True
                 assert found[0].finding is not None
                 raise found[0].finding
-            if case.finding is not None:  # a later directive has raised it already
+            if case.finding is not None:  # A later directive has raised this finding already.
                 operation.fail(case.finding)
                 assert operation.failure is not None
                 operation.failure.mark_seen()
@@ -145,7 +149,8 @@ class Checker(Observer):
         messages = self._unwaited.copy()
         for device in self._runtime.devices.values():
             for entry in list(device.table.entries):
-                if entry.named or entry.buffer is None:  # other buffers live until they are garbage
+                # A buffer with no name is not reported, because it lives until it is garbage.
+                if entry.named or entry.buffer is None:
                     what = f"{self._shadows.name_of(entry)} ({format_bytes(entry.nbytes)})"
                     messages[entry.site, f"{what} on device {device.number} was never freed"] += 1
         for (site, message), count in messages.items():
@@ -155,7 +160,10 @@ class Checker(Observer):
             )
 
     def _loans_for(self, case: Case) -> list[Loan]:
-        """Inputs first. Bodies use managed memory in place, so no mirror can stand in for it."""
+        """The loans for the host side of an operation's copies, with the inputs first.
+
+        Managed memory is left out. Bodies use it in place, so no mirror can stand in for it.
+        """
         loans = [Loan(move.host, False, UPLOAD, use) for move, use in case.uploads]
         for stream in case.operation.plan.streams:
             use = use_of(case.operation, stream.operands[0])
@@ -167,7 +175,10 @@ class Checker(Observer):
         return sorted((loan for loan in loans if loan.layout.size), key=lambda loan: loan.output)
 
     def _is_next(self, operation: Operation) -> bool:
-        """Another thread may have issued a predecessor, and not yet have brought it here."""
+        """Whether the checker has seen all of the operation's predecessors that matter.
+
+        Another thread may have issued a predecessor and not yet have shown it to the checker.
+        """
         return all(
             earlier in self._cases or earlier.state >= FINISHING or not earlier.request.operands
             for earlier in operation.order.predecessors
@@ -179,7 +190,8 @@ class Checker(Observer):
             blocking = {other for loan in loans for other in in_the_way(loan.layout)}
             cases = [c for c in self._cases.values() if blocking and blocking & set(c.loans)]
         for case in cases:
-            if case.operation not in operation.request.companions:  # those wait for this one
+            # Companions wait for this operation, so it must not wait for them.
+            if case.operation not in operation.request.companions:
                 self._runtime.scheduler.wait(case.operation)
 
     def _link(self, case: Case) -> None:
@@ -258,7 +270,8 @@ class Checker(Observer):
         for move, use in case.uploads:
             entry, layout = move.place
             shadow = self._shadows.of(entry)
-            exported = entry is not None and entry.exported  # another library may have read it
+            # Another library may have read the entry.
+            exported = entry is not None and entry.exported
             if shadow and not exported and (error := shadow.overwritten(layout, use)):
                 return error
         return None
@@ -336,7 +349,7 @@ class Checker(Observer):
 
 
 def _whole_array(operation: Operation, layout: Layout) -> tuple[int, int]:
-    """The span to mirror: the whole array's if that is known, since other parts may follow."""
+    """The span to mirror. It is the whole array's if that is known, as other parts may follow."""
     lo, hi = layout.lo, layout.hi
     for array in [*operation.request.arrays, *getattr(operation.request.body, "others", ())]:
         if isinstance(array, np.ndarray):

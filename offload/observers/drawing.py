@@ -8,7 +8,7 @@ from offload.tabular import printable
 
 _COLOURS = {HOST: "#8a8f98", UPLOAD: "#2a78c2", BODY: "#d9730d", DOWNLOAD: "#2b8f66"}
 _LABEL: dict[str, Any] = {"color": "white", "size": 7.5, "ha": "center", "va": "center"}
-_WIDTH = 9.0  # inches
+_WIDTH = 9.0  # The width is in inches.
 _LETTERS_ACROSS = 125
 _LONGEST_NAME = 40
 _MOST_ARROWS = 200
@@ -16,7 +16,7 @@ _MOST_OUTLINED = 400
 
 
 def draw(timeline: Timeline) -> Any:
-    """The figure belongs to no window, so this needs no display."""
+    """Draws a timeline. The figure belongs to no window, so no display is needed."""
     try:
         from matplotlib.figure import Figure
     except ImportError:

@@ -19,24 +19,25 @@ def bytes_of(layout: Layout) -> Array:
 
 
 def over(span: Array, origin: int, layout: Layout) -> Array:
-    """Like `bytes_of`, in `span`, which has one item for each byte from the address `origin` on."""
+    """Like `bytes_of`, but a view of `span`, which has an item for each byte from `origin` on."""
     shape, strides = (*layout.shape, layout.dtype.itemsize), (*layout.strides, 1)
     return np.ndarray(shape, span.dtype, span, layout.address - origin, strides)
 
 
 def room_for(layout: Layout) -> tuple[Array, Layout]:
     """New host memory for a layout's elements: the bytes, and their arrangement."""
-    memory = np.zeros(layout.nbytes, _BYTE)  # a copy may skip the padding in a record
+    # The memory is zeroed because a copy may skip the padding in a record.
+    memory = np.zeros(layout.nbytes, _BYTE)
     return memory, layout.packed(layout_of(memory).address)
 
 
 def elements_in(marked: Array) -> Array:
-    """A mask of bytes, as one of elements."""
+    """Turns a mask of bytes into a mask of the elements that have any byte marked."""
     return np.asarray(marked.any(axis=-1))
 
 
 def first_of(marked: Array, rows_before: int = 0) -> str:
-    """As in `3 elements, the first at [2, 0]`, for a mask of elements."""
+    """Describes a mask of elements, as in `3 elements, the first at [2, 0]`."""
     index = [int(i) for i in np.unravel_index(marked.argmax(), marked.shape)] or [0]
     index[0] += rows_before
     count = np.count_nonzero(marked)
@@ -44,7 +45,10 @@ def first_of(marked: Array, rows_before: int = 0) -> str:
 
 
 def poison_for(dtype: np.dtype[Any], signalling: bool) -> Array:
-    """One element's bytes. Arithmetic leaves a quiet NaN as it is, and changes a signalling one."""
+    """The bytes of one poisoned element.
+
+    Arithmetic leaves a quiet NaN as it is, and changes a signalling NaN.
+    """
     if dtype.kind == "c":
         return np.tile(poison_for(np.zeros((), dtype).real.dtype, signalling), 2)
     element = np.resize(np.frombuffer(_PATTERN, _BYTE), dtype.itemsize)
@@ -81,7 +85,7 @@ def poisoned(array: Array) -> Array:
 
 
 def _in_runs(array: Array) -> Array:
-    """The elements in eight or more bytes of poison, or in an array that holds nothing else."""
+    """Marks the elements in runs of eight or more poison bytes, or in an array of only poison."""
     order = layout_of(array).memory_order
     data = array.transpose(order).tobytes()
     marked = np.zeros(array.size, bool)

@@ -32,8 +32,11 @@ class Halves:
         self._rows = rows
         self._own = own
         self._halo = halo
-        self._middle = own.start + (len(own) // 2 | 1)  # odd, so that a pattern of two shows too
-        self._halves: list[dict[int, Any]] = []  # each half's outputs, by operand
+        # The first half has an odd number of rows, so that a dependence on every second row shows
+        # too.
+        self._middle = own.start + (len(own) // 2 | 1)
+        # Each half has a dict of its outputs, keyed by operand index.
+        self._halves: list[dict[int, Any]] = []
         self._values: list[Results] = []
         self._outputs: Results | None = None
 
@@ -46,7 +49,8 @@ class Halves:
         try:
             for half in (range(own.start, self._middle), range(self._middle, own.stop)):
                 self._run_half(half, views, whole)
-        except Exception:  # the body may need more rows than this, or may be about to fail anyway
+        except Exception:
+            # The body may need more rows than a half has, or may be about to fail anyway.
             self._halves, self._values = [], []
         finally:
             running.piece = None
@@ -60,14 +64,18 @@ class Halves:
             self.fetches = [c for each in (self._outputs, *self._values) for c in each.fetches]
 
     def compare(self, value: Any, reduce: Callable[[Any, Any], Any] | None) -> None:
-        """Once they have: raises a `CheckError` if they differ. `value` is the piece's result."""
+        """Raises a `CheckError` if the halves differ from the piece, whose result is `value`.
+
+        Call it once the outputs have reached the host.
+        """
         if self._outputs is None:
             return
         outputs, first, second = self._outputs.finish()
         for index, output in outputs.items():
             rule = self._call.operands[index][0]
             again = np.concatenate([first[index], second[index]]) if rule.split else second[index]
-            if not _agree(output, again) and not poisoned(output).any():  # that has its own finding
+            # An output that still holds poison is reported by a finding of its own.
+            if not _agree(output, again) and not poisoned(output).any():
                 raise self._finding(f"gives other values in {rule.name}")
         values = [each.finish() for each in self._values]
         if reduce is not None and len(values) == 2 and not _agree(value, reduce(*values)):
@@ -92,7 +100,10 @@ class Halves:
         self._halves.append(self._own_rows(parts, rows, half))
 
     def _own_rows(self, views: Sequence[Any], rows: Piece, own: range) -> dict[int, Any]:
-        """An unsplit operand that no clause names may be a workspace, so it is left out."""
+        """The rows `own` of each output, keyed by operand index.
+
+        An unsplit operand that no clause names may be a workspace, so it is left out.
+        """
         inner = slice(own.start - rows.start, own.stop - rows.start)
         return {
             index: views[index][inner] if rule.split else views[index]
@@ -112,7 +123,10 @@ class Halves:
 
 
 def _copies(call: Call, views: Sequence[Any], rows: slice | None) -> dict[int, Any]:
-    """Of some rows of the split operands, or else of the others. Equal views share one copy."""
+    """Copies `rows` of each split operand, or with None, each unsplit one that is not read-only.
+
+    Equal views share one copy.
+    """
     made: dict[Any, Any] = {}
     copies = {}
     for index, (rule, subject, _) in enumerate(call.operands):
@@ -125,7 +139,10 @@ def _copies(call: Call, views: Sequence[Any], rows: slice | None) -> dict[int, A
 
 
 def _is_repeatable(call: Call, operation: Operation, views: Sequence[Any]) -> bool:
-    """Not if it draws random numbers, has effects that cannot be undone, or relies on aliases."""
+    """Whether the body can be run again to the same effect.
+
+    It cannot if it draws random numbers, has effects that cannot be undone, or relies on aliases.
+    """
     for reach in filter(None, (call.code.reach, call.reach)):
         if reach.caches or {"random", "rvs"} & (reach.names.attributes | reach.names.variables):
             return False
@@ -146,7 +163,7 @@ def _is_repeatable(call: Call, operation: Operation, views: Sequence[Any]) -> bo
 
 
 def _agree(first: Any, second: Any) -> bool:
-    """Equal but for rounding, which another order of summation may change."""
+    """Whether two values are equal but for rounding, which the order of summation may change."""
     kind = kind_of(type(first))
     if kind is not None and kind.is_data and not isinstance(first, set):
         if kind_of(type(second)) is not kind:

@@ -29,16 +29,16 @@ class Mirror:
     def __init__(self, lo: int, hi: int) -> None:
         self.lo = lo
         self.hi = hi
-        self.values = np.empty(hi - lo, np.uint8)  # what the copies read and write
-        self.shown = np.empty(hi - lo, np.uint8)  # what the host should hold
-        self.owed = np.zeros(hi - lo, bool)  # where that is poison
+        self.values = np.empty(hi - lo, np.uint8)  # The copies read and write these bytes.
+        self.shown = np.empty(hi - lo, np.uint8)  # The host array should hold these bytes.
+        self.owed = np.zeros(hi - lo, bool)  # This mask marks where `shown` holds poison.
 
     def holds(self, layout: Layout) -> bool:
-        """Whether all of `layout` lies inside it."""
+        """Whether all of `layout` lies inside the mirror."""
         return self.lo <= layout.lo and layout.hi <= self.hi
 
     def stand_in(self, layout: Layout) -> Layout:
-        """Where a copy finds these elements."""
+        """The layout of these host elements in the mirror, where a copy finds them."""
         address = layout.address - self.lo + layout_of(self.values).address
         return Layout(address, layout.shape, layout.strides, layout.dtype)
 
@@ -47,16 +47,16 @@ class Loan:
     """The host side of one copy."""
 
     mirror: Mirror
-    changed: str | None = None  # the elements that the host has written
+    changed: str | None = None  # This describes the elements that the host has written, if any.
 
     def __init__(self, layout: Layout, output: bool, phase: int, use: Use) -> None:
         self.layout = layout
         self.output = output
-        self.phase = phase  # after which it is returned
+        self.phase = phase  # The loan is returned after this phase.
         self.use = use
 
     def finding(self) -> CheckError | None:
-        """What the host did to it, if anything."""
+        """The finding if the host has changed the memory during the loan, and otherwise None."""
         if self.changed is None:
             return None
         return finding(
@@ -67,14 +67,14 @@ class Loan:
 
 
 class Loans:
-    """All that are outstanding. The caller holds a lock."""
+    """All the loans that are outstanding. The caller must hold a lock."""
 
     def __init__(self) -> None:
         self._live: list[Loan] = []
-        self.direct: list[Loan] = []  # copies with no mirror
+        self.direct: list[Loan] = []  # These loans are for copies that have no mirror.
 
     def touching(self, layout: Layout) -> list[Loan]:
-        """The loans whose spans meet this one."""
+        """The loans whose spans overlap the span of `layout`."""
         return [x for x in self._live if x.layout.lo < layout.hi and layout.lo < x.layout.hi]
 
     def owes(self, layout: Layout) -> bool:
@@ -84,11 +84,11 @@ class Loans:
         )
 
     def must_be_direct(self, loan: Loan) -> bool:
-        """Whether it conflicts with a copy that has no mirror."""
+        """Whether `loan` conflicts with a copy that has no mirror."""
         return any((x.output or loan.output) and share(x.layout, loan.layout) for x in self.direct)
 
     def in_the_way(self, layout: Layout) -> list[Loan]:
-        """The loans that must end first, because no one mirror could serve both."""
+        """The loans that must end before `layout` is lent, as no one mirror could serve all."""
         touching = self.touching(layout)
         mirrors = {loan.mirror for loan in touching}
         return [] if len(mirrors) < 2 and all(m.holds(layout) for m in mirrors) else touching

@@ -10,7 +10,9 @@ from offload.runtime.mapping.transfer_plan import Move
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import Site, file_and_line, format_site
 
-_MOST_SPELLED = 64  # operands; more than that come from a container, not from the source
+# A directive with more operands than this got them from a container, so the source does not spell
+# them out.
+_MOST_SPELLED = 64
 
 
 class Use(NamedTuple):
@@ -25,7 +27,10 @@ class Use(NamedTuple):
 
 
 def use_of(operation: Operation, index: int) -> Use:
-    """A transfer's operand goes by its buffer's name, its source text, or its dtype and shape."""
+    """Names one operand of an operation.
+
+    A transfer's operand goes by its buffer's name, its source text, or its dtype and shape.
+    """
     rule, place = operation.request.operands[index][0], operation.plan.places[index]
     name = rule.name or (place.entry.name if place.entry else None)
     if not name and len(operation.request.operands) <= _MOST_SPELLED:
@@ -52,13 +57,13 @@ def title_of(operation: Operation) -> str:
         return "transfer"
     call = getattr(
         operation.request.body, "_call", operation.request.body
-    )  # a pipeline has one inside
+    )  # A pipeline keeps its call in `_call`.
     function = getattr(getattr(call, "program", None), "function", None)
     return str(getattr(function, "__name__", "body"))
 
 
 def finding(what: str, fix: str, *sites: Site) -> CheckError:
-    """A mistake, the source lines involved, and the way out."""
+    """The error for a mistake. It says what happened, quotes the source, and gives the fix."""
     lines = [
         f"  {file}:{line}: {text}"
         for file, line in dict.fromkeys(map(file_and_line, sites))

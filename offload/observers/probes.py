@@ -28,7 +28,7 @@ class Probe:
     def __init__(self, use: Use, place: Place, rows_before: int = 0) -> None:
         self.use = use
         entry, layout = place
-        if layout.broadcast:  # a download cannot repeat elements
+        if layout.broadcast:  # A download cannot repeat elements, so broadcast axes are cut to one.
             axes = zip(layout.shape, layout.strides, strict=True)
             layout = layout.take(tuple(range(n if stride else 1) for n, stride in axes))
         self.place = Place(entry, layout)
@@ -48,7 +48,7 @@ class Probe:
         return differs
 
     def written(self) -> CheckError | None:
-        """For an input that is freed when the call ends."""
+        """The finding if the body wrote to this input, which is freed when the call ends."""
         differs = self.differences()
         if not differs.any():
             return None
@@ -60,7 +60,7 @@ class Probe:
         )
 
     def unwritten(self, shadow: Shadow | None = None) -> CheckError | None:
-        """For an output."""
+        """The finding if this output has elements that were never written."""
         marked = poisoned(self._taken[0][1].array())
         if shadow is not None:
             marked = marked & shadow.never_uploaded(self.place.layout)
@@ -81,12 +81,13 @@ class Case:
     """What checking mode has gathered about one operation."""
 
     held = False  # Only a wait or a poll of the program's own may retire the operation.
-    queued = False  # it has its own queue, so any other is for a piece
-    main: "Case | None" = None  # for a pipeline's share on another device
+    queued = False  # Once the operation has its own queue, any further queue is for a piece.
+    # A pipeline's share on another device refers to the case of the main operation.
+    main: "Case | None" = None
     finding: CheckError | None = None
-    raised = False  # the finding has reached some operation
-    settled = -1  # the last phase that the program knows to be over
-    probed: Fences = ()  # behind the snapshots after the body
+    raised = False  # Whether some operation has raised the finding.
+    settled = -1  # This is the last phase that the program knows to be over.
+    probed: Fences = ()  # These fences follow the snapshots that are taken after the body.
 
     def __init__(self, operation: Operation, number: int) -> None:
         self.operation = operation
@@ -99,9 +100,10 @@ class Case:
         self.direct: list[Loan] = []
         self.around = _body_probes(operation) if operation.request.body is not None else []
         self.outputs: list[Probe] = []
-        self.unsent: dict[Entry, CheckError] = {}  # findings, unless the body writes to the entry
+        # These become findings unless the body writes to the entry.
+        self.unsent: dict[Entry, CheckError] = {}
         self.discarded = _freed_inputs(operation)
-        self.relayed: list[Move] = []  # uploads of values that had yet to reach the host
+        self.relayed: list[Move] = []  # These uploads are of values that had yet to reach the host.
         self.pieces: deque[CheckedQueue] = deque()
         self.weight = plan.temporary_bytes + 3 * (plan.sent + plan.received)
         self.weight += sum(2 * probe.place.layout.nbytes for probe in self.around)
@@ -112,7 +114,7 @@ class Case:
         self.finding = self.finding or error
 
     def examine_pieces(self, everything: bool) -> None:
-        """In row order, and as they finish, so that their snapshots do not pile up."""
+        """Examines the pieces in row order as they finish, so that snapshots do not pile up."""
         while self.pieces and (everything or self.pieces[0].is_done()):
             piece = self.pieces.popleft()
             for probe in piece.inputs:
@@ -146,7 +148,7 @@ class ProbedBody:
             return [probe.take(operation.base) for probe in case.around]
 
         def snapshot(fences: Fences) -> Fences:
-            """Not on the operation's own queue: a synchronous one makes only one download."""
+            """Downloads the probes on a side queue: a synchronous queue downloads only once."""
             case.probed = side.download(fences + queue.mark(), copies)
             operation.outlast(case.probed)
             return case.probed
@@ -173,7 +175,7 @@ class CheckedQueue:
         return getattr(self._queue, name)
 
     def is_done(self) -> bool:
-        """For a piece: whether its snapshots have arrived."""
+        """Whether a piece's snapshots have arrived."""
         return self._end is not None and all(fence.done() for fence in self._end)
 
     def upload(self, after: Fences, supply: Supply) -> Fences:
@@ -203,7 +205,7 @@ class CheckedQueue:
         return (self._case.main or self._case).operation.plan.streams
 
     def _piece_probes(self, copies: Sequence[Copy], upward: bool) -> list[Probe]:
-        """For the split operands that go only this way."""
+        """The probes for a piece's split operands that are copied only in the given direction."""
         operation = (self._case.main or self._case).operation
         return [
             Probe(
@@ -240,13 +242,16 @@ class CheckedQueue:
 
 
 def await_snapshots(case: Case) -> None:
-    """A pipeline's share on another device may take its last snapshots after the pipeline ends."""
+    """Waits for the last snapshots of a pipeline's share on another device.
+
+    Such a share may take them after the pipeline has ended.
+    """
     if case.main is not None:
         wait_for(case.probed)
 
 
 def _body_probes(operation: Operation) -> list[Probe]:
-    """For the entries that a body can change, and the temporary inputs that it should not."""
+    """The probes for entries that a body can change, and temporary inputs that it should not."""
     plan = operation.plan
     streamed = {index for stream in plan.streams for index in stream.operands}
     operands = [
@@ -276,7 +281,7 @@ def _freed_inputs(operation: Operation) -> set[Entry | None]:
 
 
 def _meets(place: Place, others: Sequence[Place]) -> bool:
-    """Temporary operands overlap in their block only if they alias."""
+    """Whether a temporary operand overlaps another in their block, as only aliases do."""
     lo, hi = place.layout.lo, place.layout.hi
     return any(o.entry is None and o.layout.lo < hi and lo < o.layout.hi for o in others)
 

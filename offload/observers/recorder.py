@@ -32,10 +32,10 @@ class Stopwatch(Protocol):
         """Queues an upload or a download."""
 
     def run(self, body: Work) -> None:
-        """Inside a queue's `run`."""
+        """Runs and times a body. It is called inside a queue's `run`."""
 
     def read(self) -> tuple[float, float] | None:
-        """Once the step has ended: its start and end."""
+        """Gives the step's start and end times. Call it once the step has ended."""
 
 
 class Span(NamedTuple):
@@ -60,12 +60,15 @@ class Record:
     tag: str | None
     stream: str | None
     issued: float
-    ended: float = 0.0  # when it retired
+    ended: float = 0.0  # This is the time at which the directive retired.
     sent: int = 0
     received: int = 0
     error: str | None = None
-    is_share: bool = False  # of a pipeline that was issued to another device
-    follows: list[tuple["Record", int, int]] = field(default_factory=list)  # its phase, then ours
+    # Whether this is a share of a pipeline that was issued to another device.
+    is_share: bool = False
+    # Each item is an earlier record, a phase of that record, and the phase of this one that follows
+    # it.
+    follows: list[tuple["Record", int, int]] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
 
     def seconds(self, phase: int) -> float:
@@ -90,7 +93,8 @@ class Recorder(Observer):
         self.running: dict[Operation, tuple[Record, list[_Step]]] = {}
         self._numbers = itertools.count()
         self._known: weakref.WeakKeyDictionary[Operation, Record] = weakref.WeakKeyDictionary()
-        self._tagged: dict[Hashable, dict[int, Record]] = {}  # the latest on each device
+        # For each tag, this has the latest record on each device.
+        self._tagged: dict[Hashable, dict[int, Record]] = {}
         self._clocks: dict[Device, Callable[[str], Stopwatch]] = {}
 
     def admitted(self, operation: Operation) -> None:
@@ -131,12 +135,16 @@ class Recorder(Observer):
             self.completed(operation, record)
 
     def completed(self, operation: Operation, record: Record) -> None:
-        """The record is whole."""
+        """Called once a directive's record is complete."""
         if self.records is not None:
             self.records.append(record)
 
     def _link(self, operation: Operation, record: Record) -> None:
-        """What it waits for, finished or not, and what the runtime has ordered it after."""
+        """Notes the records that a directive follows.
+
+        They are those that it waits for, finished or not, and those that the runtime has ordered it
+        after.
+        """
         waited = [self._known.get(earlier) for earlier in operation.request.waits]
         for tag in tags_in(operation.request.wait_clause):
             waited += self._tagged.get(tag, {}).values()

@@ -13,7 +13,7 @@ from offload.runtime.mapping.overlap import share
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import format_site
 
-_CHUNK = 1 << 16  # elements
+_CHUNK = 1 << 16  # A checksum is computed this many elements at a time.
 _MOST_ARRAYS = 1 << 16
 
 
@@ -27,7 +27,7 @@ class Repeat(NamedTuple):
 
 
 class Repeats:
-    """Compares each upload's checksum with that of the array's last copy, either way."""
+    """Compares each upload's checksum with that of the array's last upload or download."""
 
     def __init__(self, checking: bool) -> None:
         self._checking = checking
@@ -36,11 +36,14 @@ class Repeats:
         self._bytes: Counter[tuple[str, str]] = Counter()
 
     def found(self) -> list[Repeat]:
-        """The costliest first."""
+        """The repeated uploads, with the most bytes first."""
         return [Repeat(*key, self._counts[key], size) for key, size in self._bytes.most_common()]
 
     def uploading(self, operation: Operation) -> None:
-        """At issue. Host memory that a download has yet to fill says nothing."""
+        """Counts an operation's unchanged uploads, when the operation is issued.
+
+        Host memory that a download has yet to fill is not compared, since its values mean nothing.
+        """
         # Checking mode has poisoned the outputs of a signalled operation by now.
         unsettled = [operation] if self._checking and operation.request.signalled else []
         unsettled += operation.order.predecessors
@@ -54,7 +57,7 @@ class Repeats:
                 self._bytes[key] += host.nbytes
 
     def downloaded(self, operation: Operation) -> None:
-        """At its end, if it succeeded."""
+        """Notes the checksums of an operation's downloads, once the operation has succeeded."""
         for host, _ in _copies(operation, upward=False):
             self._is_unchanged(operation, host)
 
@@ -69,7 +72,7 @@ class Repeats:
 def _copies(operation: Operation, upward: bool) -> list[tuple[Layout, Use]]:
     plan = operation.plan
     if not upward and len(operation.request.operands) != len(plan.parts):
-        return []  # it has retired, or it only frees
+        return []  # The operation has retired, or it only frees memory.
     moves = moves_of(operation, plan.uploads if upward else plan.downloads)
     return [(move.host, use) for move, use in moves] + [
         (stream.host, use_of(operation, stream.operands[0]))

@@ -45,7 +45,7 @@ class Report(Recorder):
         self._print((_states_at_end(operation, record) if self._level > 2 else []) + lines, "\n")
 
     def _print(self, lines: list[tuple[str, str]], end: str = "") -> None:
-        """In one write, so that threads and ranks do not cut into each other's lines."""
+        """Prints in one write, so that threads and ranks do not cut into each other's lines."""
         text = "".join(
             f"{self._prefix}{f'[Offload] {label} ':<{_VALUE_COLUMN}}{printable(value)}\n"
             for label, value in lines
@@ -80,7 +80,8 @@ def _states_at_issue(operation: Operation, record: Record) -> list[tuple[str, st
         use_of(operation, index)
         for index, (rule, _, _) in enumerate(operation.request.operands)
         if rule.name
-        or operation.request.body is None  # a pipeline's share has blanks for what is split
+        # A pipeline's share has nameless blanks for split operands.
+        or operation.request.body is None
     ]
     return lines + [(f"{device} [Var]", f"{use.name}  {use.direction.upper()}") for use in uses]
 

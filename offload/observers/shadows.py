@@ -30,7 +30,7 @@ class _Sites:
             del self._sites[next(iter(self._sites))]
 
     def find(self, layout: Layout, marked: Array) -> Site:
-        """For the first marked element."""
+        """The latest site to have touched the first marked element."""
         index = np.unravel_index(marked.argmax(), marked.shape)
         at = layout.take(tuple(map(int, index))).address
         sites = (site for (lo, hi), site in reversed(self._sites.items()) if lo <= at < hi)
@@ -38,31 +38,38 @@ class _Sites:
 
 
 class Shadow:
-    """One entry's. Pages that are never touched cost nothing."""
+    """What checking mode remembers of one entry. Pages that are never touched cost nothing."""
 
     def __init__(self, entry: Entry, name: str) -> None:
         self._lo = entry.lo
         self._made = entry.site
         self._name = name
-        self._seen = np.empty(entry.nbytes, np.uint8)  # on the host, at the last copy either way
-        self._known = np.zeros(entry.nbytes, bool)  # where `_seen` is valid
-        self._blank = np.zeros(entry.nbytes, bool)  # only allocated, when the host held `_seen`
+        # These are the bytes that the host held at the last upload or download.
+        self._seen = np.empty(entry.nbytes, np.uint8)
+        self._known = np.zeros(entry.nbytes, bool)  # This mask marks where `_seen` is valid.
+        # This mask marks the bytes that have only been allocated. There, `_seen` has what the host
+        # held at the allocation.
+        self._blank = np.zeros(entry.nbytes, bool)
         self._uploaded = np.zeros(entry.nbytes, bool)
-        self._unread = np.zeros(entry.nbytes, bool)  # changed by a body, and not read since
+        # This mask marks the bytes that a body has changed and that nothing has read since.
+        self._unread = np.zeros(entry.nbytes, bool)
         self._copies = _Sites(entry.site)
         self._bodies = _Sites(entry.site)
 
     def allocated(self, layout: Layout) -> None:
-        """The device has room for these elements, and has been given no values."""
+        """Notes that the device has room for these elements, and has been given no values."""
         over(self._seen, 0, layout)[...] = bytes_of(layout.moved(self._lo))
         over(self._blank, 0, layout)[...] = True
 
     def touched(self, layout: Layout) -> None:
-        """A copy or a body has been issued for these elements."""
+        """Notes that a copy or a body has been issued for these elements."""
         over(self._blank, 0, layout)[...] = False
 
     def unsent(self, layout: Layout, use: Use) -> CheckError | None:
-        """For a body that gets only blank elements. It is a mistake if it writes none of them."""
+        """The finding if a body gets only blank elements, and the host has changed some since.
+
+        It is a mistake only if the body then writes none of them.
+        """
         if not over(self._blank, 0, layout).all():
             return None
         changed = elements_in(bytes_of(layout.moved(self._lo)) != over(self._seen, 0, layout))
@@ -77,17 +84,20 @@ class Shadow:
         )
 
     def in_step(self, layout: Layout, site: Site) -> None:
-        """The host's values, as they are now, are those that the device was given or gave."""
+        """Notes that the host's present values are those that the device was given, or gave."""
         over(self._seen, 0, layout)[...] = bytes_of(layout.moved(self._lo))
         over(self._known, 0, layout)[...] = True
         self._copies.note(layout, site)
 
     def out_of_step(self, layout: Layout) -> None:
-        """The device's values have nothing to do with the host's."""
+        """Notes that the device's values have nothing to do with the host's."""
         over(self._known, 0, layout)[...] = False
 
     def stale(self, layout: Layout, use: Use, uploads: Iterable[Layout]) -> CheckError | None:
-        """For a body that is about to use these elements, after its own uploads."""
+        """The finding if the host has changed elements that a body is about to use.
+
+        The elements in `uploads` are left out, because the body's own directive uploads them.
+        """
         differs = bytes_of(layout.moved(self._lo)) != over(self._seen, 0, layout)
         if not differs.any():
             return None
@@ -108,7 +118,7 @@ class Shadow:
         )
 
     def overwritten(self, layout: Layout, use: Use) -> CheckError | None:
-        """For an upload to these elements."""
+        """The finding if an upload to these elements overwrites a result that nothing has read."""
         unread = over(self._unread, 0, layout)
         if not unread.any():
             return None
@@ -124,27 +134,27 @@ class Shadow:
         )
 
     def uploaded(self, layout: Layout) -> None:
-        """An upload has finished."""
+        """Notes that an upload to these elements has finished."""
         over(self._uploaded, 0, layout)[...] = True
         self.read(layout)
 
     def never_uploaded(self, layout: Layout) -> Array:
-        """A mask of elements."""
+        """A mask of the elements that no upload has reached."""
         return ~elements_in(over(self._uploaded, 0, layout))
 
     def read(self, layout: Layout) -> None:
-        """A download or a body has had these elements."""
+        """Notes that a download or a body has had these elements."""
         over(self._unread, 0, layout)[...] = False
 
     def changed(self, layout: Layout, differs: Array, use: Use) -> None:
-        """A body has changed these bytes."""
+        """Notes that a body has changed the bytes that `differs` marks."""
         unread = over(self._unread, 0, layout)
         unread |= differs
         self._bodies.note(layout, use.site)
 
 
 class Shadows:
-    """Each lasts as long as its entry."""
+    """The shadows of all entries. Each shadow lasts as long as its entry."""
 
     def __init__(self) -> None:
         self._shadows: weakref.WeakKeyDictionary[Entry, Shadow] = weakref.WeakKeyDictionary()
@@ -159,7 +169,7 @@ class Shadows:
         return entry.name or self._names.get(entry, "an array")
 
     def of(self, entry: Entry | None) -> Shadow | None:
-        """None for temporary operands, managed memory and other libraries' arrays."""
+        """An entry's shadow. Temporary operands, managed memory and foreign arrays give None."""
         if entry is None or not entry.nbytes:
             return None
         if entry not in self._shadows:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from offload.runtime.sites import Site, file_and_line
 
-Spelled = list[tuple[str, str]]  # the keyword and the text of each operand
+Spelled = list[tuple[str, str]]  # Each pair is the keyword and the source text of one operand.
 
 # The directions that each keyword can lead to: a region enters with one, and leaves with another.
 _DIRECTIONS = {

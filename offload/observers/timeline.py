@@ -6,8 +6,8 @@ from typing import NamedTuple
 from offload.observers.recorder import PHASES, Record, Span
 from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD
 
-HOST = -1  # in place of a device's number, and of a phase
-_ROUNDING = 5e-6  # seconds; a GPU's times can make steps that follow each other overlap this much
+HOST = -1  # This value stands for the host, in place of a device's number or of a phase.
+_ROUNDING = 5e-6  # A GPU's times can make consecutive steps overlap by this many seconds.
 
 
 class Track(NamedTuple):
@@ -16,7 +16,7 @@ class Track(NamedTuple):
     device: int
     phase: int
     name: str
-    row: int  # a device can make several copies at once
+    row: int  # A name may need several rows, because a device can make several copies at once.
 
     @property
     def title(self) -> str:
@@ -33,7 +33,7 @@ class Bar(NamedTuple):
 
 
 class Timeline:
-    """Times count from the first directive's issue."""
+    """The bars and arrows for some records. Times count from the first directive's issue."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.bars: list[Bar] = []
@@ -62,7 +62,7 @@ class Timeline:
 
 
 def _call(record: Record) -> Span:
-    """A signalled call is only an instant on the host."""
+    """The span of a call on the host. A signalled call takes only an instant there."""
     return Span(HOST, record.issued, record.issued if record.signalled else record.ended, 0)
 
 

@@ -25,17 +25,18 @@ class Trace(Recorder):
         self._path = _own_path(Path(name).expanduser().absolute(), rank)
         super().__init__(_records.setdefault(self._path, []))
         try:
-            if not self.records:  # so that a process that is killed leaves a valid file
+            # An empty trace is written now, so that a process that is killed leaves a valid file.
+            if not self.records:
                 write_trace(self._path, (), rank)
         except OSError as error:
             raise ClauseError(f"OFFLOAD_TRACE={name!r} cannot be written: {error}") from None
-        if _is_worker():  # a forked one runs these, and not `atexit`
+        if _is_worker():  # A forked worker runs multiprocessing's finalizers, and not `atexit`.
             from multiprocessing.util import Finalize
 
             Finalize(None, self.closing, exitpriority=0)
 
     def closing(self) -> None:
-        if self._process == os.getpid():  # a forked child leaves its parent's file alone
+        if self._process == os.getpid():  # A forked child leaves its parent's file alone.
             write_trace(self._path, _records[self._path], self._rank)
 
 
@@ -54,7 +55,10 @@ def _is_worker() -> bool:
 
 
 def _own_path(path: Path, rank: int | None) -> Path:
-    """Ranks and worker processes inherit the variable, and each needs a file of its own."""
+    """The path of this process's trace.
+
+    Ranks and worker processes inherit `OFFLOAD_TRACE`, and each needs a file of its own.
+    """
     suffix = "" if rank is None else f".rank{rank}"
     if _is_worker():
         suffix += f".pid{os.getpid()}"
