@@ -12,12 +12,13 @@ from offload.settings import Settings
 
 _DRIVER_FILES = (
     "/dev/nvidiactl",
-    "/dev/dxg",  # WSL
-    "/dev/nvmap",  # Jetson
+    "/dev/dxg",  # This is the driver's file on WSL.
+    "/dev/nvmap",  # This is the driver's file on Jetson.
     os.path.expandvars(r"%SystemRoot%\System32\nvcuda.dll"),
 )
 _NO_GPU = "no GPU was found"
-_NO_DEVICE, _STUB_LIBRARY = 100, 34  # what `cuInit` gives on a machine with no GPU to use
+# `cuInit` gives these statuses on a machine with no GPU to use.
+_NO_DEVICE, _STUB_LIBRARY = 100, 34
 _warned = False
 
 
@@ -43,7 +44,7 @@ def discover(settings: Settings) -> Platform:
             return CudaPlatform(settings)
         except (DeviceFaultError, DeviceUnavailableError):
             raise
-        except Exception as error:  # a broken CuPy fails in many ways
+        except Exception as error:  # A broken CuPy can raise many kinds of exception.
             if version := _driver_version():
                 note = _advise_install(error, version)
             elif reason := _failure_to_start():

@@ -21,7 +21,8 @@ class _Owner:
         self._release = release
         self._address = address
         self._physical = physical
-        self._pages = pages  # unregistered first, and unmapped after
+        # Holding the pages here keeps them mapped until they have been unregistered.
+        self._pages = pages
 
     def __del__(self) -> None:
         # After a fault every call fails, and at exit the modules may be gone.
@@ -49,12 +50,15 @@ def _reserve(allocate: Any, release: Any, physical: int) -> Reservation | None:
 
 
 def device_memory(nbytes: int, physical: int) -> Reservation | None:
-    """None if the device has not enough."""
+    """Reserves device memory. Gives None if the device does not have enough."""
     return _reserve(lambda: runtime.malloc(nbytes), runtime.free, physical)
 
 
 def managed_memory(nbytes: int, physical: int, attach: str) -> Reservation | None:
-    """None if the device has not that much free: oversubscribing can hang it."""
+    """Reserves managed memory.
+
+    Gives None if the device has less than `nbytes` free, because oversubscribing can hang it.
+    """
     with on_device(physical):
         if nbytes > runtime.memGetInfo()[0]:
             return None
@@ -70,7 +74,10 @@ def mapped_memory(nbytes: int, physical: int) -> Reservation:
 
 
 def pinned_memory(nbytes: int, physical: int) -> Reservation | None:
-    """Registering huge pages is about twice as fast as `cudaHostAlloc`, which is the fallback."""
+    """Reserves pinned memory. Gives None if there is not enough.
+
+    Registering huge pages is about twice as fast as `cudaHostAlloc`, which is the fallback.
+    """
     pages = map_pages(nbytes)
     if pages is None:
         return None

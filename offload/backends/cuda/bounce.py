@@ -6,9 +6,10 @@ from offload.backends.cuda import copies
 from offload.backends.protocol import Copy
 from offload.layout import Array, round_up
 
-UP_BYTES, DOWN_BYTES = 512 << 10, 1536 << 10  # The two parts of a queue's pinned buffer.
-# Up to here the driver's own staging beats the engine's threads. It is not used for downloads,
-# where it would block behind the body, out of the reach of Ctrl-C.
+# These are the sizes of the two parts of a queue's pinned buffer.
+UP_BYTES, DOWN_BYTES = 512 << 10, 1536 << 10
+# Up to this size, the driver's own staging is faster than the engine's threads. That staging is not
+# used for downloads, where it would block behind the body, out of the reach of Ctrl-C.
 _LARGEST_PLAIN_UPLOAD = 1536 << 10
 
 
@@ -20,10 +21,13 @@ class Route:
 
     def __init__(self, batch: Sequence[Copy], bounce: int, upward: bool) -> None:
         self.batch = batch
-        self.bounced: list[tuple[Array, Array]] = []  # the host's array, and its part of the buffer
-        self.transfers: list[tuple[int, int, int]] = []  # device address, host address, bytes
+        # Each pair is a host array and its part of the pinned buffer.
+        self.bounced: list[tuple[Array, Array]] = []
+        # Each transfer is a device address, a host address and a number of bytes.
+        self.transfers: list[tuple[int, int, int]] = []
         self.rest: list[Copy] = []
-        if batch and batch[0].host.broadcast:  # it may be poison, which the others must follow
+        # A broadcast first copy may be the poison fill, which the other copies must follow.
+        if batch and batch[0].host.broadcast:
             self.rest += batch
             return
         used = 0
@@ -44,7 +48,7 @@ class Route:
                 self.rest.append(copy)
 
     def _transfer(self, device: int, pinned: int, nbytes: int, inside: bool) -> None:
-        """Neighbours on both sides go as one."""
+        """Adds a transfer, joined to the previous one if the two are adjacent on both sides."""
         if inside:
             last_device, last_pinned, last_bytes = self.transfers[-1]
             if (last_device + last_bytes, last_pinned + last_bytes) == (device, pinned):

@@ -17,7 +17,7 @@ OUT_OF_MEMORY, NOT_READY = 2, 600
 STICKY = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
 # Refusals of a call because some stream is being captured. They say nothing about the device.
 DURING_CAPTURE = range(900, 909)
-HOST = -1  # CU_DEVICE_CPU
+HOST = -1  # This is the driver's CU_DEVICE_CPU.
 ATTACH_GLOBAL, ATTACH_HOST = 1, 2
 
 library = ctypes.CDLL(DRIVER_LIBRARY)
@@ -58,7 +58,7 @@ def check_usable() -> None:
 
 
 def error_name(status: int) -> str:
-    """As in `CUDA_ERROR_ILLEGAL_ADDRESS`."""
+    """The driver's name for a status, such as `CUDA_ERROR_ILLEGAL_ADDRESS`."""
     name = ctypes.c_char_p()
     library.cuGetErrorName(status, ctypes.byref(name))
     return name.value.decode() if name.value else f"CUDA error {status}"
@@ -77,7 +77,10 @@ def fault(status: int) -> DeviceFaultError:
 
 
 def check(status: int) -> None:
-    """For calls that fail only if the device has, or during another library's capture."""
+    """Raises if a driver call has failed.
+
+    It is for calls that fail only after a device fault, or during another library's capture.
+    """
     if status in DURING_CAPTURE:
         raise OffloadError(
             f"CUDA refused a call with {error_name(status)}, because a graph is being captured. "

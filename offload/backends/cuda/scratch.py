@@ -15,7 +15,7 @@ from offload.backends.protocol import Reservation
 
 
 class PoolScratch:
-    """For one device."""
+    """The pool of temporaries on one device."""
 
     def __init__(self, source: Callable[[int], Reservation], physical: int) -> None:
         def allocate(nbytes: int) -> Any:
@@ -36,6 +36,6 @@ class PoolScratch:
         self._pool.free_all_blocks()
 
     def __del__(self) -> None:
-        """In CuPy 14 a pool that is garbage keeps its cached blocks for ever."""
+        """Frees the cached blocks, which in CuPy 14 a pool that is garbage keeps for ever."""
         if hasattr(self, "malloc"):
             self.trim()

@@ -11,12 +11,15 @@ from cupy.cuda import runtime
 from offload.backends.cuda.fences import on_device
 from offload.backends.protocol import Copy, Fences, Queue, Supply, Work
 
-_ORIGIN_SECONDS = 5.0  # elapsed times have single precision, and the two clocks drift apart
+# The origin is renewed this often, because elapsed times have only single precision and the host's
+# clock drifts apart from the GPU's.
+_ORIGIN_SECONDS = 5.0
 _ORIGIN_PATIENCE = 0.002
 
 
 class _TimedCopies(threading.local):
-    stopwatch: "EventStopwatch | None" = None  # while this thread queues copies that are timed
+    # The stopwatch is set only while this thread queues copies that are timed.
+    stopwatch: "EventStopwatch | None" = None
 
 
 _timing = _TimedCopies()
@@ -43,7 +46,8 @@ class EventClock:
             event = _record(self._stream.ptr)
             event.synchronize()
         self._origin = event, time.perf_counter()
-        self._renew_at = 0.0  # the first event on a stream is slow, so that origin is rough
+        # The first event on a stream is slow, so this origin is rough and is renewed at once.
+        self._renew_at = 0.0
 
     def __call__(self, name: str) -> "EventStopwatch":
         """A stopwatch for one step."""
@@ -78,7 +82,8 @@ class EventStopwatch:
         self, queue: Queue, step: Callable[[Fences, Supply], Fences], after: Fences, supply: Supply
     ) -> Fences:
         """Queues an upload or a download."""
-        own = getattr(queue, "stream", None)  # a synchronous queue makes small copies itself
+        # A synchronous queue makes small copies on its own stream.
+        own = getattr(queue, "stream", None)
 
         def stamped() -> list[Copy]:
             copies = list(supply())
@@ -98,7 +103,7 @@ class EventStopwatch:
             self._pop()
 
     def run(self, body: Work) -> None:
-        """Inside a queue's `run`."""
+        """Runs and times a body. It is called inside a queue's `run`."""
         stream = cupy.cuda.get_current_stream().ptr
         self.stamp(stream)
         self._push()
@@ -109,7 +114,10 @@ class EventStopwatch:
         self.stamp(stream)
 
     def read(self) -> tuple[float, float] | None:
-        """Once the step has ended: its start and end. None if it did nothing, or after a fault."""
+        """Gives the step's start and end times. Call it once the step has ended.
+
+        Gives None if the step did nothing, or if the device has faulted.
+        """
         events, self._events = self._events, []
         if len(events) < 2:
             return None

@@ -50,7 +50,10 @@ class Task:
 
 
 class Machine:
-    """Every engine of every emulated device, each a thread. A task that must wait holds up none."""
+    """Every engine of every emulated device.
+
+    Each engine is a thread. A task that must wait does not hold up any engine.
+    """
 
     def __init__(self) -> None:
         self.fault: Exception | None = None
@@ -72,7 +75,7 @@ class Machine:
         self._start(task)
 
     def polled(self) -> None:
-        """The host has found a task unfinished."""
+        """Called when the host has polled a task and found it unfinished."""
 
     def wait(self, task: Task, deadline: float | None) -> bool:
         """Blocks until the task has run, or gives False at `deadline`."""
@@ -96,9 +99,10 @@ class Machine:
             return
         try:
             task.work()
-        except Exception as error:  # a body's own exceptions never get here
+        except Exception as error:  # A body's own exceptions never get here.
             self.fault = error
-        except BaseException:  # the operation has recorded the SystemExit that its body raised
+        except BaseException:
+            # The operation has already recorded the SystemExit that its body raised.
             pass
         task.work = None
         with self._lock:
@@ -114,7 +118,7 @@ class Machine:
 class SeededMachine(Machine):
     """Runs ready tasks in a random order, late, and only on a thread that polls or waits.
 
-    So a missing fence shows, and shows again with the same seed. A body must not block.
+    A missing fence therefore shows, and shows again with the same seed. A body must not block.
     """
 
     def __init__(self, seed: int) -> None:
@@ -137,7 +141,8 @@ class SeededMachine(Machine):
     def _reset(self) -> None:
         super()._reset()
         self._ready: list[Task] = []
-        self._turn = threading.RLock()  # a body that is short of memory waits for other tasks
+        # The lock is re-entrant because a body that is short of memory waits for other tasks.
+        self._turn = threading.RLock()
         self._busy = 0
 
     def _start(self, task: Task) -> None:
