@@ -45,8 +45,8 @@ class Source(NamedTuple):
 
     original: Any
     operands: list[int]
-    host_side: bool = False  # of an `into`, so it stands for just the part that is copied
-    derived: bool = False  # it is no operand, but lies inside one
+    host_side: bool = False  # The host side of an `into` stands for just the part that is copied.
+    derived: bool = False  # A derived array is not an operand itself, but lies inside an operand.
 
 
 class _Found:
@@ -56,9 +56,10 @@ class _Found:
         self.edge = edge
         self.layout = layout_of(edge.value)
         self.wanted = wanted
-        self.named = False  # some code names an attribute that leads to it
+        self.named = False  # Whether some code names an attribute that leads to the array.
         self.rules: list[Rule] = []
-        self.is_hosts = False  # the body needs it as it is, which the device cannot give
+        # Whether the body needs the array as it is, which the device cannot provide.
+        self.is_hosts = False
 
 
 class Binder:
@@ -72,8 +73,10 @@ class Binder:
         values: Sequence[Any],
         scope: Scope | None,
     ) -> None:
-        self.covers: dict[int, list[Rule]] = {}  # for the objects that clauses name
-        self.sources: dict[int, Source] = {}  # by the id of each array that the walk found
+        # This has the rules for each object that a clause names, by the object's id.
+        self.covers: dict[int, list[Rule]] = {}
+        # The keys are the ids of the arrays that the walk found.
+        self.sources: dict[int, Source] = {}
         self._operand_list = operand_list
         self._names = program.parameters.names
         self._ready = arguments.ready
@@ -117,7 +120,11 @@ class Binder:
             self._bind_found([*found.values()])
 
     def _add(self, clause: Evaluated, owners: list[str | None]) -> None:
-        """`owners` has the parameter that the clause names, and that its `into` does, if any."""
+        """Adds a clause, which claims the arrays that it finds.
+
+        `owners` has the parameter that the clause names, and then the one that its `into` names. An
+        item is None where the name is not a parameter.
+        """
 
         def claim(value: Any, index: int, host_side: bool) -> None:
             outward = clause.rule.direction == "out"
@@ -185,7 +192,7 @@ class Binder:
         return [make_rule(name, "in", unnamed=True, yields=True, read_only=True, pragma=pragma)]
 
     def _bind_found(self, found: list[_Found]) -> None:
-        """Arrays whose spans meet are settled together."""
+        """Settles the unclaimed arrays. Those whose spans overlap are settled together."""
         spans: list[tuple[Layout, _Found | int]] = [(each.layout, each) for each in found]
         for index, (_, subject, _) in enumerate(self._operand_list.operands):
             if isinstance(subject, Layout):
@@ -200,7 +207,8 @@ class Binder:
             cluster.append(member)
             clusters[id(member)] = cluster
             end = max(end, layout.hi)
-        for each in found:  # in the order of the walk, which is the same in every run
+        # The arrays are taken in the order of the walk, which is the same in every run.
+        for each in found:
             cluster = clusters[id(each)]
             if any(isinstance(member, _Found) and member.is_hosts for member in cluster):
                 cluster[:] = self._without_hosts(cluster)
@@ -212,7 +220,10 @@ class Binder:
             cluster.clear()
 
     def _without_hosts(self, cluster: list[_Found | int]) -> list[_Found | int]:
-        """An array that has to stay on the host keeps its views there, or else is refused."""
+        """The cluster without the arrays that have to stay on the host, and without their views.
+
+        Raises if the memory of such an array is on the device for this call.
+        """
         hosts = [member for member in cluster if isinstance(member, _Found) and member.is_hosts]
         operands = [
             self._operand_list.operands[index] for index in cluster if isinstance(index, int)
@@ -345,12 +356,12 @@ def _presence(layout: Layout) -> str:
 
 
 def _common_base(chosen: list[_Found], moved: list[Layout]) -> Iterator[_Found]:
-    """The array that these are views of, if two overlap and only it would hold them both."""
+    """Yields the array that `chosen` are views of, if two overlap and neither holds the other."""
     if not chosen or not all(_is_unnamed_inout(rule) for x in chosen for rule in x.rules):
         return
     first = chosen[0].edge
     if all(each.edge.key.rstrip("[]") == each.edge.origin.owner for each in chosen):
-        return  # the caller has passed the views themselves, and could pass their base instead
+        return  # The caller has passed the views themselves, and could pass their base instead.
     layouts = [*{*moved, *(each.layout for each in chosen)}]
     largest = max(layouts, key=lambda layout: layout.nbytes)
     if all(contains(largest, layout) for layout in layouts):
@@ -366,7 +377,10 @@ def _common_base(chosen: list[_Found], moved: list[Layout]) -> Iterator[_Found]:
 
 
 def _want_whole_matrices(reach: Reach, found: dict[int, _Found]) -> None:
-    """A sparse matrix cannot have some of its arrays on the device and others on the host."""
+    """Marks all of a sparse matrix's arrays as wanted if any of them is wanted or present.
+
+    A sparse matrix cannot have some of its arrays on the device and others on the host.
+    """
     for node in reach.nodes.values():
         if node.kind is SPARSE:
             parts = [found[id(item)] for item in node.items if id(item) in found]
@@ -381,7 +395,7 @@ def _only_gives_direction(clause: Evaluated) -> bool:
     if kind_of(type(clause.value)) is not INSTANCE or rule.split or clause.into is not None:
         return False
     if hasattr(clause.value, "__array__") or hasattr(clause.value, "__array_interface__"):
-        return False  # it is an array, once a clause names it
+        return False  # Such an object counts as an array once a clause names it.
     if not rule.yields or not is_whole_array(rule) or rule.direction == "nocopy":
         return False
     return next(leaves(clause.value, "", lambda x: is_array_type(type(x))), None) is not None
@@ -396,7 +410,10 @@ def _same_effect(a: Rule, b: Rule) -> bool:
 
 
 def _identity(value: Any) -> Hashable:
-    """A property, or a registered type's `flatten`, may give a new view each time."""
+    """A key that is equal for equal views of an array.
+
+    An id would not do: a property, or a registered type's `flatten`, may give a new view each time.
+    """
     if not issubclass(type(value), np.ndarray):
         return id(value)
     return layout_of(value).address, value.shape, value.strides, value.dtype

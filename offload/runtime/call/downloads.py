@@ -1,4 +1,4 @@
-"""The way to the host of the new arrays that a body leaves behind."""
+"""Brings to the host the new arrays that a body leaves behind."""
 
 from collections.abc import Callable
 from contextvars import Context
@@ -12,7 +12,9 @@ from offload.runtime.call.views import Views, view_into
 from offload.runtime.mapping.operands import DeviceData, DevicePart, check_dtype
 from offload.runtime.mapping.present_table import Entry, Heirs
 
-_LARGEST_MARKED = 256 << 10  # filling more at every step would cost more than a kernel
+# Host arrays up to this size are filled with NaN while a region keeps their values on the device.
+# Filling larger ones at every step would cost more than a kernel.
+_LARGEST_MARKED = 256 << 10
 
 
 class _Download:
@@ -21,15 +23,19 @@ class _Download:
     def __init__(self, array: Any, layout: Layout) -> None:
         self.array = array
         self.layout = layout
-        self.heirs: Heirs | None = None  # the region that could keep it on the device
-        self.needed = False  # on the host, whether or not a region keeps it
+        # These are the heirs of the region that could keep the array on the device.
+        self.heirs: Heirs | None = None
+        self.needed = False  # Whether the host needs the values, even if a region keeps the array.
 
     def arrived(self) -> Any:
         return self.host if self.host.ndim else self.host[()]
 
 
 class Downloads:
-    """Add each array, and then `plan`. Arrays that share memory will share it on the host too."""
+    """The downloads of one run of a body. Call `add` for each array, and then `plan`.
+
+    Arrays that share memory on the device will share it on the host too.
+    """
 
     def __init__(self, views: Views) -> None:
         self.copies: list[Copy] = []
@@ -74,7 +80,7 @@ class Downloads:
             self._plan_group(group, end)
 
     def keep_in_buffer(self, array: Any) -> Any:
-        """With `fetch=False`: a copy in a buffer of its own, since the array may be a temporary."""
+        """For `fetch=False`: copies a result into a buffer of its own, as it may be a temporary."""
         check_dtype(array.dtype, "the result")
         layout = contiguous(0, array.shape, array.dtype)
         entry = Entry(0, layout.nbytes, None, self._operation.site, buffer=layout)
@@ -114,11 +120,11 @@ class Downloads:
         self._keep.append(array)
 
     def _keep_resident(self, download: _Download, heirs: Heirs, needed: bool) -> None:
-        """The host's array is new and present, and the region fills it when it ends."""
+        """Makes a new host array that is present, and that the region fills when it ends."""
         self._fetch(download, np.zeros, copy=needed)
         is_marked = self._operation.device.poisons or download.host.nbytes <= _LARGEST_MARKED
         if is_marked and download.host.dtype.kind in "fc":
-            download.host.fill(np.nan)  # so that a read before the region's end shows
+            download.host.fill(np.nan)  # NaN exposes a read before the region's end.
         layout = layout_of(download.host)
         entry = Entry(layout.lo, layout.hi, None, self._operation.site)
         self._fill(entry, layout.moved(-layout.lo), download.array)
@@ -136,5 +142,5 @@ def _is_contiguous(array: Any) -> bool:
 
 
 def _host_array(make: Any, *arguments: Any) -> Array:
-    """Made outside the body's context, which may have an allocator of its own."""
+    """Makes a host array outside the body's context, which may have an allocator of its own."""
     return Context().run(make, *arguments)  # type: ignore[no-any-return]

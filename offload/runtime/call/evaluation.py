@@ -78,11 +78,11 @@ class Followed(NamedTuple):
     value: Any
     name: str = ""
     section: Section | None = None
-    path: tuple[Any, ...] = ()  # the objects whose attributes it went through
+    path: tuple[Any, ...] = ()  # These are the objects whose attributes the reference went through.
 
 
 def follow(ref: Ref, scope: Scope) -> Followed:
-    """Takes steps until it meets an array. The subscripts after that are its section."""
+    """Follows a reference until it meets an array. Any later subscripts are the section."""
     value, name, index, path = scope.get(ref.root, ref.root), ref.root, (), []
     for step in ref.steps:
         if isinstance(step, Expr) and (index or isinstance(value, str) or is_data(value)):

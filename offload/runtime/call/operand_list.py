@@ -35,8 +35,8 @@ class OperandList:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.arrays: list[Any] = []
-        self.others: list[Any] = []  # the host sides of `into`
-        self.located = False  # whether some operand is on a device already
+        self.others: list[Any] = []  # These are the host sides of `into` clauses.
+        self.located = False  # Whether some operand is on a device already.
 
     def add(self, rule: Rule, value: Any, named: bool = True) -> int | None:
         """Adds `value` if it is an array, and gives its index."""
@@ -52,7 +52,8 @@ class OperandList:
     ) -> bool:
         """Adds a clause's arrays, and gives whether it has any.
 
-        `found` hears of each array: its operand, and whether it is only the host side of an `into`.
+        `found` is called with each array, its operand's index, and whether the array is only the
+        host side of an `into`.
         """
         rule, value, into, path = clause
         count = len(self.operands)
@@ -82,7 +83,7 @@ class OperandList:
         return not is_empty
 
     def settle(self, device: Device) -> None:
-        """Once the device is known: checks the operands that were on one already."""
+        """Checks the operands that were on a device already, once the directive's is known."""
         for index, (rule, subject, host) in enumerate(self.operands):
             if isinstance(subject, DevicePart) and subject.device.number != device.number:
                 raise ClauseError(
@@ -177,7 +178,7 @@ def _entangled(values: Iterable[Any]) -> set[int]:
 
 
 def for_part(rule: Rule, name: str, array: Any) -> Rule:
-    """The rule for one array in an object. One that no body could change needs no copy out."""
+    """The rule for one array in an object. An array that no body could change is not copied out."""
     rule = renamed(rule, name) if name else rule
     is_constant = isinstance(array, np.ndarray) and not layout_of(array).writeable
     return _inward(rule) if is_constant and rule.direction == "inout" else rule

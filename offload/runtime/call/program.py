@@ -24,9 +24,10 @@ class Sorting:
     """A call's arguments, sorted out as far as their types and layouts allow. Holds no array."""
 
     def __init__(self, rules: Sequence[Rule | None], values: Sequence[Any]) -> None:
-        self.operands: list[Operand] = []  # plain arrays whose rules are ready
-        self.direct: list[int] = []  # the parameter of each
-        self.rest: list[int] = []  # parameters that need a closer look at every call
+        self.operands: list[Operand] = []  # These are the plain arrays whose rules are ready.
+        self.direct: list[int] = []  # This has the parameter position of each of those operands.
+        # The parameters at these positions need a closer look at every call.
+        self.rest: list[int] = []
         self._fingerprinted = fingerprinted(values)
         for position, (rule, value) in enumerate(zip(rules, values, strict=True)):
             if type(value) is np.ndarray and rule is not None:
@@ -53,7 +54,7 @@ class Arguments:
         # A parameter with one constant clause, or none, has its rule ready.
         self.ready: list[Rule | None] = [None] * len(names)
         self.remaining = list(clauses)
-        self.constant = False  # whether a call has nothing to evaluate
+        self.constant = False  # Whether a call has no clause left to evaluate.
         self._sortings: dict[object, Sorting] = {}
         if not all(each is None or each.constant for each in program.flags):
             return
@@ -70,7 +71,7 @@ class Arguments:
         self.constant = not self.remaining
 
     def sort(self, values: list[Any]) -> Sorting:
-        """A loop passes the same arrays again and again, so this is cached."""
+        """Sorts out a call's arguments. The result is cached, as a loop passes the same arrays."""
         key = fingerprint(values)
         sorting = self._sortings.get(key)
         if sorting is None:
@@ -95,7 +96,7 @@ def unnamed_rule(name: str, defaults: Defaults) -> Rule:
 
 
 class Program:
-    """Shared by a decorated function and its `options`."""
+    """A function and its clauses. A decorated function shares one with its `options`."""
 
     def __init__(
         self,

@@ -23,7 +23,10 @@ from offload.runtime.mapping.present_table import Heirs
 
 
 class Outcome(NamedTuple):
-    """Still in terms of device arrays. Whoever takes it must release the stand-ins."""
+    """What one run of a body has left, still in terms of device arrays.
+
+    Whoever takes an outcome must release its stand-ins.
+    """
 
     value: Any
     changes: Sequence[Change]
@@ -31,13 +34,16 @@ class Outcome(NamedTuple):
     stand_ins: StandIns | None = None
 
     def release(self) -> None:
-        """Once nothing more is to be read from the stand-ins."""
+        """Releases the stand-ins. Call it once nothing more is to be read from them."""
         if self.stand_ins is not None:
             self.stand_ins.release()
 
 
 class Results:
-    """Made inside the body's step. `fetches` has a download for each device array."""
+    """Takes an outcome to the host.
+
+    It is made inside the body's step. `fetches` has a download for each device array.
+    """
 
     def __init__(self, outcome: Outcome, fetch: bool) -> None:
         downloads = Downloads(outcome.views)
@@ -54,7 +60,8 @@ class Results:
             outcome.release()
         self.fetches = downloads.copies
         if self._assigned is not None and not self._assigned.waits:
-            self._apply()  # the next call can see them at once
+            # No download is needed, so the next call can see the assignments at once.
+            self._apply()
 
     @property
     def pending(self) -> Sequence[Change]:
@@ -62,7 +69,7 @@ class Results:
         return self._changes
 
     def finish(self) -> Any:
-        """Once the downloads have arrived."""
+        """Applies the assignments and gives the return value, once the downloads have arrived."""
         self._apply()
         return self._returned.finish_after(self._convert)(self._value)
 
@@ -81,7 +88,7 @@ class _Downloading(Export):
         self._downloads = downloads
 
     def _native(self, value: Any) -> Any:
-        """Another library's array as one of the device's."""
+        """`value` as an array of the device's own library, if another library made it."""
         backend, value = self._views.backend, unwrapped(value)
         is_native = isinstance(value, (backend.array_type, np.ndarray))
         return value if is_native else backend.adopt(value)[0]
@@ -96,12 +103,16 @@ class _Downloading(Export):
 
 
 class _Assigned(_Downloading):
-    """An operand that is assigned is the caller's own array, and so is a view of one."""
+    """Converts the values that a body has assigned.
+
+    An assigned operand becomes the caller's own array, and a view of an operand becomes the same
+    view of the caller's array.
+    """
 
     def __init__(self, outcome: Outcome, downloads: Downloads) -> None:
         super().__init__(outcome, downloads)
         self._numpy = outcome.views.operation.device.surroundings.translate(np)
-        self.waits = False  # whether anything has to arrive first
+        self.waits = False  # Whether a download has to arrive before the assignments are applied.
         for change in outcome.changes:
             self._owner = change.target
             for self._replaced, value in change.values():
@@ -121,12 +132,12 @@ class _Assigned(_Downloading):
             return ready(view)
         self.waits = True
         arrived = self._downloads.add(array, self._heirs(), self._is_only_written())
-        # CuPy's own arrays with no axes are what NumPy has scalars for.
+        # An array of CuPy's own type with no axes stands where NumPy would have a scalar.
         is_array = type(array) is np.ndarray or type(array) is self._numpy.ndarray
         return cache(lambda: np.array(arrived())) if is_array and not array.ndim else arrived
 
     def _is_only_written(self) -> bool:
-        """Whether no code reads the array that is being replaced. Its reader is then the host."""
+        """Whether no code reads the array that is being replaced, so that only the host will."""
         given = self._views.given.get(id(self._replaced))
         return given is not None and id(given[1].original) in self._unread
 
@@ -138,10 +149,11 @@ class _Assigned(_Downloading):
         return {id(e.value) for e in reach.others} - {id(e.value) for e in reach.wanted}
 
     def _heirs(self) -> Heirs | None:
-        """The region that is to hold the value that is being scanned.
+        """The heirs of the region that is to hold the value being scanned, if there is one.
 
-        That is so if it holds the array which the value replaces. It is also so if that array is
-        state which arose inside the region: the body has read it, in an object of the region's.
+        A region holds the value if it holds the array which the value replaces. It also does if
+        that array is state which arose inside the region: the body has read the array, in an object
+        that belongs to the region.
         """
         views, old = self._views, self._replaced
         if id(old) not in views.given:
@@ -160,7 +172,10 @@ class _Assigned(_Downloading):
 
 
 class _Returned(_Downloading):
-    """An operand that is returned is the caller's own array only if that gets its values."""
+    """Converts the value that a body has returned.
+
+    A returned operand becomes the caller's own array only if that array gets the device's values.
+    """
 
     def __init__(
         self, outcome: Outcome, downloads: Downloads, fetch: bool, assigned: Export | None
@@ -168,8 +183,9 @@ class _Returned(_Downloading):
         super().__init__(outcome, downloads)
         self._fetch = fetch
         self._assigned = assigned.nodes if assigned else {}
-        self._borrowed: list[Any] = []  # objects that the assignments convert
-        self._stale: list[int] = []  # arrays that make a container differ from the caller's
+        self._borrowed: list[Any] = []  # The assignments convert these objects.
+        # These are the ids of the arrays that make a container differ from the caller's.
+        self._stale: list[int] = []
         if not fetch:
             self.skipped = SCALARS
         self.scan(outcome.value)
@@ -211,7 +227,7 @@ class _Returned(_Downloading):
         return self._downloads.add(array)
 
     def finish_after(self, assigned: Callable[[Any], Any] | None) -> Callable[[Any], Any]:
-        """`finish`, given the assignments' own function."""
+        """Like `finish`. `assigned` converts the objects that the assignments also hold."""
         for value in self._borrowed if assigned else ():
             self.later[id(value)] = ready(assigned(value))  # type: ignore[misc]
         stale = self.above(self._stale)
@@ -244,10 +260,14 @@ class _Returned(_Downloading):
 
 
 def settle(changes: Sequence[Change], stand_ins: StandIns, array_type: type, *more: Any) -> None:
-    """Where no download will follow, as after a failure: applies the changes that are not held
-    back until success, and takes device arrays out of them and out of `more`, with a wait."""
+    """Applies changes where no download will follow, as after a failure.
+
+    Only the changes that are not held back until success are applied. Device arrays are taken out
+    of those changes and out of `more`, which means waiting for the device.
+    """
     changes = [change for change in changes if change.shared or change.kind is NAMESPACE]
-    with suppress(Exception):  # the device may have faulted, and the first error is the one to show
+    # The device may have faulted, and the first error is the one to show.
+    with suppress(Exception):
         export = Export(stand_ins, array_type)
         for value in [*more, *(value for change in changes for _, value in change.values())]:
             export.scan(value)

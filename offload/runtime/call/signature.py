@@ -10,7 +10,7 @@ _P = inspect.Parameter
 
 
 class Parameters:
-    """`Signature.bind` is too slow for every call, so it is left the unusual ones."""
+    """A function's parameters. `Signature.bind` is slow, so only unusual calls go through it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
@@ -21,7 +21,9 @@ class Parameters:
         self.names = tuple(p.name for p in parameters)
         self.is_method = self.names[:1] == ("self",)
         self.positional = all(p.kind <= _P.POSITIONAL_OR_KEYWORD for p in parameters)
-        self.arity = len(self.names) if self.positional else -1  # so many need no `bind`
+        # A call with exactly this many positional arguments and no keywords does not need `bind`.
+        # It is -1 if every call does.
+        self.arity = len(self.names) if self.positional else -1
         self._simple = all(p.kind == _P.POSITIONAL_OR_KEYWORD for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
         self._title = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")

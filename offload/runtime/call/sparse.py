@@ -15,13 +15,14 @@ PARTS = {
     "csr": ("data", "indices", "indptr"),
     "csc": ("data", "indices", "indptr"),
     "coo": ("data", "row", "col"),
-    "dia on a GPU": ("data", "offsets"),  # never an operand, but `diags` in a body makes one
+    # This format is never an operand, but `diags` in a body makes such a matrix.
+    "dia on a GPU": ("data", "offsets"),
 }
 
 
 @per_type
 def format_of(cls: type) -> str | None:
-    """Such as "csr" or "lil", for a sparse class."""
+    """The format of a sparse class, such as "csr" or "lil". Any other class gives None."""
     for base in cls.__mro__:
         form, _, flavour = base.__name__.partition("_")
         in_sparse = base.__module__.startswith(("scipy.sparse.", "cupyx.scipy.sparse."))
@@ -31,7 +32,7 @@ def format_of(cls: type) -> str | None:
 
 
 def flatten(matrix: Any) -> tuple[Sequence[Any], Any]:
-    """As for `register_type`."""
+    """A matrix's arrays and its other data, in the form that `register_type` asks for."""
     if len(matrix.shape) != 2:
         raise ClauseError(f"a sparse operand must have two axes, not shape {matrix.shape}")
     is_array = any(base.__name__.endswith("_array") for base in type(matrix).__mro__)
@@ -63,7 +64,10 @@ def unflatten(aux: Any, arrays: Sequence[Any]) -> Any:
 
 
 def _on_device(name: str, shape: tuple[int, int], arrays: Sequence[Any]) -> Any:
-    """CuPy's constructors read the indices, which waits for the GPU, and refuse integer data."""
+    """Builds a CuPy matrix by assigning its arrays to an empty one.
+
+    CuPy's constructors read the indices, which waits for the GPU, and they refuse integer data.
+    """
     matrix = getattr(importlib.import_module("cupyx.scipy.sparse"), name)(shape)
     for part, array in zip(PARTS[matrix.format], arrays, strict=True):
         setattr(matrix, part, array)

@@ -25,7 +25,8 @@ from offload.runtime.scheduling.scheduler import Scheduler
 
 active: dict["Turn", None] = {}
 _changed = threading.Condition()
-_ended: deque[tuple[int, Collection[int]]] = deque([(0, ())], maxlen=64)  # the latest writers
+# Each item is a serial number and the ids of the objects that a recent call may have written.
+_ended: deque[tuple[int, Collection[int]]] = deque([(0, ())], maxlen=64)
 
 
 class Turn:
@@ -40,19 +41,27 @@ class Turn:
         self.writes: Collection[int] = _may_change(reach, changeable)
         self._uses = reach.nodes.keys() | arguments
         self._logs = set(reach.logs)
-        self._replaces = self.writes  # where it would undo what a later call has added meanwhile
-        self._shares = arguments - copied.keys()  # the body reads these when it runs, not before
-        # Only one thread's calls wait for each other over globals that lead to no device array.
+        # Assigning to these objects would undo what a later call has added to them meanwhile.
+        self._replaces = self.writes
+        # The body reads these objects when it runs, and not when the call is issued.
+        self._shares = arguments - copied.keys()
+        # Over globals that lead to no device array, calls wait for each other only if the same
+        # thread issued them.
         self._globals = {key for key in edges.keys() - arguments if _is_mutable(reach, key)}
         self._global_writes = {key for key in self._globals if _is_changed(reach, edges[key])}
         self._issuer = threading.get_ident()
-        self.is_contended = False  # another body may add to one of those while this one runs
+        # Whether another body may add to one of those globals while this body runs.
+        self.is_contended = False
         self._token = id(token)
-        self._thread: int | None = threading.get_ident()  # None once the call has been issued
+        # This is the issuing thread. It becomes None once the call has been issued.
+        self._thread: int | None = threading.get_ident()
         self._operation: tuple[Scheduler, weakref.ref[Operation]] | None = None
 
     def take(self, since: int) -> bool:
-        """Gives False, after any wait, if the objects may have changed since `begin`."""
+        """Claims the objects for this call.
+
+        Gives False instead, after any wait, if the objects may have changed since `begin`.
+        """
         with _changed:
             earlier = [turn for turn in active if self._follows(turn)]
             missed = _ended[0][0] > since + 1
@@ -67,7 +76,7 @@ class Turn:
         return False
 
     def ran(self, pending: Sequence[Change]) -> None:
-        """After the body. `pending` has the assignments that wait for a download."""
+        """Called after the body. `pending` has the assignments that wait for a download."""
         with _changed:
             if pending:
                 self._note_writes()
@@ -129,7 +138,7 @@ def begin(values: Sequence[Any] = ()) -> int:
 
 
 def issued(token: object, scheduler: Scheduler, operation: Operation | None) -> None:
-    """When a call returns to its caller, in any way. Its turn lasts while it is in flight."""
+    """Called whenever a call returns or raises. Its turn lasts while the call is in flight."""
     with _changed:
         for turn in [turn for turn in active if turn._token == id(token) and turn._thread]:
             if operation is not None and operation.state is not NEW:
@@ -153,11 +162,12 @@ def _is_changed(reach: Reach, edge: Edge) -> bool:
 
 
 def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
-    """Those of the objects that the code may assign to."""
+    """The ids among `candidates` of the objects that the code may assign to."""
     names, found = reach.names, set()
     assigned = names.updated | names.rebound
     instances = [node for node in reach.nodes.values() if node.kind is INSTANCE]
-    classes = {  # `+=` on an array changes only its elements, which the hazard maps order
+    # `+=` on an array changes only its elements, and the hazard maps order such changes.
+    classes = {
         type(node.value)
         for node in instances
         for name in assigned.intersection(node.attributes)
@@ -188,7 +198,8 @@ def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
             changes = changes_any or edge.key in names.mutated or bool(has_attributes)
             is_reached_otherwise = reach.has_other_key(edge) or _is_librarys(reach, edge)
             changes = changes or (bool(names.mutated) and is_reached_otherwise)
-            changes = changes or isinstance(edge.value, defaultdict)  # reading it may add to it
+            # Reading a defaultdict may add to it.
+            changes = changes or isinstance(edge.value, defaultdict)
         elif kind is OBJECT_ARRAY:
             changes = changes_any or bool(names.mutated)
         elif kind is INSTANCE and node is not None:
@@ -203,7 +214,10 @@ def _may_change(reach: Reach, candidates: set[int]) -> set[int]:
 
 
 def _is_librarys(reach: Reach, edge: Edge) -> bool:
-    """For the container inside a `UserDict` or the like, which code that is not read changes."""
+    """Whether a container is inside a `UserDict` or the like, whose code the walk does not read.
+
+    That code may change the container.
+    """
     outer = reach.edges.get(id(edge.holder))
     return not is_own(edge.holder) or (outer is not None and not is_own(outer.holder))
 

@@ -37,18 +37,22 @@ class _Spans:
 
 
 class Views:
-    """`views` has a device array for each of the operation's operands."""
+    """The device arrays of one run of a body. `views` has one for each operand."""
 
     def __init__(self, operation: Operation, views: Sequence[Any], arrays: Sequence[Any]) -> None:
         self.operation = operation
         self.backend = operation.device.start()
         self.views = views
         self.arrays = arrays
-        self.given: dict[int, tuple[Any, Source]] = {}  # by the id of each array that the body got
-        self.arguments: set[int] = set()  # the ids of those that are themselves arguments
-        self.host_views: dict[int, tuple[Any, Any]] = {}  # each view of one, with the caller's
-        self._copies: list[tuple[Array, Layout]] = []  # where `borrow` has found arrays
-        self.borrowed = False  # whether the body came upon an array after it had started
+        # The keys are the ids of the arrays that the body got.
+        self.given: dict[int, tuple[Any, Source]] = {}
+        # These are the ids of the given arrays that are themselves arguments.
+        self.arguments: set[int] = set()
+        # By id, this pairs each view of an operand with the same view of the caller's array.
+        self.host_views: dict[int, tuple[Any, Any]] = {}
+        # Each pair is a host array that `borrow` has found, and the layout of its device copy.
+        self._copies: list[tuple[Array, Layout]] = []
+        self.borrowed = False  # Whether the body came upon a host array after it had started.
 
     def give_argument(self, index: int) -> None:
         """Notes an operand that is an argument of the body."""
@@ -67,7 +71,7 @@ class Views:
         return view
 
     def borrow(self, array: Any) -> Any:
-        """For a host array that is found while the body runs: the device's copy, or itself."""
+        """The device's copy of a host array that a running body finds, or else the array itself."""
         if not isinstance(array, np.ndarray) or not can_hold(array.dtype):
             return array
         self.borrowed = True
@@ -94,7 +98,10 @@ class Views:
         return self._on_device.holding(self.layout(array))
 
     def host_view(self, array: Any, index: int) -> Array | None:
-        """The same view of the caller's array as `array` is of an operand, if there is one."""
+        """The view of the caller's array that matches `array`, a view of operand `index`.
+
+        Gives None if the caller's array has no such view.
+        """
         rule, whole, host = self.operation.request.operands[index]
         if not isinstance(whole, Layout) or host is not None or rule.alloc is not None:
             return None
@@ -142,7 +149,7 @@ class Views:
 
     @cached_property
     def heirs(self) -> list[Heirs]:
-        """Those of the regions that hold some operand."""
+        """The heirs of the regions that hold some operand."""
         exits = (each for entry in self.operation.plan.used for each in entry.exits[::-1])
         return [*dict.fromkeys(each.heirs for each in exits if each.heirs is not None)]
 
