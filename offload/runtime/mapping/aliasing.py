@@ -11,7 +11,7 @@ from offload.runtime.mapping.overlap import contains, share
 
 
 def group(requests: list[MapRequest]) -> list[list[MapRequest]]:
-    """Operands with a common element go together, and so do kept ones whose spans meet.
+    """Groups the operands that have a common element, and the kept ones whose spans overlap.
 
     Raises `OverlapError` for a partial overlap that would lose a write or outlast the call.
     """
@@ -29,8 +29,10 @@ def group(requests: list[MapRequest]) -> list[list[MapRequest]]:
 
 
 def check_split(requests: list[MapRequest]) -> None:
-    """A piece of one operand must not write to what a later piece reads through another, whether
-    they move piece by piece or are on the device already."""
+    """Raises if a piece of one operand could write what a later piece reads through another.
+
+    This applies whether the operands move piece by piece or are on the device already.
+    """
     for first in (request for request in requests if request.rule.split):
         for second in requests:
             a, b = first.footprint, second.footprint
@@ -51,7 +53,10 @@ def span(members: list[MapRequest]) -> tuple[int, int]:
 
 
 def check_byte_order(request: MapRequest, others: Iterable[Layout]) -> None:
-    """The device holds elements in its own byte order, so bytes can be shared in only one."""
+    """Raises if an operand shares bytes with one of `others` that has another byte order.
+
+    The device holds elements in its own byte order, so shared bytes can be swapped in only one way.
+    """
     mine = request.footprint
     for other in others:
         swapped = not (mine.dtype.isnative and other.dtype.isnative)
@@ -63,7 +68,7 @@ def check_byte_order(request: MapRequest, others: Iterable[Layout]) -> None:
 
 
 def _memory(request: MapRequest) -> object:
-    """What its addresses are relative to. Each buffer has addresses of its own."""
+    """What a request's addresses are relative to. Each buffer has addresses of its own."""
     return request.entry if request.entry is not None and request.entry.buffer is not None else None
 
 
@@ -86,7 +91,10 @@ def _by_span(groups: list[list[MapRequest]]) -> list[list[MapRequest]]:
 
 
 def _must_alias(first: MapRequest, second: MapRequest, cluster: list[MapRequest]) -> bool:
-    """For two operands that share an element."""
+    """Whether two operands that share an element must share device memory too.
+
+    Raises `OverlapError` if their overlap is not allowed.
+    """
     a, b = first.footprint, second.footprint
     at_stake = first.written or second.written or first.kept or second.kept
     if (first.rule.split and not first.kept) or (second.rule.split and not second.kept):

@@ -21,7 +21,8 @@ class _Segment(Generic[User]):
 class Hazards(Generic[User]):
     """Disjoint segments in address order. Only work in flight is recorded, so there are few.
 
-    A write replaces the users before it: it follows them, so following it is enough.
+    A write replaces the earlier users: it follows them all, so later work need follow only the
+    write.
     """
 
     __slots__ = ("_segments", "_starts")

@@ -16,12 +16,15 @@ from offload.runtime.sites import Site, format_site
 class MapRequest:
     """An operand on its way through planning."""
 
-    entry: Entry | None = None  # where it lives, if that outlasts the call
-    new = False  # whether this directive makes the entry
-    fixed = False  # a buffer or a foreign array: there is no host copy to keep in step
-    streamed = False  # moves piece by piece, and never whole
-    packed: Layout | None = None  # its footprint in the call's own block, with the gaps closed
-    shift = 0  # or else, what turns a host address into an offset in its entry or block
+    entry: Entry | None = None  # The operand lives in this entry, if its memory outlasts the call.
+    new = False  # Whether this directive makes the entry.
+    fixed = False  # A buffer or a foreign array is fixed: it has no host copy to keep in step.
+    streamed = False  # Whether the operand moves piece by piece, and never whole.
+    # This is the operand's footprint in the call's own block, if its gaps are closed there.
+    packed: Layout | None = None
+    # If the operand is not packed, adding this to a host address gives an offset in the entry or
+    # block.
+    shift = 0
 
     def __init__(
         self,
@@ -43,7 +46,8 @@ class MapRequest:
             self.downloads = False
         self.alloc = rule.direction != "nocopy" if rule.alloc_if is None else rule.alloc_if
         self.free = rule.direction != "nocopy" if rule.free_if is None else rule.free_if
-        self.written = self.downloads  # even if the copy back turns out not to be needed
+        # The operand counts as written even if the copy back turns out not to be needed.
+        self.written = self.downloads
         direction = "in" if self.uploads and not self.downloads else rule.direction
         self.label = f"{direction}({_name(rule.name, subject)})"
         self.where = f"{self.label} at {format_site(site)}"
@@ -61,7 +65,7 @@ class MapRequest:
 
     @property
     def kept(self) -> bool:
-        """Whether it is to stay on the device after the call."""
+        """Whether the operand is to stay on the device after the call."""
         return self.alloc and not self.free
 
     def _check_copies(self) -> None:
@@ -162,7 +166,7 @@ class MapRequest:
             if not part.same_as(self.part):
                 self.part, self.box = part, None
         if not body and not self.alloc and rule.alloc is None:
-            self.footprint = self.part  # a plain copy needs only what it copies
+            self.footprint = self.part  # A plain copy needs only the part that it copies.
 
 
 def join_sections(requests: Sequence[MapRequest]) -> None:
@@ -179,7 +183,7 @@ def join_sections(requests: Sequence[MapRequest]) -> None:
 
 
 def describe(layout: Layout) -> str:
-    """As in `float64[20, 30]`."""
+    """A layout's dtype and shape as text, such as `float64[20, 30]`."""
     return f"{np.dtype(layout.dtype).name}[{', '.join(map(str, layout.shape))}]"
 
 

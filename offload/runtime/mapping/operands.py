@@ -40,9 +40,9 @@ class Rule:
     into_section: Section | None = None
     alloc: Section | Layout | None = None
     align: int = 1
-    unnamed: bool = False  # in no clause: moves nothing if present
-    yields: bool = False  # moves nothing if a `resident` region holds it
-    read_only: bool = False  # a global or closure array
+    unnamed: bool = False  # An operand that no clause names moves nothing if it is present.
+    yields: bool = False  # An operand that yields moves nothing if a `resident` region holds it.
+    read_only: bool = False  # This is set for a global or closure array.
     pragma: bool = False
     split: bool = False
 
@@ -68,7 +68,7 @@ class DeviceData:
     """The base of `Buffer`, for the layers below it."""
 
     _part: DevicePart
-    _keep: object = None  # what keeps the entry alive: the whole buffer, or the host array
+    _keep: object = None  # This keeps the entry alive. It is the whole buffer, or the host array.
 
     @staticmethod
     def _over(region: DevicePart, keep: object = None) -> Any:
@@ -92,9 +92,9 @@ class Foreign(NamedTuple):
     layout: Layout
 
 
-# Host memory that keys the table, a buffer, or a buffer's name.
+# A subject is host memory that keys the table, a buffer, a foreign array, or a buffer's name.
 Subject = Layout | DevicePart | NewBuffer | Foreign | str
-# The rule, the device side, and the host side if `into` makes that another array.
+# An operand is the rule, the device side, and the host side if `into` makes that another array.
 Operand = tuple[Rule, Subject, Layout | None]
 
 
@@ -119,12 +119,13 @@ def on_gpu(value: Any) -> bool:
     """Whether `value` is an array of CuPy, PyTorch, JAX or the like in a GPU's memory."""
     kind = type(value)
     if hasattr(kind, "__dlpack_device__") and not isinstance(value, DeviceData | np.ndarray):
-        return int(value.__dlpack_device__()[0]) in (2, 13)  # CUDA, CUDA managed
+        # DLPack's device type 2 is CUDA memory, and 13 is CUDA managed memory.
+        return int(value.__dlpack_device__()[0]) in (2, 13)
     return not isinstance(value, DeviceData) and hasattr(kind, "__cuda_array_interface__")
 
 
 def per_type(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Caches a function of a class. Type checkers do not take classes for hashable."""
+    """Caches a function of a class. Type checkers refuse a class as a key of `lru_cache`."""
     return lru_cache(maxsize=1024)(function)
 
 
@@ -184,7 +185,10 @@ def host_array(value: Any, name: str | None, written: bool) -> Array | None:
 
 
 def _check_subclass(array: Array, label: str) -> None:
-    """A body gets a plain array, so a subclass with arithmetic of its own would go wrong there."""
+    """Refuses masked arrays and matrices.
+
+    A body gets a plain array, so a subclass with arithmetic of its own would go wrong there.
+    """
     if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise ClauseError(
             f"{label} is a masked array, and the device has no masks. "

@@ -41,7 +41,7 @@ def contains(outer: Layout, inner: Layout) -> bool:
 
 
 def _covers(layout: Layout, starts: Array, ends: Array) -> bool:
-    """Whether it has every byte of these ranges. One may pass through several runs that touch."""
+    """Whether `layout` has every byte of these ranges. A range may cross runs that touch."""
     run, axes = layout.runs
     while starts.size:
         within = starts.copy()

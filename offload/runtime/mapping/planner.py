@@ -40,7 +40,7 @@ class Planner:
         self._plan = TransferPlan()
 
     def plan(self, operands: Sequence[Operand], arrays: Sequence[object]) -> TransferPlan:
-        """Raises if any operand is refused."""
+        """Gives the plan for these operands. Raises if any operand is refused."""
         requests = self._requests(operands, arrays)
         if self._body:
             join_sections(requests)
@@ -57,7 +57,7 @@ class Planner:
         return plan
 
     def _requests(self, operands: Sequence[Operand], arrays: Sequence[object]) -> list[MapRequest]:
-        """A buffer that one clause allocates is there for the clauses after it."""
+        """A request for each operand. A buffer that one clause allocates exists for later ones."""
         requests: list[MapRequest] = []
         made: dict[str, Entry] = {}
         for operand, array in zip(operands, arrays, strict=False):
@@ -74,9 +74,9 @@ class Planner:
         return requests
 
     def _find(self, request: MapRequest) -> bool:
-        """Settles an operand that needs no new memory."""
+        """Settles an operand if it needs no new memory, and gives whether it did so."""
         if request.entry is None and (request.fixed or self._is_managed(request)):
-            # Its addresses are the device's already, so an empty entry stands for it.
+            # The operand's addresses are device addresses already, so an empty entry stands for it.
             request.entry = Entry(0, 0, None, self._site, hazards=self._host)
             request.alloc = request.free = False
             self._plan.foreign |= request.fixed
@@ -89,7 +89,8 @@ class Planner:
         request.entry, request.shift = entry, -entry.lo
         rule = request.rule
         if rule.unnamed and (rule.read_only or not rule.pragma):
-            # It moves nothing, unless the directive's own flags may free what the body writes.
+            # The operand moves nothing, unless the directive's own flags may free what the body
+            # writes.
             request.uploads = False
             request.downloads &= request.free and not request.alloc
             if rule.yields:
@@ -107,7 +108,8 @@ class Planner:
             return entry
         if not whole.size or (request.rule.length is None and not request.rule.pragma):
             return None
-        entry = self._table.overlapping(whole.address, whole.address + 1)  # length(0)
+        # An operand with `length(0)` is looked up by its first byte.
+        entry = self._table.overlapping(whole.address, whole.address + 1)
         if entry is None and not request.alloc:
             elsewhere = self._table.overlapping(whole.lo, whole.hi)
             raise (
@@ -133,7 +135,7 @@ class Planner:
         return memory in ("managed", "attached")
 
     def _allocate(self, members: list[MapRequest], requests: list[MapRequest]) -> None:
-        """New memory for a group of operands that must share it."""
+        """Plans new memory for a group of operands that must share it."""
         allocating = [request.footprint for request in members if request.alloc]
         for request in members:
             if not request.alloc and not any(
@@ -158,7 +160,7 @@ class Planner:
         self._add_entry(entry, requests.index(largest), members)
 
     def _add_to_block(self, members: list[MapRequest], align: int) -> None:
-        """Room for the length of the call. A view that aliases no other has its gaps closed."""
+        """Plans room in the call's own block. A view that aliases no other has its gaps closed."""
         plan, footprint = self._plan, members[0].footprint
         lo, hi = aliasing.span(members)
         offset, size = round_up(plan.block_size, max(UNIT, align)), hi - lo
@@ -225,7 +227,7 @@ class Planner:
             self._note_use(request, entry)
 
     def _move(self, request: MapRequest, part: Layout, phase: int) -> Move:
-        """One copy, counted and ordered. Managed memory is only prefetched."""
+        """Makes one copy, and counts and orders it. Managed memory is only prefetched."""
         memory = self._pools.find(request.host)[0]
         prefetch = request.host is request.part and memory == "managed"
         if not prefetch:

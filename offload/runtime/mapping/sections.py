@@ -11,9 +11,9 @@ from offload.runtime.mapping.overlap import contains, share
 class Selection(NamedTuple):
     """The two parts of an argument that a clause speaks of."""
 
-    footprint: Layout  # what is allocated or looked up, and what a body gets
-    part: Layout  # what is copied
-    box: Box | None  # takes `part` from `footprint`, where that is known
+    footprint: Layout  # This part is allocated or looked up, and a body gets it.
+    part: Layout  # This part is copied.
+    box: Box | None  # This box takes `part` from `footprint`. It is None if that is not known.
 
 
 def to_box(layout: Layout, section: Section, label: str, strict: bool = False) -> Box:
@@ -49,7 +49,8 @@ def copied_box(layout: Layout, section: Section | None, rule: Rule, label: str) 
     box = list(to_box(layout, section or (), label, rule.pragma))
     if rule.length is None:
         return tuple(box)
-    if rule.pragma and len(box) == 1 and isinstance(box[0], int):  # p[k] with a length starts at k
+    # In a pragma, `p[k]` with a length starts at element k.
+    if rule.pragma and len(box) == 1 and isinstance(box[0], int):
         box[0] = range(box[0], layout.shape[0])
     part = layout.take(tuple(box))
     if rule.length > part.size:
@@ -68,7 +69,11 @@ def copied_box(layout: Layout, section: Section | None, rule: Rule, label: str) 
 
 
 def select(layout: Layout, box: Box | None, rule: Rule, label: str) -> Selection:
-    """Device indices equal host indices, so the footprint starts where the argument does."""
+    """Works out the footprint of an argument, and the part of it that is copied.
+
+    Device indices equal host indices, so without `alloc` the footprint starts where the argument
+    does.
+    """
     if isinstance(rule.alloc, Layout):
         footprint, outer = rule.alloc, None
         part = footprint if box is None else layout.take(box)
@@ -84,7 +89,7 @@ def select(layout: Layout, box: Box | None, rule: Rule, label: str) -> Selection
         return Selection(layout, layout, tuple(map(range, layout.shape)))
     else:
         outer = tuple(range(max(axis[0], axis[-1]) + 1 if axis else 0) for axis in _as_ranges(box))
-        if rule.pragma and all(outer):  # C and Fortran index by whole rows
+        if rule.pragma and all(outer):  # C and Fortran index by whole rows.
             slowest = layout.memory_order[:1]
             outer = tuple(
                 r if i in slowest else range(layout.shape[i]) for i, r in enumerate(outer)
@@ -137,7 +142,7 @@ def present_rows(layout: Layout, lo: int, hi: int) -> Layout:
 
 
 def covering_rows(layout: Layout, start: Layout) -> Box:
-    """The fewest leading rows of `layout` that hold `start`, which begins where it does."""
+    """The fewest leading rows of `layout` that hold `start`. Both begin at the same address."""
     box = list(map(range, layout.shape))
     if layout.size and layout.shape:
         axis = layout.memory_order[0]

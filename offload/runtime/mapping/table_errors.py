@@ -12,7 +12,7 @@ _PHRASE = "partially overlaps with existing allocation"
 
 
 def overlaps_entry(request: MapRequest, entry: Entry) -> OverlapError:
-    """For an operand that is partly present."""
+    """The error for an operand that is partly present."""
     present = _range(request, entry.lo, entry.hi)
     fix = (
         f"An entry cannot grow. Allocate the whole array first, or free {present} before this call."
@@ -29,7 +29,7 @@ def overlaps_entry(request: MapRequest, entry: Entry) -> OverlapError:
 
 
 def overlaps_operand(request: MapRequest, other: MapRequest) -> OverlapError:
-    """For two operands of one call that share some of their elements."""
+    """The error for two operands of one call that share some of their elements."""
     fix = (
         "Pieces move one at a time, so a split operand may share written memory only with an "
         "identical split operand. Pass a copy of one, or use halo=."
@@ -45,7 +45,7 @@ def overlaps_operand(request: MapRequest, other: MapRequest) -> OverlapError:
 
 
 def not_present(request: MapRequest) -> NotPresentError:
-    """For an operand that may not allocate, and is absent."""
+    """The error for an operand that is absent and may not be allocated."""
     layout = request.footprint if request.footprint.size else request.whole
     return NotPresentError(
         f"{request.where}: cannot find {_range(request, layout.lo, layout.hi)} on the device, and "
@@ -61,7 +61,7 @@ def _wanted(request: MapRequest) -> str:
 
 
 def _range(request: MapRequest, lo: int, hi: int) -> str:
-    """In elements of the array that owns the memory."""
+    """The bytes [lo, hi) as a slice, counted in elements of the array that owns the memory."""
     owner = (
         layout_of(root_of(request.array))
         if isinstance(request.array, np.ndarray)

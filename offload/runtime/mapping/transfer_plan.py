@@ -15,7 +15,8 @@ from offload.runtime.memory.arena import Anchor, Block
 
 UPLOAD, BODY, DOWNLOAD = range(3)
 
-# Fresh memory's filling: a NaN at half, single and double precision, and an unlikely integer.
+# Fresh memory is filled with this pattern. It is a NaN at half, single and double precision, and an
+# unlikely integer.
 POISON = np.array(0xFFF9FEA7, np.uint32)
 
 
@@ -96,8 +97,11 @@ class Bound:
         generation.advance()
 
     def _count_references(self) -> list[int]:
-        """Views that a body makes of a view show up too: NumPy's hold its `base`, and CuPy's hold
-        its memory."""
+        """Counts the references to each view.
+
+        Views that a body makes of a view are counted too: NumPy's hold its `base`, and CuPy's hold
+        its memory.
+        """
         return [
             0
             if view is None
@@ -109,19 +113,24 @@ class Bound:
 
 
 class TransferPlan:
-    """It holds no array, and does not change once it is made, so equal directives can share it."""
+    """Everything that a directive will do to one device.
+
+    A plan holds no array, and does not change once it is made, so equal directives can share it.
+    """
 
     def __init__(self, counts: Sequence[tuple[Entry, int]] = ()) -> None:
         self.generation = generation.number
         self.places: list[Place] = []  # What the body gets for each operand.
-        self.parts: list[Place] = []  # The part of each of those that is copied.
+        self.parts: list[Place] = []  # The part of each place that is copied.
         self.uploads: list[Move] = []
         self.downloads: list[Move] = []
         self.streams: list[SplitOperand] = []
         self.fresh: list[Place] = []  # New memory that no upload fills.
-        self.made: list[tuple[Entry, int]] = []  # Each has the operand whose array owns it.
-        self.revived: list[Entry] = []  # Entries whose maker failed, and that it allocates again.
-        self.used: list[Entry] = []  # Entries whose contents it needs.
+        # Each new entry comes with the index of the operand whose array owns it.
+        self.made: list[tuple[Entry, int]] = []
+        # The directive allocates these entries again, because their maker failed.
+        self.revived: list[Entry] = []
+        self.used: list[Entry] = []  # The directive needs the contents of these entries.
         self.holds: list[tuple[Entry, Layout]] = []  # What a `resident` region would hold.
         self.counts = counts  # The change to each entry's count.
         self.accesses: list[Access] = []
@@ -137,7 +146,7 @@ class TransferPlan:
     def bind(
         self, backend: Backend, block: Block | None, base: int, views: bool, poison: bool
     ) -> Bound:
-        """Fills in addresses. A loop gets the same block each time, so the last one is kept."""
+        """Fills in addresses. A loop gets the same block each time, so the last result is kept."""
         bound = self._bound
         if bound is not None and bound.base == base:
             return bound

@@ -15,7 +15,7 @@ from offload.backends.protocol import Reservation
 from offload.layout import round_up
 
 UNIT = 512
-_LARGE = 2 << 20  # from here up, a block gets a slab of its own size
+_LARGE = 2 << 20  # A block of this size or more gets a slab of its own size.
 _LARGEST_SHARED_SLAB = 32 << 20
 
 
@@ -32,7 +32,8 @@ class Block:
         self.free = False
         self.before: Block | None = None
         self.after: Block | None = None
-        self.pins: dict[int, weakref.ref[Anchor]] | None = None  # of the live arrays over it
+        # These refer to the anchors of the live arrays over this block.
+        self.pins: dict[int, weakref.ref[Anchor]] | None = None
 
 
 class Anchor:
@@ -53,10 +54,13 @@ class Arena:
         self.slabs_added = 0
         self._page = page
         self._next_shared_slab = _LARGE
-        # Sorted by size and address: those in shared slabs, and those in large ones.
+        # The first list has the free blocks of shared slabs, and the second has those of large
+        # slabs. Both are sorted by size and address.
         self._free: tuple[list[tuple[int, int, Block]], ...] = ([], [])
-        self._withheld: set[Block] = set()  # given back, but still under an array
-        self._unpinned: deque[Block] = deque()  # filled by weak references, on any thread
+        # These blocks have been given back, but an array still refers to them.
+        self._withheld: set[Block] = set()
+        # The callbacks of weak references add blocks here, on any thread.
+        self._unpinned: deque[Block] = deque()
 
     def take(self, nbytes: int) -> Block | None:
         """The smallest free block that fits, cut to size."""
@@ -87,7 +91,7 @@ class Arena:
         """Takes back a block that no work uses any longer."""
         if block.pins:
             self._withheld.add(block)
-            if block.pins:  # the last array may have gone meanwhile, on another thread
+            if block.pins:  # The last array may have gone meanwhile, on another thread.
                 return
             self._withheld.remove(block)
         self.in_use -= block.size

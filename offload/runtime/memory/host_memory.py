@@ -111,7 +111,7 @@ class HostPools:
             generation.advance()  # A cached plan knows the kind of each host address.
 
     def reset(self) -> None:
-        """At shutdown."""
+        """Trims the pools at shutdown, and resets their warning and their counts of slabs."""
         self.trim()
         self._warned = False
         for arena in self.arenas.values():
@@ -149,7 +149,7 @@ class HostPools:
         reserve: Callable[[int], Reservation | None],
     ) -> Block | None:
         arena = self.arenas[memory]
-        whole_slab = memory == "attached"  # attaching acts on a whole allocation
+        whole_slab = memory == "attached"  # Attaching acts on a whole allocation.
         with self.lock:
             self._take_back(memory)
             block = None if whole_slab else arena.take(nbytes)

@@ -27,8 +27,9 @@ class Temporaries:
         self._memory = memory
         self._limit = limit
         self._outside = outside
-        self._held: dict[int, int] = {}  # the size of each reservation that `scratch` still has
-        # A cycle would keep the memory until a collection.
+        # This has the size of each reservation that `scratch` still holds.
+        self._held: dict[int, int] = {}
+        # The reference is weak because a cycle would keep the memory until a garbage collection.
         source = weakref.WeakMethod(self._source)
         self.scratch = memory.backend.scratch(lambda nbytes: source()(nbytes))  # type: ignore[misc]
         memory.add_borrower(self)
@@ -50,7 +51,10 @@ class Temporaries:
         return Reservation(address, _Counted(owner, nbytes, self._held))
 
     def _fits(self, nbytes: int) -> bool:
-        """`scratch.held()` does not serve here: CuPy 14 has counted the request already."""
+        """Whether `nbytes` more would stay within the limit.
+
+        `scratch.held()` does not serve here, because CuPy 14 has counted the request already.
+        """
         return self._limit is None or sum(self._held.copy().values()) + nbytes <= self._limit
 
     def _make_room(self, nbytes: int) -> None:
@@ -79,7 +83,7 @@ class _Counted:
 
 
 def take_swallowed_refusal() -> MemoryError | None:
-    """After a body: a refusal that CuPy's compiled code caught, so that the body never saw it.
+    """After a body, gives any refusal that CuPy's compiled code caught and the body never saw.
 
     Thrust's allocator does that. CuPy then raises a bare `MemoryError`, or in older versions
     returns the array unsorted.
