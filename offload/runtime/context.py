@@ -35,9 +35,10 @@ class Piece(NamedTuple):
 
 
 class _Running(threading.local):
-    inside: Surroundings | None = None  # None outside a body
-    piece: Piece | None = None  # in a pipeline
-    refusal: MemoryError | None = None  # of a temporary, in this body
+    inside: Surroundings | None = None  # This is None outside a body.
+    piece: Piece | None = None  # This is set only while a body runs on a piece of a pipeline.
+    # This is the error with which one of this body's temporaries was refused.
+    refusal: MemoryError | None = None
 
 
 running = _Running()

@@ -3,7 +3,9 @@
 import sys
 from types import CodeType, FrameType
 
-Site = tuple[CodeType, int]  # the code and an instruction in it: finding the line can wait
+# A site is a code object and the offset of an instruction in it. The line number is looked up only
+# when it is needed.
+Site = tuple[CodeType, int]
 
 _NOT_THE_USER = frozenset(
     {"offload", "offload.api", "offload.runtime", "offload.backends", "wrapt", "contextlib"}

@@ -30,7 +30,8 @@ def await_host_memory(
     with scheduler.lock:
         for layout in (layout for layout in layouts if layout.size):
             memory, _ = runtime.pools.find(layout)
-            if memory == "managed":  # without concurrent access, any kernel owns all of it
+            # Without concurrent access, any running kernel owns all managed memory.
+            if memory == "managed":
                 everything |= not all(d.concurrent_managed_access for d in runtime.platform.devices)
             accesses.append(Access(scheduler.in_flight.host, layout.lo, layout.hi, write, BODY))
             for device in runtime.devices.values() if copies_too else ():

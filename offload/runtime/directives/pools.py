@@ -24,7 +24,7 @@ class PoolShares:
             return list(self._shares)
 
     def _on(self, device: Device) -> Temporaries:
-        """The device owns the share, so that `shutdown()` releases it."""
+        """This pool's share on a device. The device owns it, so that `shutdown()` releases it."""
         share = device.pools.get(self)
         if share is None:
             outside = self._allocator and _reserving(self._allocator)

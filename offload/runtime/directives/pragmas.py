@@ -54,7 +54,8 @@ def _add_clauses(operand_list: OperandList, parsed: Pragma, scope: Scope) -> Non
     for clause in parsed.clauses:
         evaluated = evaluate(clause, scope, Defaults(transfer=True, pragma=True))
         if isinstance(evaluated.value, numbers.Number):
-            operand_list.add_clause(evaluated)  # Intel's code sends scalars ahead; here calls do
+            # Intel's code sends scalars ahead of a call. Here the call itself passes them.
+            operand_list.add_clause(evaluated)
         else:
             add_data(operand_list, evaluated)
 
@@ -105,7 +106,7 @@ def _resolved(parsed: Pragma, known: list[str], text: str) -> Pragma:
 
 def _map(check: Callable[[Any], Any], clause: Clause) -> Clause:
     if clause.unsupported:
-        evaluate(clause, {}, Defaults())  # raises, with the reason
+        evaluate(clause, {}, Defaults())  # This raises an error that gives the reason.
     fields = {f.name: check(getattr(clause, f.name)) for f in dataclasses.fields(clause)}
     return Clause(**fields)
 

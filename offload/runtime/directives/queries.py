@@ -77,7 +77,7 @@ def parts_of(
 
 
 def _entries(request: MapRequest, table: PresentTable, inside: bool) -> list[Entry]:
-    """The entry that holds a host array. With `inside`, those that lie inside it will do."""
+    """The entry that holds a host array. With `inside`, entries inside the array count too."""
     layout = request.footprint
     entries = list(table.each_in(layout.lo, layout.hi))
     if not entries:

@@ -16,11 +16,14 @@ from offload.runtime.directives.host import present_copy
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 
-Path = tuple[str, ...]  # a variable, and the attributes after it
+Path = tuple[str, ...]  # A path is a variable's name, and then the attributes after it.
 
 
 def refresh(scheduler: Scheduler, operation: Operation, caller: FrameType | None = None) -> None:
-    """After the call's success. `caller` is the frame that is about to get its result."""
+    """Downloads the returned operands that a region holds, after the call has succeeded.
+
+    `caller` is the frame that is about to get the call's result.
+    """
     arrays = operation.take_returned()
     paths = () if caller is None else _targets(caller.f_code, caller.f_lasti)
     if paths is None:
@@ -28,7 +31,8 @@ def refresh(scheduler: Scheduler, operation: Operation, caller: FrameType | None
     named = {id(_value_at(path, caller)) for path in paths if caller is not None}
     for array in arrays:
         if id(array) not in named:
-            with suppress(NotPresentError):  # the region has ended, and has copied it out
+            # If the array is absent, the region has ended and has copied it out.
+            with suppress(NotPresentError):
                 scheduler.issue(present_copy(operation.device, array, "out", operation.site))
 
 
@@ -44,7 +48,8 @@ def _value_at(path: Path, frame: FrameType) -> Any:
 def _targets(code: CodeType, offset: int) -> tuple[Path, ...] | None:
     """What the call at `offset` is assigned to, or None if its result is dropped."""
     later = (each for each in dis.get_instructions(code) if each.offset > offset)
-    following = itertools.dropwhile(lambda each: each.opname == "CALL", later)  # 3.11's PRECALL
+    # In Python 3.11 the offset may be that of a PRECALL, which the CALL itself follows.
+    following = itertools.dropwhile(lambda each: each.opname == "CALL", later)
     paths: list[Path] = []
     loaded: Path = ()
     count = 1

@@ -102,7 +102,7 @@ def await_signals(runtime: Runtime, tags: Sequence[Any], target: Any, stream: Ha
 
 
 def _raise_failure(scheduler: Scheduler, failed: list[Operation]) -> NoReturn:
-    """Raises the first one's exception. A different one is left for a wait with no tags."""
+    """Raises the first operation's exception. Any other is left for a wait with no tags."""
     failure = failed[0].failure
     assert failure is not None
     with scheduler.lock:

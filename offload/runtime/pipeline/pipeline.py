@@ -40,12 +40,12 @@ class Splitting(NamedTuple):
     progress: bool | None
 
     def run_whole(self, call: Call, body: Callable[[], Any]) -> Any:
-        """On the host, everything is one piece."""
+        """Runs the body on the host, where all the rows are one piece."""
         layouts = [s for rule, s, _ in call.operands if rule.split and isinstance(s, Layout)]
         return _as_one_piece(_row_count(self.names, call, layouts), body)
 
     def run_inline(self, scope: Scope, body: Callable[[], Any]) -> Any:
-        """So it is for a function that a body calls, whatever piece that body has."""
+        """Runs a function that a body calls. All its rows are one piece, whatever the body's is."""
         root, *steps = min(self.names).split(".")
         value = scope.get(root, root)
         for step in steps:
@@ -70,7 +70,8 @@ class Pipeline:
         self._call = call
         self._splitting = splitting
         self._stages: list[Stage] = []
-        self._steps: deque[PieceRun] = deque()  # These are queued, and not folded yet.
+        # These pieces are queued, and their results have not been folded yet.
+        self._steps: deque[PieceRun] = deque()
         self._fences: Fences = ()
         self._old_rows: dict[SplitOperand, Array] = {}
         self._folded: list[Any] = []
@@ -107,7 +108,8 @@ class Pipeline:
                 admitted.append(companion)
             return issue(main)
         except BaseException as error:
-            if main.failure is None:  # It was refused, so it will never submit its companions.
+            # The main operation was refused, so it will never submit its companions.
+            if main.failure is None:
                 advise_for_pieces(error)
                 failure = Failure(error, main.site)
                 failure.mark_seen()
@@ -115,7 +117,11 @@ class Pipeline:
             raise
 
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
-        """Called for each device in turn, nested, so that every one ends behind the pieces."""
+        """Adds one device's stage, and queues the pieces once every device has a stage.
+
+        The calls for the devices are nested, so that every device's operation ends behind the
+        pieces.
+        """
         after += queue.mark()
         self._stages.append(Stage(operation, after, self._call, self._pieces))
         main = self._stages[0].operation
@@ -182,7 +188,8 @@ class Pipeline:
                 step = steps[-1]
                 if main.doomed():
                     break
-                # A piece's rows are its neighbours' halos, so those go up before it comes down.
+                # A piece's rows are its neighbours' halos, so the neighbours are uploaded before
+                # the piece is downloaded.
                 has_next = index + 1 < pieces.count
                 if overlaps and has_next:
                     upload(index + 1)
@@ -264,4 +271,4 @@ def _progress_bar(wanted: bool | None, runtime: Runtime, rows: int) -> Any:
     return tqdm(total=rows, unit="row", unit_scale=True, delay=PROGRESS_DELAY)
 
 
-PROGRESS_DELAY = 2.0  # seconds before a bar appears
+PROGRESS_DELAY = 2.0  # A progress bar appears after this many seconds.

@@ -123,7 +123,7 @@ class PieceRun:
         return self.queued and all(fence.done() for fence in self.fences)
 
     def settle(self) -> Fences:
-        """Fences for all that it has started."""
+        """The fences for all the work that this piece has started."""
         return self.fences if self.queued else self.fences + self._queue.mark()
 
     def _uploads(self, old_rows: Mapping[SplitOperand, Array]) -> list[Copy]:
@@ -144,7 +144,7 @@ class PieceRun:
         return copies
 
     def _saves(self, old_rows: Mapping[SplitOperand, Array]) -> list[Copy]:
-        """The downloads of the rows that the next piece has before its own."""
+        """The downloads that save the old values of the halo before the next piece's own rows."""
         stop = self._inner[1]
         count = min(self._stage.pieces.halo, stop)
         copies = [
@@ -168,7 +168,7 @@ class PieceRun:
         return copies + self.halves.fetches if self.halves else copies
 
     def _guarded(self, may_return: bool) -> None:
-        """However many devices fail, the call has one failure."""
+        """Runs the body under its guard. However many devices fail, the call has one failure."""
         operation, main = self._operation, self._main
         try:
             self._stage.call.runtime.bodies.guard(operation, self._body, may_return)
@@ -213,7 +213,8 @@ class PieceRun:
                 "a body with split= returned a value for one piece. Say how to combine them, as "
                 "in reduce=np.add, or write the result to an out operand."
             )
-        if outcome.stand_ins is not None:  # the next piece has to see the globals that it assigned
+        # The next piece has to see the globals that this piece assigned.
+        if outcome.stand_ins is not None:
             copied_globals = [change for change in outcome.changes if not change.shared]
             settle(copied_globals, outcome.stand_ins, self._backend.array_type)
         shared = [change for change in outcome.changes if change.shared]
@@ -221,8 +222,12 @@ class PieceRun:
         self.returned = outcome.value is not None
 
     def _cut_resident(self, views: list[Any], streamed: set[int]) -> list[tuple[Any, Any]]:
-        """Split operands that are whole on the device are sliced. With a halo, written ones are
-        copied: the body may write its halo, and the rows before it have new values already."""
+        """Cuts this piece's rows from the split operands that are whole on the device.
+
+        With a halo, the rows of a written operand are copied, because the body may write to its
+        halo, and the rows before the piece have new values already. Gives each such operand with
+        its copy.
+        """
         stage, halo = self._stage, self._stage.pieces.halo
         rules = [
             (i, rule) for i, (rule, _, _) in enumerate(stage.call.operands) if i not in streamed

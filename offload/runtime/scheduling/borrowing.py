@@ -49,7 +49,10 @@ def borrow(scheduler: Scheduler, operation: Operation, array: Array, write: bool
 
 
 def _among_operands(operation: Operation, layout: Layout) -> Place | None:
-    """An operand is on the device for the length of the call, whatever the table says."""
+    """The place of `layout` inside one of the operation's operands, if there is one.
+
+    An operand is on the device for the length of the call, whatever the table says.
+    """
     for (rule, host, _), place in zip(
         operation.request.operands, operation.plan.places, strict=False
     ):

@@ -40,7 +40,7 @@ def tag_key(tag: Any) -> Hashable:
 
 
 class Tags:
-    """Keyed by device number and tag."""
+    """The operations that each tag covers, keyed by device number and tag."""
 
     def __init__(self) -> None:
         self._numbers: set[int] = set()
@@ -48,7 +48,7 @@ class Tags:
         self._finished: OrderedDict[tuple[int, Hashable], tuple[Operation, ...]] = OrderedDict()
 
     def add(self, operation: Operation) -> None:
-        """Adds to what its tag covers. A failure that somebody has seen is no longer covered."""
+        """Adds an operation to its tag. The tag stops covering failures that have been seen."""
         key = operation.device.number, operation.request.tag
         self._numbers.add(key[0])
         self._live.setdefault(key, {})[operation] = None
@@ -56,7 +56,7 @@ class Tags:
             self._finished[key] = tuple(op for op in failed if op.failure and not op.failure.seen)
 
     def retire(self, operation: Operation) -> None:
-        """Keeps the tag, and the operation only if it failed."""
+        """Remembers a retired operation's tag, and keeps the operation itself only if it failed."""
         key = operation.device.number, operation.request.tag
         failed = self._finished.get(key, ())
         self._finished[key] = (*failed, operation) if operation.failure else failed
@@ -69,7 +69,7 @@ class Tags:
             self._live.pop(key, None)
 
     def forget(self, operation: Operation) -> None:
-        """Keeps the tag, and no longer the failed operation."""
+        """Drops a failed operation, but still remembers its tag."""
         key = operation.device.number, operation.request.tag
         if key in self._finished:
             self._finished[key] = tuple(op for op in self._finished[key] if op is not operation)
