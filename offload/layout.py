@@ -16,7 +16,7 @@ import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
-Box = tuple[int | range, ...]  # one item for each axis; an int drops its axis
+Box = tuple[int | range, ...]  # A box has one item for each axis. An int drops its axis.
 
 # An ndarray's data pointer follows the object header. That is NumPy's ABI (`PyArray_DATA` is
 # inlined in every extension), and reading it is several times faster than `__array_interface__`.
@@ -26,7 +26,11 @@ _WRITEABLE = 0x400
 
 
 class Layout:
-    """Immutable, and hashed by identity; `layout_of` gives equal arrays the same object."""
+    """The address, shape, strides and dtype of an array.
+
+    A layout is immutable and is hashed by identity. `layout_of` gives the same object for arrays
+    whose layouts are equal.
+    """
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class Layout:
         self.dtype = dtype
         self.size = math.prod(shape)
         self.broadcast = False
-        self.nbytes = dtype.itemsize if self.size else 0  # a broadcast element counts once
+        self.nbytes = dtype.itemsize if self.size else 0  # A broadcast element counts only once.
         self.lo, self.hi = address, address + self.nbytes
         for count, stride in zip(shape, strides, strict=True) if self.size else ():
             if stride == 0:
@@ -57,7 +61,10 @@ class Layout:
 
     @cached_property
     def runs(self) -> tuple[int, list[tuple[int, int]]]:
-        """The same bytes from `lo` upwards: a run's length, and (count, stride) outermost first."""
+        """The layout's bytes as contiguous runs, from `lo` upwards.
+
+        Gives the length of one run, and the (count, stride) axes that repeat it, outermost first.
+        """
         axes = [(n, abs(s)) for n, s in zip(self.shape, self.strides, strict=True) if n > 1 and s]
         return merge_axes(self.dtype.itemsize, sorted(axes, key=lambda axis: -axis[1]))
 
@@ -98,7 +105,7 @@ class Layout:
         return self.take(tuple(box))
 
     def moved(self, distance: int) -> "Layout":
-        """The same arrangement `distance` bytes on, in the machine's byte order."""
+        """The same arrangement moved by `distance` bytes, in the machine's byte order."""
         address = self.address + distance
         return Layout(address, self.shape, self.strides, native(self.dtype), self.writeable)
 
@@ -119,7 +126,7 @@ class Layout:
 
     @cached_property
     def borrowed(self) -> Array:
-        """`array()`, made once. Valid only while something else keeps the memory alive."""
+        """The result of `array()`, cached. It is valid only while others keep the memory alive."""
         return self.array()
 
 
@@ -162,7 +169,7 @@ def fingerprinted(values: Sequence[Any]) -> list[object]:
 
 
 def _fingerprint(values: list[Any] | tuple[Any, ...]) -> object:
-    """Differs for two lists if a value's type does, or a plain array's layout.
+    """A key that differs for two lists if a value's type or a plain array's layout differs.
 
     The compiled version is several times faster, and takes types and dtypes by their addresses.
     """
@@ -172,7 +179,7 @@ def _fingerprint(values: list[Any] | tuple[Any, ...]) -> object:
 fingerprint: Callable[[list[Any] | tuple[Any, ...]], object]
 try:
     fingerprint = importlib.import_module("offload._fingerprint").fingerprint
-except ImportError:  # installed without a compiler
+except ImportError:  # The package was installed without a compiler.
     fingerprint = _fingerprint
 
 
@@ -195,7 +202,10 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def merge_axes(itemsize: int, axes: Sequence[tuple[int, int]]) -> tuple[int, list[tuple[int, int]]]:
-    """Joins neighbouring (count, stride) axes where it can; gives a run's length and the rest."""
+    """Joins neighbouring (count, stride) axes where it can.
+
+    Gives the length in bytes of one contiguous run, and the axes that remain.
+    """
     merged = [(itemsize, 1)]
     for count, stride in reversed(axes):
         inner_count, inner_stride = merged[-1]
@@ -207,12 +217,12 @@ def merge_axes(itemsize: int, axes: Sequence[tuple[int, int]]) -> tuple[int, lis
 
 
 def round_up(number: int, unit: int) -> int:
-    """The next multiple of `unit`."""
+    """The smallest multiple of `unit` that is at least `number`."""
     return -(-number // unit) * unit
 
 
 def format_bytes(nbytes: float) -> str:
-    """As in `512 B` or `4.7 KiB`."""
+    """A size as text, such as `512 B` or `4.7 KiB`."""
     power = 0
     while nbytes >= 1024 and power < 4:
         nbytes, power = nbytes / 1024, power + 1

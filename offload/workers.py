@@ -13,7 +13,9 @@ from collections.abc import Callable, Hashable
 from queue import Empty, SimpleQueue
 
 Job = Callable[[], None]
-_LONGEST_NAP = 0.05  # not every kind of interrupt wakes a sleeping thread
+# A waiting thread wakes at least this often, because not every kind of interrupt wakes a sleeping
+# thread.
+_LONGEST_NAP = 0.05
 
 
 class Bell:
@@ -23,7 +25,7 @@ class Bell:
         self.sleepers: set[SimpleQueue[None]] = set()
 
     def ring(self) -> None:
-        """Call it after the change."""
+        """Wakes every waiting thread. Call it after changing what they wait for."""
         for sleeper in self.sleepers.copy():
             sleeper.put(None)
 
@@ -51,7 +53,8 @@ class Workers:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.RLock()  # a finalizer may put a job, at any allocation
+        # The lock is re-entrant because a finalizer may put a job during any allocation.
+        self._lock = threading.RLock()
         self._jobs: dict[Hashable, deque[Job]] = {}
         self._ready: SimpleQueue[tuple[Hashable] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -73,7 +76,9 @@ class Workers:
             thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
             try:
                 thread.start()
-            except RuntimeError:  # too many threads, or Python is exiting: the jobs take turns
+            except RuntimeError:
+                # There are too many threads, or Python is exiting. The jobs take turns on the
+                # threads that exist.
                 if self._threads:
                     return
                 raise
@@ -98,7 +103,7 @@ class Workers:
             while self._run_next(ready[0]):
                 pass
             self._idle.ring()
-        queue.put(None)  # for the next thread
+        queue.put(None)  # This passes the signal to stop on to the next thread.
 
     def _run_next(self, key: Hashable) -> bool:
         with self._lock:

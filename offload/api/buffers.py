@@ -44,7 +44,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 def _arithmetic(self: "Buffer", *others: Any) -> Any:
     if others and hasattr(others[0], "__array_ufunc__") and not isinstance(others[0], Buffer):
-        return NotImplemented  # an array's own operator reads the buffer
+        return NotImplemented  # The array's own operator will read the buffer.
     raise TypeError(f"the host cannot compute with a Buffer. {_ADVICE}")
 
 
@@ -167,7 +167,8 @@ class Buffer(DeviceData):
             "offloaded function, or copy with offload_transfer(in_=Var(array, into=buffer))."
         )
 
-    if not TYPE_CHECKING:  # a type checker should still refuse what a Buffer lacks
+    # Type checkers skip this method, so that they still refuse what a Buffer lacks.
+    if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             advice = f". {_ADVICE}" if hasattr(np.ndarray, name) else ""
@@ -198,7 +199,10 @@ class Buffer(DeviceData):
         return self._part.device.start().dlpack_device
 
     def _export(self) -> Any:
-        """The device's own array over it. Not every consumer obeys a stream, so this waits."""
+        """Gives the device's own array over this buffer.
+
+        It waits for the work on the buffer, because not every consumer obeys a stream.
+        """
         refuse_in_body("exporting a Buffer")
         return export(self._part, self)
 

@@ -73,7 +73,7 @@ class Pool(PoolShares):
 
     @property
     def limit(self) -> int | None:
-        """In bytes."""
+        """The most bytes that it may hold on each device, or None if there is no limit."""
         return self._limit
 
     def stats(self) -> Stats:
@@ -135,7 +135,7 @@ def managed_empty(
     try:
         return runtime.pools.managed(runtime.platform, number, attach, shape, dtype)
     except OutOfDeviceMemoryError:
-        trim(number)  # the device's cache does not count as free
+        trim(number)  # The driver does not count the memory in the device's cache as free.
     return runtime.pools.managed(runtime.platform, number, attach, shape, dtype)
 
 
