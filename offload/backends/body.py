@@ -21,8 +21,8 @@ class Fallback(NamedTuple):
 class Services(Protocol):
     """What the runtime does for one running body."""
 
-    may_wait: bool  # whether the body may hold its thread until the device has caught up
-    numpy_random: bool  # whether every random number must be the one that NumPy would draw
+    may_wait: bool  # Whether the body may hold its thread until the device has caught up.
+    numpy_random: bool  # Whether every random number must be the one that NumPy would draw.
 
     def device_copy(self, array: Array, write: bool) -> Any:
         """The device's copy of a host array, or None. With `write`, the body may change it."""

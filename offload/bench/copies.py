@@ -15,7 +15,7 @@ from offload.bench.measure import Job, Way
 from offload.bench.rivals import Rival, cupy
 from offload.layout import Array, format_bytes
 
-_EXPERT_PIECE = 4 << 20  # elements
+_EXPERT_PIECE = 4 << 20  # Each piece of expert CuPy has this many elements.
 
 
 def numbers(nbytes: int, seed: int = 0) -> Array:

@@ -18,15 +18,15 @@ class Way(NamedTuple):
 
     name: str
     run: Callable[[], Any]
-    result: Callable[[], Any]  # what it produced, on the host
+    result: Callable[[], Any]  # It gives what the run produced, on the host.
 
 
 class Job(NamedTuple):
     """`ways` is lazy, so that each can set up and clean up around its turn."""
 
     name: str
-    nbytes: int  # that cross the link in one run
-    expected: Any  # by NumPy
+    nbytes: int  # The bytes that cross the link in one run.
+    expected: Any  # The result that NumPy gives.
     ways: Iterable[Way]
 
 
@@ -37,7 +37,7 @@ class Timing(NamedTuple):
     way: str
     nbytes: int
     first: float
-    repeat: float  # the median of the runs after the first
+    repeat: float  # The median of the runs after the first.
     runs: int
 
 

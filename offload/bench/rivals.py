@@ -14,9 +14,12 @@ class Rival(NamedTuple):
     """`up`, `fill` and `down` return once the data has arrived."""
 
     name: str
-    up: Callable[[Array], Any]  # to a new device array; it may return before that is filled
-    fill: Callable[[Any, Array], Any]  # to an existing one where the library can; gives it
-    down: Callable[[Any, Array], Any]  # into the host array, if it can; gives the host's copy
+    # It copies to a new device array, and may return before that is filled.
+    up: Callable[[Array], Any]
+    # It copies to an existing device array if the library can, and gives the filled array.
+    fill: Callable[[Any, Array], Any]
+    # It copies into the host array if the library can, and gives the host's copy.
+    down: Callable[[Any, Array], Any]
     add: Callable[[Any, Any], Any]
     hypot: Callable[[Any, Any], Any]
 
@@ -32,10 +35,11 @@ def installed(names: list[str]) -> tuple[list[Rival], dict[str, str]]:
     for name in names:
         try:
             rival = MAKERS[name]()
-            one = rival.up(np.ones(1, "f4"))  # not the jobs' dtype, so their first calls stay cold
+            # This is not the jobs' dtype, so their first calls stay cold.
+            one = rival.up(np.ones(1, "f4"))
             rival.down(rival.add(one, one), np.zeros(1, "f4"))
             found.append(rival)
-        except Exception as error:  # not installed, built for the CPU only, or broken
+        except Exception as error:  # The library is missing, built for the CPU only, or broken.
             missing[name] = f"{type(error).__name__}: {error}".splitlines()[0]
     return found, missing
 

@@ -22,7 +22,7 @@ _TYPES = {
 }
 TYPE_WORDS = {*_TYPES, *_SIGNS, "void", "struct", "const"} - {""}
 # These limits bound how far `bracketed_type` looks ahead.
-_LONGEST_TYPE = 40  # tokens
+_LONGEST_TYPE = 40  # A type's name has at most this many tokens.
 _DEEPEST_TEMPLATE = 3
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from offload.errors import ClauseError
 
 MAX_CHARACTERS = 65_536
-_CONTEXT = 70  # characters shown on each side of the caret
+_CONTEXT = 70  # This many characters are shown on each side of the caret.
 
 
 def point_at(reason: str, text: str, position: int) -> str:

@@ -37,8 +37,8 @@ _HINTS = {
 
 
 class Token(NamedTuple):
-    kind: str  # number, name, string, unclosed, symbol or end
-    word: str  # as written, but lower-case in Fortran
+    kind: str  # It is number, name, string, unclosed, symbol or end.
+    word: str  # The token as it was written, but in lower case for Fortran.
     start: int
     end: int
 

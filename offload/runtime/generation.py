@@ -34,7 +34,7 @@ class Generation:
 
     def watch(self, cache: "Cache[T]") -> None:
         """Has the next `advance` empty this cache."""
-        if len(self._filled) >= _MOST_CACHED:  # each call of `f.options(...)` makes a cache
+        if len(self._filled) >= _MOST_CACHED:  # Each call of `f.options(...)` makes a cache.
             self._filled = {key: each for key, each in self._filled.copy().items() if each()}
         self._filled[id(cache)] = weakref.ref(cache)  # type: ignore[arg-type]
 

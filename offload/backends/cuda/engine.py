@@ -10,7 +10,7 @@ from offload.settings import Settings, usable_cpus
 
 COUNTER_BYTES = 512
 FEEDER_BUSY = -1
-_MOST_THREADS = 12  # enough for PCIe 5, and more only get in each other's way
+_MOST_THREADS = 12  # This many fill PCIe 5, and more only get in each other's way.
 _P, _N, _I, _U = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_uint32
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_new": (_P, _P, _I),

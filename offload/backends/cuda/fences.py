@@ -10,9 +10,10 @@ from offload.backends.cuda.engine import FEEDER_BUSY, Feeder, Ring
 from offload.backends.protocol import Fences
 
 _DISABLE_TIMING = 2
-_SPIN_SECONDS = 0.003  # then it sleeps between looks, for at most a hundredth of the time so far
+# After this long a wait sleeps between looks, for a hundredth of the time so far at most.
+_SPIN_SECONDS = 0.003
 _LONGEST_SLEEP = 0.001
-_QUICK_LOOKS = range(32)  # about 50 microseconds
+_QUICK_LOOKS = range(32)  # These looks take about 50 microseconds.
 _stream_query = runtime.streamQuery
 
 

@@ -18,12 +18,12 @@ from offload.backends.protocol import Copy, Fences, Reservation
 from offload.errors import OutOfDeviceMemoryError
 from offload.layout import contiguous
 
-_ANY_DIRECTION = 4  # cudaMemcpyDefault
+_ANY_DIRECTION = 4  # This is cudaMemcpyDefault.
 _SLOTS, _SLOT_BYTES = 4, 16 << 20
 _SCATTER_BYTES = 32 << 20
 # The driver holds the caller once a stream has about 1,000 commands waiting. A chunk is three.
 _MOST_CHUNKS_QUEUED = 240
-_MOST_CHUNKS_AT_ONCE = 100  # about a millisecond of the caller's time
+_MOST_CHUNKS_AT_ONCE = 100  # Queueing this many takes about a millisecond.
 _SMALLEST_FED = 128 << 20  # A smaller upload is queued about as quickly as a feeder wakes.
 
 
@@ -37,15 +37,16 @@ class Lane:
     """One stream in one direction. Without an engine, staging is done by the calling thread."""
 
     def __init__(self, physical: int, upward: bool, engine: Engine | None) -> None:
-        self.key: Hashable = None  # of the queue that used it last
+        self.key: Hashable = None  # The key of the queue that used the lane last.
         self._physical = physical
         self._upward = upward
         self._lock = threading.Lock()
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._gates: list[Event] = []  # what the stream has been told to wait for
+        self._gates: list[Event] = []  # The events that the stream has been told to wait for.
         self._queued: deque[tuple[Event, int]] = deque()
         self._backlog = 0
-        self._books = threading.Lock()  # for those three; never held while the driver may block
+        # This lock guards the three fields above. It is never held while the driver may block.
+        self._books = threading.Lock()
         self._scatter: Reservation | None = None
         staging = allocations.pinned_memory(_SLOT_BYTES * (_SLOTS if engine else 1), physical)
         if staging is None:
@@ -214,7 +215,7 @@ class Lanes:
     def has_room(self, batch: Sequence[Copy]) -> bool:
         """Whether these could be queued quickly."""
         if any(not copy.device.dense for copy in batch):
-            return False  # its kernel may have to be compiled
+            return False  # The kernel that packs such a view may have to be compiled.
         chunks = chunks_in(batch)
         backlog = max(lane.backlog() for lane in self._lanes)
         return chunks <= _MOST_CHUNKS_AT_ONCE and backlog + chunks <= _MOST_CHUNKS_QUEUED
@@ -226,5 +227,5 @@ def migrate(copy: Copy, upward: bool, physical: int, stream: int) -> None:
     if copy.memory == "attached":
         flags = driver.ATTACH_GLOBAL if upward else driver.ATTACH_HOST
         driver.check(driver.attach(stream, span.lo, 0, flags))
-    else:  # only a hint, which a device without concurrent access refuses
+    else:  # A prefetch is only a hint, and a device without concurrent access refuses it.
         driver.prefetch(span.lo, span.hi - span.lo, physical if upward else driver.HOST, stream)

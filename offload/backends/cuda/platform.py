@@ -36,7 +36,7 @@ class CudaPlatform:
         if np.lib.NumpyVersion(cupy.__version__) < _OLDEST_CUPY:
             raise ImportError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}")
         count = runtime.getDeviceCount()
-        cupy.cuda.nvrtc.getVersion()  # without this library no kernel could be built
+        cupy.cuda.nvrtc.getVersion()  # This raises if NVRTC, which builds every kernel, is missing.
         chosen = range(count) if settings.devices is None else settings.devices
         self.devices: Sequence[DeviceInfo] = [
             _info(*numbers) for numbers in enumerate(n for n in chosen if n < count)

@@ -76,7 +76,7 @@ def pass_on_writes(runtime: Runtime, arrays: Iterable[Any], site: Site) -> None:
         if (each := _inner_array(array)) is not None:
             # A download that lands later would look like a write of the host's.
             await_host_memory(runtime, [layout_of(each.array)], write=False)
-            with suppress(NotPresentError):  # the program has released it
+            with suppress(NotPresentError):  # The program may have released the array.
                 each.pass_on(site)
 
 

@@ -27,7 +27,7 @@ def _with_foreign(symbol: Function, ufunc: Any, left: Any, right: Any, other: An
     """An operator with an operand that is no array or number of the usual kinds."""
     kind, mine = type(other), right if other is left else left
     if type(mine) is Scalar and issubclass(kind, _SEQUENCES) and symbol is operator.mul:
-        return NotImplemented  # so that Python repeats the sequence
+        return NotImplemented  # Python then repeats the sequence.
     if kind in (list, tuple, range, np.memmap) or issubclass(kind, np.number | np.bool_):
         return ufunc(left, right)
     if is_device(other):

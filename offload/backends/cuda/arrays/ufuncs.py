@@ -186,7 +186,8 @@ def _call(
     if mask is not None:
         if mask.dtype != bool:
             raise Unsupported
-        if ufunc is np.power and loop.outputs[0].kind == "i":  # a masked exponent may be negative
+        # An exponent that the mask leaves out may be negative, and must not raise.
+        if ufunc is np.power and loop.outputs[0].kind == "i":
             inputs[1] = cupy.where(mask, inputs[1], 0).astype(loop.outputs[0])
     checks = floating.raising()
     if mask is None and not checks and ufunc.nout == 1 and targets[0] is not None:
