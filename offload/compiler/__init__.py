@@ -1,0 +1,1 @@
+"""Compiles bodies. docs/compiler-internals.md shows how the parts fit together."""
