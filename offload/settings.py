@@ -38,6 +38,7 @@ class Settings:
     report: int
     trace: str | None
     check: bool
+    jit: bool | None  # None leaves it to the kind of device.
     progress: bool
     random: str
     rank: int | None
@@ -61,12 +62,20 @@ def read_settings() -> Settings:
         report=int(_read("REPORT", _one_of("0", "1", "2", "3"), "0")),
         trace=_read("TRACE", str, None),
         check=_read("CHECK", _switch, False),
+        jit=_read("JIT", _switch, None),
         progress=_read("PROGRESS", _switch, False),
         random=_read("RANDOM", _one_of("device", "numpy"), "device"),
         rank=next((int(t) for n in _WORLD_RANKS if (t := os.environ.get(n, "")).isdecimal()), None),
         local_rank=local_rank,
         local_size=local_size,
     )
+
+
+def cache_directory() -> Path:
+    """Where builds are kept between runs."""
+    if chosen := os.environ.get("OFFLOAD_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "offload"
 
 
 def parse_size(text: str) -> int:

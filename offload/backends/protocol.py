@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
+from offload.backends.target import CodeTarget
 from offload.layout import Array, Layout
 
 # "attached" is managed memory that belongs to the host except while a body uses it.
@@ -132,6 +133,9 @@ class Backend(Protocol):
 
     def translate(self, value: Any) -> Any:
         """What a NumPy or SciPy module or function means here."""
+
+    def code_target(self) -> CodeTarget:
+        """Where compiled code runs for this device. It outlasts the backend."""
 
     def to_host(self, value: Any) -> Array:
         """Inside a body: a new NumPy array with the values of a device array, or of the like."""

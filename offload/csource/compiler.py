@@ -14,6 +14,7 @@ from pathlib import Path
 
 from offload.csource.refusal import Untranslatable
 from offload.errors import OffloadError
+from offload.settings import cache_directory
 
 # The last three flags make a C++ compiler accept what a C compiler would, and keep C's arithmetic.
 _FLAGS = (
@@ -26,13 +27,6 @@ _FLAGS = (
 def header(name: str) -> str:
     """The text of one of the headers that generated code starts with."""
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
-
-
-def cache_directory() -> Path:
-    """Where builds are kept between runs."""
-    if chosen := os.environ.get("OFFLOAD_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "offload"
 
 
 def _command() -> list[str]:

@@ -15,7 +15,9 @@ from offload.backends.cuda.fences import Event, on_device
 from offload.backends.cuda.queues import OnStream, StreamQueue, SynchronousQueues
 from offload.backends.cuda.scratch import PoolScratch
 from offload.backends.cuda.streams import Streams
+from offload.backends.cuda.target import target_for
 from offload.backends.protocol import Copy, Fences, Graph, Queue, Reservation, Scratch, Work
+from offload.backends.target import CodeTarget
 from offload.errors import ClauseError, DeviceFaultError
 from offload.layout import Array, Layout
 
@@ -115,6 +117,9 @@ class CudaBackend:
 
     def translate(self, value: Any) -> Any:
         return arrays.translate(value)
+
+    def code_target(self) -> CodeTarget:
+        return target_for(self.physical)
 
     def to_host(self, value: Any) -> Array:
         return arrays.to_host(value)

@@ -9,6 +9,7 @@ import numpy as np
 
 from offload.backends.body import active
 from offload.backends.emulated.stopwatch import end_copy
+from offload.backends.emulated.target import HOST_TARGET
 from offload.backends.emulated.tasks import Machine, SeededMachine, Task
 from offload.backends.pages import map_pages
 from offload.backends.protocol import (
@@ -23,6 +24,7 @@ from offload.backends.protocol import (
     Work,
     wait_for,
 )
+from offload.backends.target import CodeTarget
 from offload.errors import ClauseError
 from offload.layout import Array, Layout, layout_of
 from offload.settings import Settings, host_memory
@@ -117,6 +119,9 @@ class EmulatedBackend:
 
     def translate(self, value: Any) -> Any:
         return value
+
+    def code_target(self) -> CodeTarget:
+        return HOST_TARGET
 
     def to_host(self, value: Any) -> Array:
         present = None

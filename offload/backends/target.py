@@ -1,0 +1,77 @@
+"""What compiled code asks of a backend: its arrays' memory, its kernels and its stream."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from offload.layout import Layout
+
+
+class LoadedKernels(NamedTuple):
+    """Kernels on one GPU, with the addresses of the driver's functions that a launcher calls."""
+
+    handles: Sequence[int]
+    launch: int  # cuLaunchKernel
+    launch_together: int  # cuLaunchCooperativeKernel
+    fill: int  # cuMemsetD8Async
+    processors: int
+    owner: object  # keeps the kernels loaded
+
+
+class CodeTarget(Protocol):
+    """Where compiled code runs. The methods that take no array apply to the calling body."""
+
+    array_type: type  # of a body's arrays
+    element_type: type | None  # of the numbers that stay on the device, if there are any
+    has_kernels: bool  # if not, arrays are in host memory, and this is no `KernelTarget`
+
+    def original(self, value: Any) -> Any:
+        """The NumPy module, function or class that `value` stands for in a body, or `value`."""
+
+    def address(self, array: Any) -> int:
+        """Where an array's first element is."""
+
+    def is_writeable(self, array: Any) -> bool:
+        """What NumPy's flag would say."""
+
+    def written(self, array: Any) -> None:
+        """Notes that compiled code has written to an array."""
+
+    def allocate(self, nbytes: int) -> tuple[int, Any]:
+        """The address and the owner of new memory for a temporary."""
+
+    def view(self, owner: Any, layout: Layout) -> Any:
+        """A body's array over the memory of another array, or of an owner from `allocate`."""
+
+    def stream(self) -> int:
+        """The current stream."""
+
+    def may_wait(self) -> bool:
+        """Whether the body may hold its thread until the device has caught up."""
+
+
+class KernelTarget(CodeTarget, Protocol):
+    """A device with memory of its own, which runs CUDA kernels."""
+
+    def compiler_identity(self) -> str:
+        """Changes whenever `compile` could give another image for the same source."""
+
+    def compile(self, source: str) -> bytes:
+        """An image of CUDA source. Any thread may call this."""
+
+    def load(self, image: bytes, names: Sequence[str]) -> LoadedKernels:
+        """Loads an image, and finds its kernels."""
+
+    def element(self, owner: Any, layout: Layout) -> Any:
+        """A number that stays on the device, in memory that nothing will write again."""
+
+    def download(self, host: int, device: int, nbytes: int) -> None:
+        """Copies to the host, after the work on the current stream, and waits for that."""
+
+    def upload(self, device: int, host: int, nbytes: int) -> None:
+        """Copies to the device. The host's memory is free when this returns."""
+
+    def fail_later_if(self, word: Any, value: int, kind: type[Exception], message: str) -> None:
+        """Fails the call, with no wait now, if an element on the device has this value."""
+
+    def failure(self, status: int) -> Exception:
+        """The exception for a status that one of the driver's functions gave."""

@@ -1,0 +1,274 @@
+"""Runs a compiled procedure: calls its driver, and serves the driver's requests."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from offload.backends.target import CodeTarget, KernelTarget
+from offload.compiler import toolchain
+from offload.compiler.costs import MAY_WAIT
+from offload.compiler.emit.driver import DriverPrinter
+from offload.compiler.emit.state import FRAME, FRAME_HEADER, DriverRequest, Word, packing_of
+from offload.compiler.ir import TYPES, Tensor, Term, reads_of, tensors_in
+from offload.compiler.schedule import Moved, Schedule
+from offload.layout import Layout
+
+Routines = Sequence[Callable[..., Any]]  # each takes a call's arrays, and gives its result
+
+_DTYPES = {name: np.dtype(name) for name in TYPES}
+_DONE, _MISS, _ALLOCATE = (
+    DriverRequest.DONE.value,
+    DriverRequest.MISS.value,
+    DriverRequest.ALLOCATE.value,
+)
+_ARGUMENT, _WANTED, _STALE = Word.ARGUMENT.value, Word.WANTED.value, Word.STALE.value
+_FIRST_PACKED = 8 * Word.STREAM
+
+
+class Faulted(Exception):
+    """A `Require` has failed. The arguments are its fault's number and its two details."""
+
+
+class Executable:
+    """A schedule, built and loaded for one target. Any number of threads may run it at once."""
+
+    def __init__(self, plan: Schedule, target: CodeTarget) -> None:
+        self.plan, self.target = plan, target
+        self.sources = sources = DriverPrinter(plan).sources()
+        self.layout = sources.layout
+        self._state_type = ctypes.c_int64 * self.layout.size
+        self._template = self._state_type()
+        if sources.device:
+            gpu = cast(KernelTarget, target)
+            library, image = toolchain.build_both(sources.host, sources.device, gpu)
+            self._kernels = loaded = gpu.load(image, sources.kernel_names)
+            self._table = (ctypes.c_void_p * len(loaded.handles))(*loaded.handles)
+            header = ctypes.addressof(self._table), *loaded[1:5]
+            self._template[Word.KERNEL_TABLE : Word.STREAM] = list(header)
+        else:
+            library = toolchain.build_driver(sources.host)
+        self._chooses = sources.kernels_fault or MAY_WAIT in reads_of(plan.body)
+        self.driver = library.offload_run
+        packing = "".join(map(packing_of, plan.procedure.inputs))
+        self._pack = struct.Struct(f"qq{packing}").pack_into
+
+    def run(
+        self, words: Sequence[Any], arrays: Sequence[Any], routines: Routines
+    ) -> "Execution | None":
+        """Queues the work. It gives None, and has done nothing, if the inputs fail a guard.
+
+        `words` are the inputs as `packing_of` lists them, and `arrays` are the input tensors.
+        """
+        state, target = self._state_type.from_buffer_copy(self._template), self.target
+        try:
+            self._pack(
+                state,
+                _FIRST_PACKED,
+                target.stream(),
+                not self._chooses or target.may_wait(),
+                *words,
+            )
+        except struct.error:  # an integer needs more than 64 bits
+            return None
+        request = self.driver(state)
+        if request == _MISS:
+            return None
+        execution = Execution(self, state, arrays)
+        if request != _DONE:
+            execution.serve(request, routines)
+        return execution
+
+
+class Execution:
+    """One run of an executable, with the memory that it has been given."""
+
+    __slots__ = ("_executable", "_mirror", "_owners", "_state")
+
+    def __init__(self, executable: Executable, state: Any, arrays: Sequence[Any]) -> None:
+        self._executable = executable
+        self._state = state
+        self._owners: dict[int, Any] = dict(enumerate(arrays, 1))  # by block
+        self._mirror: _HostCopies | None = None
+
+    @property
+    def _gpu(self) -> KernelTarget:
+        return cast(KernelTarget, self._executable.target)
+
+    def serve(self, request: int, routines: Routines) -> None:
+        """Answers requests until the driver is done."""
+        state, executable = self._state, self._executable
+        while request != _DONE:
+            argument = state[_ARGUMENT]
+            if request == _ALLOCATE:
+                self._owners.pop(argument, None)
+                self._give(argument, state[_WANTED], *executable.target.allocate(state[_WANTED]))
+            elif request == DriverRequest.CALL:
+                self._call(argument, routines)
+            elif request == DriverRequest.FETCH:
+                self.fetch()
+            elif request == DriverRequest.MOVE:
+                self._move(executable.sources.moves[argument])
+            elif request == DriverRequest.RESTORE:
+                self._restore()
+            elif request == DriverRequest.FAULT:
+                self._restore()
+                if executable.sources.kernels_fault and state[Word.MAY_WAIT]:
+                    self.fetch()  # an earlier kernel's fault comes first
+                raise Faulted(argument, state[Word.DETAIL], state[Word.OTHER_DETAIL])
+            elif request == DriverRequest.REFUSED:
+                raise self._gpu.failure(argument)
+            request = executable.driver(state)
+
+    def _give(self, block: int, nbytes: int, address: int, owner: Any) -> None:
+        layout = self._executable.layout
+        self._owners[block] = owner
+        self._state[layout.bases + block] = address
+        self._state[layout.capacities + block] = nbytes
+        if self._mirror is not None:
+            self._mirror.cover([block], address, address + nbytes, filled=False)
+
+    def _call(self, number: int, routines: Routines) -> None:
+        """The routine's result takes the place of the block that the driver had set aside."""
+        call, target = self._executable.sources.calls[number], self._executable.target
+        result: Any = routines[call.routine](*map(self.array, call.arguments))
+        expected = self.layout(call.result)
+        fits = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        is_array = type(result) is target.array_type
+        if is_array and fits and result.flags.c_contiguous:
+            block = self._state[self._executable.layout.words[call.result]]
+            self._give(block, result.nbytes, target.address(result), result)
+        else:
+            self.array(call.result)[...] = result
+
+    def fetch(self) -> None:
+        """Waits for the kernels, copies the frame to the host, and raises their fault if any."""
+        state, layout = self._state, self._executable.layout
+        if state[_STALE] and state[layout.words[FRAME]]:
+            host = ctypes.addressof(state) + 8 * layout.frame
+            self._gpu.download(host, self._address(FRAME), 8 * layout.frame_size)
+            state[_STALE] = 0
+            if self._executable.sources.kernels_fault and state[layout.frame]:
+                raise Faulted(*state[layout.frame : layout.frame + 3])
+
+    def fault_word(self) -> Any:
+        """The element on the device in which kernels put the number of a fault."""
+        return self._in_frame(0, "i8")
+
+    def _in_frame(self, word: int, dtype: str) -> Any:
+        owner = self._owners[self._state[self._executable.layout.words[FRAME]]]
+        at = self._address(FRAME) + 8 * word
+        return self._gpu.element(owner, Layout(at, (), (), _DTYPES[dtype]))
+
+    def number(self, variable: Term) -> Any:
+        """A variable's value as a NumPy scalar, which may mean a wait."""
+        if variable in self._executable.plan.on_device:
+            self.fetch()
+        at = 8 * self._executable.layout.words[variable]
+        return np.frombuffer(self._state, _DTYPES[variable.dtype], 1, at)[0]
+
+    def element(self, variable: Term) -> Any:
+        """A variable's value, left on the device if only the device has it."""
+        if variable in self._executable.plan.on_device and self._state[_STALE]:
+            return self._in_frame(self._executable.layout.frame_words[variable], variable.dtype)
+        return self.number(variable)
+
+    def _address(self, tensor: Tensor) -> int:
+        state, layout = self._state, self._executable.layout
+        word = layout.words[tensor]
+        return state[layout.bases + state[word]] + state[word + 1]  # type: ignore[no-any-return]
+
+    def block(self, tensor: Tensor) -> int:
+        """The number of the block that a tensor is in. Input tensors have the first, from one."""
+        return self._state[self._executable.layout.words[tensor]]  # type: ignore[no-any-return]
+
+    def layout(self, tensor: Tensor, writeable: bool = True) -> Layout:
+        """Where a tensor's elements are."""
+        first, axes = self._executable.layout.words[tensor] + 2, len(tensor.shape)
+        words, dtype = self._state[first : first + 2 * axes], _DTYPES[tensor.dtype]
+        strides = tuple([step * dtype.itemsize for step in words[:axes]])
+        return Layout(self._address(tensor), tuple(words[axes:]), strides, dtype, writeable)
+
+    def is_whole_input(self, tensor: Tensor) -> bool:
+        """Whether a tensor that is in an input's block is all of that input, in its own order."""
+        state, layout = self._state, self._executable.layout
+        other = layout.input_tensors[self.block(tensor) - 1]
+        own, its, size = layout.words[tensor], layout.words[other], 2 + 2 * len(tensor.shape)
+        return (
+            len(other.shape) == len(tensor.shape)
+            and state[own : own + size] == state[its : its + size]
+        )
+
+    def array(self, tensor: Tensor) -> Any:
+        """A tensor as one of the body's arrays."""
+        block, target = self.block(tensor), self._executable.target
+        owner = self._owners.get(block)
+        writeable = block >= self._executable.layout.first_temporary or target.is_writeable(owner)
+        return target.view(owner, self.layout(tensor, writeable))
+
+    def _move(self, moved: Moved) -> None:
+        """Points the blocks at copies on the host. Inputs that overlap share one copy."""
+        state, layout = self._state, self._executable.layout
+        self.fetch()
+        used = {self.block(each) for each in tensors_in(moved.mentions & moved.shared)}
+        spans = sorted(
+            (span.lo, span.hi, block)
+            for block, span in enumerate(map(self.layout, layout.input_tensors), 1)
+            if block in used and span.size
+        )
+        self._mirror = mirror = _HostCopies(self._gpu, state, layout.bases, moved)
+        overlaps = self._executable.plan.procedure.overlaps
+        stored = overlaps.widen(moved.writes) & moved.mentions & moved.shared
+        mirror.changed = {self.block(each) for each in tensors_in(stored)}
+        while spans:
+            low, high, block = spans.pop(0)
+            blocks = [block]
+            while spans and spans[0][0] < high:
+                high = max(high, spans[0][1])
+                blocks.append(spans.pop(0)[2])
+            mirror.cover(blocks, low, high, filled=True)
+        for block in range(layout.first_temporary, layout.blocks):
+            if (nbytes := state[layout.capacities + block]) and block != self.block(FRAME):
+                low = state[layout.bases + block]
+                mirror.cover([block], low, low + nbytes, filled=block in used)
+
+    def _restore(self) -> None:
+        mirror, self._mirror = self._mirror, None
+        if mirror is None:
+            return
+        layout, moved = self._executable.layout, mirror.moved
+        defined = {self.block(each) for each in tensors_in(moved.writes & moved.shared)}
+        mirror.write_back(mirror.changed | {b for b in defined if b >= layout.first_temporary})
+        if not moved.writes.isdisjoint(self._executable.plan.on_device):
+            host = ctypes.addressof(self._state) + 8 * (layout.frame + FRAME_HEADER)
+            if nbytes := 8 * (layout.frame_size - FRAME_HEADER):
+                self._gpu.upload(self._address(FRAME) + 8 * FRAME_HEADER, host, nbytes)
+
+
+class _HostCopies:
+    """The host's copies of blocks of device memory, while a loop runs on the host."""
+
+    def __init__(self, gpu: KernelTarget, state: Any, bases: int, moved: Moved) -> None:
+        self.moved = moved
+        self.changed: set[int] = set()
+        self._gpu, self._state, self._bases = gpu, state, bases
+        self._copies: dict[int, tuple[int, int, int, Any]] = {}  # by block
+
+    def cover(self, blocks: list[int], low: int, high: int, filled: bool) -> None:
+        """Gives some blocks one copy of a range of device memory, with its alignment."""
+        memory = np.empty(high - low + 16, np.uint8)
+        host = memory.ctypes.data + (low - memory.ctypes.data) % 16
+        if filled:
+            self._gpu.download(host, low, high - low)
+        for block in blocks:
+            self._state[self._bases + block] += host - low
+            self._copies[block] = low, host, high - low, memory
+
+    def write_back(self, changed: set[int]) -> None:
+        """Uploads the changed blocks, and points every block at the device again."""
+        for span in {self._copies[block][:3] for block in changed & self._copies.keys()}:
+            self._gpu.upload(*span)
+        for block, (low, host, _, _) in self._copies.items():
+            self._state[self._bases + block] -= host - low
