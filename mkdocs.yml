@@ -10,6 +10,7 @@ nav:
       - Clauses: clauses.md
       - Bodies: bodies.md
       - NumPy on a GPU: numpy.md
+      - The compiler: compiler.md
       - Signals: signals.md
       - Memory: memory.md
       - Pipelines and replay: pipelines.md
@@ -29,6 +30,7 @@ nav:
       - Performance: performance.md
       - API: api.md
       - Architecture: architecture.md
+      - Inside the compiler: compiler-internals.md
 
 validation:
   omitted_files: warn

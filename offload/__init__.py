@@ -6,6 +6,7 @@ Only the names in `__all__` are public. The modules under this package are not.
 import os as _os
 
 from offload.api.buffers import Buffer, allocate, buffer
+from offload.api.compiling import rewriter_for as _rewriter_for
 from offload.api.decorator import offload
 from offload.api.devices import devices, init, set_default_target, shutdown
 from offload.api.memory import Pool, host_access, managed_empty, pinned_empty, stats, trim
@@ -16,6 +17,7 @@ from offload.api.profiling import profile
 from offload.api.signals import Signal, offload_wait, signaled
 from offload.api.transfer import offload_transfer, resident
 from offload.clauses import ALLOC, FREE, RETAIN, REUSE, Var
+from offload.compiler.prange import prange
 from offload.csource import c_function
 from offload.errors import (
     CheckError,
@@ -31,6 +33,7 @@ from offload.errors import (
 )
 from offload.observers import from_settings as _observers
 from offload.runtime import state as _state
+from offload.runtime.call.compiling import rewriter_factories as _rewriter_factories
 from offload.runtime.call.containers import register_type
 from offload.runtime.context import array_module, device_number, to_host
 from offload.runtime.status import Status
@@ -74,6 +77,7 @@ __all__ = [
     "piece",
     "pinned_empty",
     "pragma",
+    "prange",
     "present",
     "profile",
     "register_type",
@@ -87,6 +91,7 @@ __all__ = [
     "trim",
 ]
 
+_rewriter_factories.append(_rewriter_for)
 _state.observer_factories.append(_observers)
 if _os.environ.get("OFFLOAD_INIT", "").strip().lower() == "on_start":
     _state.current().start_all()

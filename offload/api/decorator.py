@@ -72,7 +72,7 @@ def offload(
         alloc_if: The default for every operand.
         free_if: The default for every operand.
         **control: `target`, `if_`, `optional`, `status`, `signal`, `wait`, `stream`, `detach`,
-            `fetch`, `pool`, `graph`, `split`, `halo`, `reduce` and `progress`.
+            `fetch`, `pool`, `graph`, `jit`, `split`, `halo`, `reduce` and `progress`.
     """
     data = {"in": in_, "out": out, "inout": inout, "nocopy": nocopy}
     recipe = _Keywords(data, (alloc_if, free_if), control)

@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     fetch: bool
     pool: "Pool | None"
     graph: bool
+    jit: bool | None
     split: str | Sequence[str] | None
     halo: int | None
     reduce: Callable[[Any, Any], Any] | None
@@ -87,6 +88,8 @@ class Function(Protocol[P, R_co, Gives_co]):
     def __wrapped__(self) -> Callable[P, R_co]: ...
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Gives_co: ...
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> None: ...
 
     @overload
     def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...

@@ -15,6 +15,7 @@ from typing import Any
 
 import wrapt
 
+from offload.api.compiling import explain
 from offload.errors import ClauseError
 from offload.runtime.call.containers import Frozen, register_kind
 from offload.runtime.directives.function import Directive
@@ -46,6 +47,11 @@ class _BoundOffloaded(wrapt.BoundFunctionWrapper):  # type: ignore[misc,type-arg
         """The same method with other control keywords."""
         return _bind(self._self_parent.options(**keywords), self._self_instance)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> None:
+        """Prints what the compiler makes of a call, run on copies of `self` and the arguments."""
+        own = () if self._self_instance is None else (self._self_instance,)
+        explain(self._self_parent.options, (*own, *args), kwargs)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _bind, (self._self_parent, self._self_instance)
 
@@ -73,6 +79,10 @@ class Offloaded(wrapt.FunctionWrapper):  # type: ignore[misc,type-arg,unused-ign
         directive = self._self_directive.changed(keywords)
         changes = self._self_changes | keywords
         return Offloaded(self.__wrapped__, directive, self._self_twin, changes)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> None:
+        """Prints what the compiler makes of a call. The call runs, on copies of the arguments."""
+        explain(self.options, args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         function, twin, changes = self.__wrapped__, self._self_twin, self._self_changes

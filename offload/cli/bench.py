@@ -61,12 +61,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _jobs(rivals: "list[Rival]", on_gpu: bool, quick: bool) -> "Iterator[Job]":
-    from offload.bench import copies, kernels
+    from offload.bench import compiled, copies, kernels
 
     large = 1 << (22 if quick else 30)
     yield copies.round_trip(rivals)
     yield kernels.resident_call(on_gpu)
     yield kernels.replay(on_gpu)
+    yield from compiled.jobs(quick, on_gpu)
     for power in range(12, large.bit_length() - 1, 4 if quick else 2):
         yield from copies.transfers(1 << power, rivals[:1], pinned=False)
     yield from copies.transfers(large, rivals, pinned=True)

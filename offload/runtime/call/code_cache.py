@@ -7,6 +7,7 @@ from typing import Any
 
 from offload.runtime.call import packages
 from offload.runtime.call.bytecode import names_in
+from offload.runtime.call.compiling import Rewrite
 from offload.runtime.call.containers import ATOMS, CELL, Registered
 from offload.runtime.call.graph import FUNCTION, Node
 from offload.runtime.call.namespaces import MISSING, MODULE, NAMESPACE
@@ -33,7 +34,7 @@ class CachedCode:
         assigns = bool(names.assigned) or names.assigns_any or names.reads_any
         self.may_spoil_views = assigns or not _IN_PLACE.isdisjoint(names.attributes)
         self.scalars: list[Callable[[], Any]] = []  # Each reads a variable that holds a scalar.
-        self.rebound: dict[Translate, Any] = {}
+        self.rebound: dict[tuple[Translate, Rewrite | None], Any] = {}
         self._function = function
         # Each pair has the reader of a name, and the object or the scalar type that it must give.
         self.watched: list[tuple[Callable[[], Any], Any]] = []
@@ -64,11 +65,15 @@ class CachedCode:
                 return False
         return True
 
-    def rebind(self, translate: Translate) -> Any:
-        """The function for one array library. `rebound` has it afterwards."""
+    def rebind(self, translate: Translate, rewrite: Rewrite | None) -> Any:
+        """The function for one array library, compiled or not. `rebound` has it afterwards."""
         assert self.reach is not None
-        function = StandIns(self.reach, {}, translate).of(self._function)
-        self.rebound = {translate: function}  # An older one would keep its backend alive.
+        function = self.rebound.get((translate, rewrite))
+        if function is None:
+            function = StandIns(self.reach, {}, translate, rewrite).of(self._function)
+            # An entry for another library would keep its backend alive.
+            kept = {key: each for key, each in self.rebound.items() if key == (translate, None)}
+            self.rebound = kept | {(translate, rewrite): function}
         return function
 
     def _watch_builtins(self, function: Any) -> None:

@@ -5,11 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from offload.backends.protocol import Fences, Queue, wait_for
+from offload.backends.protocol import Backend, Fences, Queue, wait_for
 from offload.clauses import Scope
 from offload.errors import ClauseError
+from offload.runtime import state
 from offload.runtime.call import packages, turns
 from offload.runtime.call.binding import Binder, Source, is_whole_array
+from offload.runtime.call.compiling import Rewrite, rewrite_for
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.operand_list import OperandList
 from offload.runtime.call.program import Arguments, Program, Sorting
@@ -60,6 +62,7 @@ class Call(OperandList):
         self.located = False
         self.results: Results | None = None
         self.fetch = True
+        self.jit: Any = None
         self.code = code = program.cached_code()
         self.launches = code.launches
         self.pins = True  # views that are still referred to after the call have escaped
@@ -119,16 +122,24 @@ class Call(OperandList):
             mapped = None
             if self.positions:
                 self.give_arrays(mapped := self.views(operation, views), values)
-            translate, code = operation.device.surroundings.translate, self.code
-            function = code.rebound.get(translate) or code.rebind(translate)
+            key = operation.device.surroundings.translate, self.rewrite(operation.device.backend)
+            function = self.code.rebound.get(key) or self.code.rebind(*key)
             value = self.program.parameters.call(function, values)
         finally:
             operation.bound.check_views()  # after the body, so while a GPU is busy with it
         return None if value is None else Outcome(value, (), mapped or self.views(operation, views))
 
+    def rewrite(self, backend: Backend | None) -> Rewrite | None:
+        """What compiles the body for a started device, if it is to be compiled."""
+        assert backend is not None
+        return rewrite_for(self.jit, self.runtime.settings, backend)
+
     def recording(self, inside: Surroundings) -> Recording | None:
         """It is None if the call walks objects, or has operands that are not whole arguments."""
-        if self.reach is not None or (function := self.code.rebound.get(inside.translate)) is None:
+        function = self.code.rebound.get(
+            (inside.translate, self.rewrite(self.runtime.devices[inside.number].backend))
+        )
+        if self.reach is not None or function is None:
             return None
         positions, buffers = [*self.direct], set()
         for position, source in self.positions.items():
@@ -195,12 +206,10 @@ class Call(OperandList):
         mapped, translate = self.views(operation, views), operation.device.surroundings.translate
         arrays = self.give_arrays(mapped, values)
         needs_device = self._changeable(operation) if reach.caches else []
-        stand_ins = StandIns(reach, arrays, translate, mapped.borrow, needs_device)
+        rewrite = self.rewrite(operation.device.backend)
+        stand_ins = StandIns(reach, arrays, translate, rewrite, mapped.borrow, needs_device)
         function, code = self.program.function, self.code
-        if reach.has_body:
-            function = stand_ins.of(function)
-        else:
-            function = code.rebound.get(translate) or code.rebind(translate)
+        function = stand_ins.of(function) if reach.has_body else code.rebind(translate, rewrite)
         for position, source in self.positions.items():
             if source is None:
                 values[position] = stand_ins.of(values[position])
@@ -274,7 +283,7 @@ def _shares_arrays(outcome: Outcome) -> bool:
 
 
 def call_inline(
-    program: Program, inside: Surroundings, args: tuple[Any, ...], kwargs: dict[str, Any]
+    program: Program, jit: Any, inside: Surroundings, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """Runs a decorated function that a body has called."""
     function, stand_ins = program.function, current.stand_ins
@@ -282,15 +291,15 @@ def call_inline(
         return function(*args, **kwargs)
     if stand_ins is not None and id(function) in stand_ins.reach.nodes:
         return stand_ins.of(function)(*args, **kwargs)
-    code = program.cached_code()
+    code, runtime = program.cached_code(), state.current()
+    rewrite = rewrite_for(jit, runtime.settings, runtime.devices[inside.number].start())
     if code.reach is not None:
-        translate = inside.translate
-        return (code.rebound.get(translate) or code.rebind(translate))(*args, **kwargs)
+        return code.rebind(inside.translate, rewrite)(*args, **kwargs)
     reach = Reach()  # the caller's walk did not find it, so only its code can be rebound
     reach.follows_data = False
     reach.add_body(function)
     reach.walk()
-    own = StandIns(reach, {}, inside.translate)
+    own = StandIns(reach, {}, inside.translate, rewrite)
     try:
         return own.call(partial(own.of(function), *args, **kwargs))
     finally:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from offload.runtime.call import containers, packages, sparse
@@ -17,8 +17,9 @@ from offload.runtime.call.attributes import (
     set_attribute,
 )
 from offload.runtime.call.changes import Change, Tail, Watch
+from offload.runtime.call.compiling import Rewrite
 from offload.runtime.call.containers import INSTANCE, LIST, SPARSE, Kind, Registered, kind_of
-from offload.runtime.call.graph import Copies, Node
+from offload.runtime.call.graph import FUNCTION, Copies, Node
 from offload.runtime.call.lazy import CachedFunction, LazyList
 from offload.runtime.call.namespaces import MISSING, NAMESPACE, Globals
 from offload.runtime.call.overrides import CLASS, Member, Overrides
@@ -66,6 +67,7 @@ class StandIns(Copies):
         reach: Reach,
         arrays: dict[int, tuple[Any, Any]],
         translate: Translate,
+        rewrite: Rewrite | None,
         borrow: Callable[[Any], Any] = lambda array: array,
         needs_device: Iterable[int] = (),
     ) -> None:
@@ -80,6 +82,7 @@ class StandIns(Copies):
         # The objects that were found while the body ran, each with the walk that found it.
         self._late_objects: dict[int, Reach] = {}
         self._translate = translate
+        self._rewrite = rewrite
         self._borrow = borrow
         self._needs_device = needs_device
         self._copied: list[Node] = []
@@ -128,12 +131,20 @@ class StandIns(Copies):
     def built(self, node: Node, made: Any) -> Any:
         """Watches the attributes of an object that was built in one step, and translates it."""
         kind, value = node.kind, node.value
-        if kind is SPARSE:
+        if kind is FUNCTION:
+            made.__code__ = self._code_for(value)
+        elif kind is SPARSE:
             parts = _Only(sparse.PARTS[value.format], getattr)
             self._watches.append(Watch(value, made, containers.THROUGH_SETATTR, parts))
         elif isinstance(kind, Registered) and type(made) is type(value) and made is not value:
             self._watches.append(Watch(value, made, INSTANCE))
         return self._translate(made) if id(value) in self.reach.libraries else made
+
+    def _code_for(self, function: Any) -> CodeType:
+        code: CodeType = function.__code__
+        if self._rewrite is None or not packages.is_users(packages.package_of(function)):
+            return code
+        return self._rewrite(code)
 
     def _add(self, reach: Reach, replaced: list[int]) -> None:
         """Makes the stand-ins for one walk. The walk's arrays must be in `self.made` already."""
@@ -146,6 +157,9 @@ class StandIns(Copies):
         special = [*reach.lazy, *reach.caches, *reach.identifying]
         if reach.importing and self._translate(sys.modules["numpy"]) is not sys.modules["numpy"]:
             special += reach.importing
+        if self._rewrite is not None:
+            functions = (node.value for node in reach.nodes.values() if node.kind is FUNCTION)
+            special += [id(each) for each in functions if self._code_for(each) is not each.__code__]
         copied = reach.above(replaced + special) if replaced or special else {}
         copied.update((key, reach.nodes[key]) for key in special)
         ordinary = []

@@ -87,7 +87,7 @@ class Directive(ControlKeywords):
 
             if inner_arrays.followed:
                 inner_arrays.pass_on_writes(runtime, call.arrays, site)
-            call.fetch = self.fetch
+            call.fetch, call.jit = self.fetch, self.jit
             operands, pool = tuple(call.operands), None if self.pool is None else self.pool._on
             request = control.request(
                 runtime, device, operands, call.arrays, site, call, self.detach, pool
@@ -114,7 +114,7 @@ class Directive(ControlKeywords):
     def _call_inline(
         self, inside: Surroundings, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        body = partial(call_inline, self.program, inside, args, kwargs)
+        body = partial(call_inline, self.program, self.jit, inside, args, kwargs)
         if not self.split:
             return body()
         scope = self.program.scope(self.program.parameters.bind(args, kwargs))

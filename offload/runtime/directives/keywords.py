@@ -15,7 +15,7 @@ from offload.runtime.generation import Cache
 from offload.runtime.pipeline.pipeline import Splitting
 
 _SHARED = ("target", "if_", "optional", "status", "signal", "wait", "stream")
-_OWN = ("detach", "fetch", "pool", "graph", "split", "halo", "reduce", "progress")
+_OWN = ("detach", "fetch", "pool", "graph", "jit", "split", "halo", "reduce", "progress")
 _DEVICE_TEXT = re.compile(r"\s*(?:mic|cuda)\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -39,6 +39,7 @@ class ControlKeywords:
         self.fetch = True
         self.pool: PoolShares | None = None
         self.graph = False
+        self.jit: Any = None
         self.split: frozenset[str] = frozenset()
         self.halo = 0
         self.reduce: Callable[[Any, Any], Any] | None = None

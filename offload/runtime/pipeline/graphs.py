@@ -200,7 +200,7 @@ class ReplayedCall(Call):
             layouts = bound.replay_key = bound.replay_key or self._layouts(operation, views)
         else:
             layouts = self._layouts(operation, views)
-        key: list[Any] = [self.code, running.piece, layouts, *self.direct]
+        key: list[Any] = [self.code, self.jit, running.piece, layouts, *self.direct]
         free = []  # The positions of the arguments that are not operands.
         for position, value in enumerate(self.values) if self.values is not self.arrays else ():
             if source := self.positions.get(position):

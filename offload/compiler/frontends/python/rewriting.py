@@ -1,0 +1,225 @@
+"""Makes a function's code offer each of its statements to the compiler before it runs them.
+
+The new code has the original's file and lines, and still holds every original statement. So
+whatever is not compiled runs as it always did. A statement `y = a * x + b` becomes:
+
+    if done is None and site.active:
+        done = site.enter()
+    if done is None:
+        y = a * x + b
+    else:
+        if "y" in done:
+            y = done.pop("y")
+        if done["."] == position:
+            done = None
+
+A region may cover several statements, each of which then takes its variables from `done`. Inside a
+statement that Python runs, larger expressions have sites of their own.
+"""
+
+import __future__
+
+import ast
+import copy
+from types import CodeType
+from typing import Any
+
+from offload.compiler.frontends.python import source as sources
+from offload.compiler.frontends.python.liveness import names_assigned
+from offload.compiler.frontends.python.lowering import LAST
+from offload.compiler.frontends.python.regions import RegionSite
+from offload.compiler.frontends.python.session import Session
+from offload.compiler.frontends.python.source import FunctionSource
+from offload.compiler.frontends.python.statements import RESULT
+from offload.compiler.ir import NotCompilable
+
+_MOST_FUNCTIONS = 4096
+_OFFERED = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.For, ast.While, ast.If)
+_OFFERED += (ast.Return, ast.Assert, ast.Pass)  # type: ignore[assignment]
+_OPERATORS = (ast.BinOp, ast.UnaryOp, ast.Compare)
+_OPERATIONS = (*_OPERATORS, ast.Call, ast.Subscript)
+_WORK = (*_OPERATIONS, ast.AugAssign, ast.For, ast.While)
+_LOOKED_INTO = (
+    *_OPERATIONS,
+    ast.Tuple,
+    ast.List,
+    ast.Attribute,
+    ast.IfExp,
+    ast.BoolOp,
+    ast.keyword,
+)
+
+
+class Rewriter:
+    """Gives the rewritten form of any code, as the runtime copies a body's functions."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._made: dict[tuple[CodeType, str], CodeType] = {}
+
+    def __call__(self, code: CodeType) -> CodeType:
+        """The code itself, if it has nothing to compile or its source cannot be had."""
+        code = sources.originals.get(code, code)
+        key = code, code.co_filename
+        if key not in self._made:
+            if len(self._made) > _MOST_FUNCTIONS:
+                self._made.clear()
+            self._made.setdefault(key, self._rewritten(code))
+        return self._made[key]
+
+    def _rewritten(self, code: CodeType) -> CodeType:
+        try:
+            source = sources.source_of(code)
+            if isinstance(source.node, ast.Lambda):
+                return code
+            function = _FunctionRewriter(self.session, source)
+            made = function.compiled()
+        except (NotCompilable, RecursionError) as error:
+            self.session.unreadable(code, str(error))
+            return code
+        if not function.sites or made.co_freevars != code.co_freevars:
+            return code
+        # A nested function keeps its own name, and is rewritten like any other.
+        nested = [each for each in code.co_consts if isinstance(each, CodeType)]
+
+        def constant(value: Any) -> Any:
+            if not isinstance(value, CodeType):
+                return function.sites.get(value, value) if type(value) is str else value
+            twins = [each for each in nested if _place(each) == _place(value)]
+            is_twin = len(twins) == 1 and twins[0].co_freevars == value.co_freevars
+            return self(twins[0]) if is_twin and value.co_name.isidentifier() else value
+
+        made = made.replace(
+            co_consts=tuple(map(constant, made.co_consts)), co_qualname=code.co_qualname
+        )
+        sources.originals[made] = code
+        return made
+
+
+def _place(code: CodeType) -> tuple[str, int]:
+    return code.co_name, code.co_firstlineno
+
+
+def _placed(text: str, node: ast.stmt | ast.expr) -> list[ast.stmt]:
+    """Statements that count as being on the first line of a node."""
+    body = ast.parse(text).body
+    for each in (inner for statement in body for inner in ast.walk(statement)):
+        if "lineno" in each._attributes:
+            vars(each).update(lineno=node.lineno, end_lineno=node.lineno)
+            vars(each).update(col_offset=node.col_offset, end_col_offset=node.col_offset)
+    return body
+
+
+class _FunctionRewriter:
+    """Builds a new tree, and leaves the original as it is."""
+
+    def __init__(self, session: Session, source: FunctionSource) -> None:
+        self._session, self._source = session, source
+        self.sites: dict[str, RegionSite] = {}  # by the string that stands for each in the tree
+        self._blocks = 0
+
+    def compiled(self) -> CodeType:
+        code, node = self._source.code, copy.copy(self._source.node)
+        assert isinstance(node, ast.FunctionDef)
+        node.body = self._block(node.body)
+        # An enclosing function gives the free variables, so that the original's closure fits.
+        (outer,) = _placed(f"def enclosing({', '.join(code.co_freevars)}): pass", node)
+        assert isinstance(outer, ast.FunctionDef)
+        own_name = [] if node.name in code.co_freevars else _placed(f"global {node.name}", node)
+        outer.body = [*own_name, node]
+        flags = code.co_flags & __future__.annotations.compiler_flag
+        module = sources.compiled(ast.Module([outer], []), code.co_filename, flags)
+        return next(
+            each
+            for each in sources.nested_codes(module)
+            if _place(each) == _place(code) and each.co_qualname != "enclosing"
+        )
+
+    def _site(self, body: list[ast.stmt], first: int) -> str:
+        name = f"<offload site {len(self.sites)}>"
+        self.sites[name] = RegionSite(self._session, self._source, body, first)
+        return repr(name)
+
+    def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        self._blocks += 1
+        done, made = f"_offload_done{self._blocks}", []
+        position = 0
+        while position < len(body):
+            end = position
+            while end < len(body) and _is_offered(body[end]):
+                end += 1
+            run = body[position:end]
+            while run and not any(isinstance(each, _WORK) for each in ast.walk(run[-1])):
+                run.pop()
+            if run:
+                made += _placed(f"{done} = None", run[0])
+            for offset in range(len(run)):
+                made += self._offer(done, run[offset:], position + offset)
+            made += map(self._inside, body[position + len(run) : end + 1])
+            position = end + 1
+        return made
+
+    def _offer(self, done: str, run: list[ast.stmt], position: int) -> list[ast.stmt]:
+        node, site = run[0], self._site(run, position)
+        lines = [f"if {done} is None and {site}.active: {done} = {site}.enter()"]
+        lines.append(f"if {done} is None: pass\nelse:")
+        for name in sorted(names_assigned([node]) & self._source.locals):
+            lines.append(f"    if {name!r} in {done}: {name} = {done}.pop({name!r})")
+        lines.append(f"    if {done}[{LAST!r}] == {position}:")
+        if any(isinstance(each, ast.Return) for each in ast.walk(node)):
+            lines.append(f"        if {RESULT!r} in {done}: return {done}.pop({RESULT!r})")
+        lines.append(f"        {done} = None")
+        entry, choice = _placed("\n".join(lines), node)
+        assert isinstance(choice, ast.If)
+        choice.body = [self._inside(node)]
+        return [entry, choice]
+
+    def _inside(self, node: ast.stmt) -> ast.stmt:
+        """A statement with sites in its blocks and in its expressions."""
+        made: Any = copy.copy(node)
+        if isinstance(node, ast.For | ast.While | ast.If | ast.With | ast.Try):
+            for name in ("body", "orelse", "finalbody"):
+                if getattr(node, name, None):
+                    setattr(made, name, self._block(getattr(node, name)))
+        if isinstance(node, ast.If | ast.While):
+            made.test = self._expression(node.test)
+        elif isinstance(node, ast.Assign | ast.AugAssign | ast.Return | ast.Expr) and node.value:
+            # The statement's own site has tried the whole value, unless the target stopped it.
+            targets = (
+                node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
+            )
+            is_new = not all(
+                each is None or getattr(each, "id", "") in self._source.locals for each in targets
+            )
+            made.value = self._expression(node.value, is_new)
+        return made  # type: ignore[no-any-return]
+
+    def _expression(self, node: Any, has_site: bool = True) -> Any:
+        if not isinstance(node, _LOOKED_INTO):
+            return node
+        inside = list(ast.walk(node))
+        made = copy.copy(node)
+        if any(isinstance(each, ast.Call | ast.MatMult) for each in inside) or not isinstance(
+            node, _OPERATORS
+        ):
+            for name, child in ast.iter_fields(node):
+                if isinstance(child, list):
+                    setattr(made, name, [self._expression(each) for each in child])
+                elif name not in ("func", "slice"):
+                    setattr(made, name, self._expression(child))
+        operations = sum(isinstance(each, (*_OPERATORS, ast.Call)) for each in inside)
+        if not has_site or operations < 2 or not isinstance(node, _OPERATIONS):
+            return made
+        site = self._site([ast.copy_location(ast.Return(node), node)], 0)
+        entered = f"{site}.active and (_offload_value := {site}.enter())"
+        (statement,) = _placed(f"_offload_value.pop({RESULT!r}) if {entered} else 0", node)
+        choice: Any = statement.value  # type: ignore[attr-defined]
+        choice.orelse = made
+        return choice
+
+
+def _is_offered(node: ast.stmt) -> bool:
+    """A docstring stays where it is, and so does a statement that declares something."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return False
+    return isinstance(node, _OFFERED)

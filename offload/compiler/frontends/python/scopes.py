@@ -1,0 +1,100 @@
+"""The variables of the function being read, and of those that it inlines."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from offload.compiler.frontends.python import arrays, numbers
+from offload.compiler.frontends.python.builder import IRBuilder
+from offload.compiler.frontends.python.source import FunctionSource
+from offload.compiler.frontends.python.values import (
+    ArrayView,
+    BoundMethod,
+    Held,
+    Masked,
+    Number,
+    OneShot,
+    SliceValue,
+    Unusable,
+)
+from offload.compiler.ir import INDEX, Assign, NotCompilable
+
+Variables = dict[str, Any]
+
+
+def settled(builder: IRBuilder, value: Any) -> Any:
+    """A value that a variable can hold: later assignments to others leave it as it is."""
+    if isinstance(value, Number):
+        tag = value.tag and builder.snapshot(value.tag)
+        term = builder.snapshot(value.term)
+        is_copy = term is not value.term and term.dtype == INDEX
+        if is_copy and (size := numbers.magnitude(builder, value.term)) is not None:
+            builder.magnitudes[term] = size
+        return Number(term, value.kinds, tag)
+    if isinstance(value, tuple):
+        return type(value)(settled(builder, each) for each in value)
+    if isinstance(value, SliceValue):
+        return SliceValue(*settled(builder, (value.start, value.stop, value.step)))
+    if isinstance(value, BoundMethod):
+        return replace(value, receiver=settled(builder, value.receiver))
+    if isinstance(value, OneShot):
+        raise NotCompilable("a variable holds an iterator")
+    if isinstance(value, ArrayView | Masked):
+        contents = (value.values if isinstance(value, Masked) else value).contents
+        contents.named = True
+        if contents.may_fault:  # nothing says that every element will be used
+            arrays.demand(builder, contents)
+    return value
+
+
+@dataclass(eq=False)
+class Activation:
+    """One call of a function. The region's own function has no `function`, and reads its frame."""
+
+    source: FunctionSource
+    function: Held | None = None
+    path: tuple[Any, ...] = ()  # the calls, and the steps of unrolled loops, that lead here
+    variables: Variables = field(default_factory=dict)
+    captured: frozenset[str] = frozenset()  # the closures' variables that the region assigns
+
+    def lookup(self, builder: IRBuilder, variables: Variables, name: str) -> Any:
+        """A local variable's value, which may be `Unusable`."""
+        if name in variables:
+            return variables[name]
+        if self.function is None and builder.inputs.expect(f"{name!r} in local"):
+            return builder.read_input(f"local[{name!r}]")
+        return Unusable(f"{name} may have no value")
+
+    def read(self, builder: IRBuilder, name: str) -> Any:
+        """What a name means."""
+        free = self.source.code.co_freevars
+        if name in self.source.locals or (name in free and self.function is None):
+            value = self.lookup(builder, self.variables, name)
+        elif self.function is None:
+            value = builder.read_input(f"find_global(module, {name!r})")
+        elif name not in free:
+            value = builder.read_input(f"find_global({self.function.slot}.__globals__, {name!r})")
+        elif name in self.captured:
+            raise NotCompilable(f"a closure reads {name}, which the same code assigns")
+        else:
+            cell = f"{self.function.slot}.__closure__[{free.index(name)}]"
+            value = builder.read_input(f"{cell}.cell_contents")
+        if isinstance(value, Unusable):
+            raise NotCompilable(value.reason)
+        return value
+
+    def bind(self, builder: IRBuilder, name: str, value: Any) -> None:
+        """Assigns a local variable. An update like `s += x` stays one, to be seen as a sum."""
+        if name not in self.source.locals:
+            raise NotCompilable(f"{name} is a global or belongs to an enclosing function")
+        old = self.variables.get(name)
+        if isinstance(value, Number) and isinstance(old, Number):
+            own = old.term
+            is_own = builder.owners.get(own) == (self, name)
+            if is_own and own in value.term.variables and own.dtype == value.term.dtype:
+                tag = (
+                    value.tag if value.tag is old.tag else value.tag and builder.snapshot(value.tag)
+                )
+                builder.emit(Assign(own, value.term))
+                self.variables[name] = Number(own, value.kinds, tag)
+                return
+        self.variables[name] = settled(builder, value)

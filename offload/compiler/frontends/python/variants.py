@@ -1,0 +1,122 @@
+"""Runs one compiled form of a region, and deals with what goes wrong in it.
+
+There are two ways out of a fault. Mostly the exception is raised directly, at the user's line. But
+when only Python knows what comes next, as when an integer outgrows 64 bits or a handler may catch
+the exception, the arrays are put back as they were and Python runs the region from its start.
+"""
+
+import dis
+import functools
+from types import CodeType, FrameType
+from typing import Any, cast
+
+from offload.backends.target import KernelTarget
+from offload.compiler.frontends.python.builder import Fault
+from offload.compiler.frontends.python.lowering import LAST, Handover, Lowered
+from offload.compiler.frontends.python.tracebacks import called_from, raise_at
+from offload.compiler.launcher import Executable, Execution, Faulted
+from offload.errors import CheckError, OffloadError
+
+MISS: Any = object()
+
+
+class Variant:
+    """`first` is the position of the region's first statement in its block."""
+
+    def __init__(self, lowered: Lowered, executable: Executable, first: int) -> None:
+        builder = lowered.builder
+        self.read = builder.inputs.reader()
+        self._executable, self._target = executable, executable.target
+        self._routines, self._faults = builder.routines, builder.faults
+        self._exits = [(first + position, outputs) for position, outputs in lowered.exits]
+        self._chosen_exit = lowered.chosen_exit if self._exits[1:] else None
+        inputs = executable.layout.input_tensors
+        self._written = [inputs.index(each) for each in executable.sources.written_inputs]
+        self._kernels_fault = executable.sources.kernels_fault
+        self._may_raise = bool(self._faults or self._routines)
+        self._speculates = any(each.kind is None for each in self._faults)
+
+    def run(self, frame: FrameType, words: Any, arrays: Any, kept: Any) -> Any:
+        """The variables to set, `MISS` if a guard fails, or None if Python is to run the code."""
+        target, saved, is_watched, may_wait = self._target, None, False, True
+        for position in self._written:
+            if not target.is_writeable(arrays[position]):
+                return None
+        if self._may_raise and (may_wait := target.may_wait()):
+            is_watched = may_be_caught(frame)
+            if is_watched or self._speculates:
+                saved = [arrays[position].copy() for position in self._written]
+        try:
+            execution = self._executable.run(words, arrays, self._routines)
+            if execution is None:
+                return MISS
+            outcome = self._outcome(execution, arrays, kept, may_wait)
+        except Exception as error:
+            fault = self._faults[error.args[0] - 1] if isinstance(error, Faulted) else None
+            kind = type(error) if fault is None else fault.kind
+            is_pythons = kind is None or (
+                is_watched and not issubclass(kind, OffloadError | CheckError)
+            )
+            if saved is not None and is_pythons:
+                for position, copy in zip(self._written, saved, strict=True):
+                    arrays[position][...] = copy
+                return None
+            if fault is None:
+                raise
+            details = error.args[1:]
+        else:
+            for position in self._written:
+                target.written(arrays[position])
+            return outcome
+        kind, message = _exception_for(fault)
+        raise_at(fault.line, fault.function, kind(message.format(*details)))
+
+    def _outcome(self, execution: Execution, arrays: Any, kept: Any, may_wait: bool) -> Any:
+        if self._kernels_fault and may_wait:
+            execution.fetch()
+        elif self._kernels_fault:
+            self._report_later(execution)
+        chosen = 0 if self._chosen_exit is None else execution.number(self._chosen_exit)
+        last, outputs = self._exits[chosen]
+        outcome: dict[str, Any] = {LAST: last}
+        if outputs:
+            handover = Handover(execution, arrays, kept)
+            for name, output in outputs.items():
+                outcome[name] = output(handover)
+        return outcome
+
+    def _report_later(self, execution: Execution) -> None:
+        """The body may not wait, so the call's own wait is to raise what a kernel finds."""
+        word, check = execution.fault_word(), cast(KernelTarget, self._target).fail_later_if
+        for number, fault in enumerate(self._faults, 1):
+            kind, message = _exception_for(fault)
+            message = message.replace("{}", "?")
+            called_from(fault.line, fault.function, check)(word, number, kind, message)
+
+
+def _exception_for(fault: Fault) -> tuple[type[Exception], str]:
+    if fault.kind is not None:
+        return fault.kind, fault.message
+    return OffloadError, (
+        f"Compiled code cannot go on, because {fault.message}. Python would take over in a "
+        "synchronous call, but not in a signalled one, a pipeline or a graph. Pass jit=False."
+    )
+
+
+def may_be_caught(frame: FrameType | None) -> bool:
+    """Whether some frame of the body is inside a `try` or a `with`."""
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("offload.runtime.scheduling"):
+            break
+        if not module.startswith("offload.") and is_handled(frame.f_code, frame.f_lasti):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def is_handled(code: CodeType, offset: int) -> bool:
+    """Whether an instruction is inside a `try` or a `with`."""
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return any(entry.start <= offset < entry.end for entry in entries)

@@ -1,0 +1,28 @@
+"""Whether a call is compiled. The compiler sits above the runtime, and is handed down to it."""
+
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from offload.backends.protocol import Backend
+from offload.backends.target import CodeTarget
+from offload.settings import Settings
+
+Rewrite = Callable[[CodeType], CodeType]  # It gives code that calls the compiler as it runs.
+
+IS_DEFAULT_ON_GPU = False
+
+# The package puts one here. It takes a target, and whether checking mode is on.
+rewriter_factories: list[Callable[[CodeTarget, bool], Rewrite]] = []
+
+
+def rewrite_for(jit: Any, settings: Settings, backend: Backend) -> Rewrite | None:
+    """`jit` is the keyword's value, or else a factory like those above, as `explain` passes."""
+    if jit is None:
+        jit = settings.jit
+    if jit is None:
+        jit = IS_DEFAULT_ON_GPU and backend.bodies_on_caller
+    if not jit:
+        return None
+    factory = jit if callable(jit) else rewriter_factories[0]
+    return factory(backend.code_target(), settings.check)

@@ -1,0 +1,225 @@
+"""Turning the compiler on, explaining it, its cache, and the other keywords beside it."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from compiler.comparing import spying
+
+import offload as package
+from offload import CheckError, offload, prange, resident
+from offload.compiler import cache
+from offload.runtime.call.compiling import IS_DEFAULT_ON_GPU
+
+
+def smooth(u, steps):
+    for _ in range(steps):
+        u[1:-1] = (u[2:] + u[:-2]) / 2
+    return u.sum()
+
+
+def expected(n, steps):
+    u = np.arange(n) ** 2.0
+    return smooth(u, steps), u
+
+
+def is_compiled(function, n=8):
+    total, u = expected(n, 2)
+    with spying("run") as runs:
+        assert function(given := np.arange(n) ** 2.0, 2) == total
+    assert given.tolist() == u.tolist()
+    return bool(runs)
+
+
+def test_the_keyword_wins_over_the_variable(backend, monkeypatch):
+    function = offload(smooth)
+    assert is_compiled(function) == (IS_DEFAULT_ON_GPU and backend == "cuda")
+    for value in "01":
+        package.shutdown()
+        monkeypatch.setenv("OFFLOAD_JIT", value)
+        assert is_compiled(function) == (value == "1")
+        assert is_compiled(function.options(jit=True))
+        assert not is_compiled(function.options(jit=False))
+
+
+def test_new_sizes_build_nothing():
+    function = offload(jit=True)(smooth)
+    assert is_compiled(function)
+    with spying("__init__") as builds:
+        assert all(is_compiled(function, n) for n in (9, 100, 5000))
+    assert not builds
+
+
+def test_with_no_source_a_body_still_runs():
+    scope = {"__name__": "typed_in"}
+    exec("def twice(x):\n    return 2 * x + 1", scope)
+    with spying("run") as runs:
+        assert offload(jit=True)(scope["twice"])(np.ones(2)).tolist() == [3, 3]
+    assert not runs
+
+
+def test_source_that_has_changed_is_not_compiled(tmp_path):
+    path, scope = tmp_path / "edited.py", {"__name__": "edited"}
+    exec(compile("def twice(x):\n    return 2 * x + 1\n", str(path), "exec"), scope)
+    path.write_text("def twice(x):\n    return 3 * x + 1\n")
+    assert offload(jit=True)(scope["twice"])(np.ones(2)).tolist() == [3, 3]
+
+
+def test_with_no_c_compiler_a_body_still_runs(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.warns(RuntimeWarning, match="no C compiler"):
+        assert offload(jit=True)(lambda x: (lambda: 0)() + thrice(x))(np.ones(2)).tolist() == [4, 4]
+
+
+def thrice(x):
+    return 3 * x + 1
+
+
+def test_a_damaged_build_is_made_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("OFFLOAD_CACHE_DIR", str(tmp_path))
+    path, _ = cache.cached("identity", ".so", lambda: b"first")
+    assert cache.cached("identity", ".so", lambda: b"second")[1] == b"first"
+    path.write_bytes(b"F" + path.read_bytes()[1:])
+    assert cache.cached("identity", ".so", lambda: b"third")[1] == b"third"
+
+
+SCRIPT = """
+import sys, numpy as np, offload
+@offload.offload(jit=True)
+def body(x, forever):
+    while forever:
+        x[0] = abs(x[0] - 1) + x[1]
+        x[1] = 0
+    return x * 2 + 1
+print(body(np.ones(2), False), flush=True)
+if sys.argv[1:]:
+    try:
+        body(np.ones(2), True)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def started(tmp_path, *args):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    environment = os.environ | {"OFFLOAD_CACHE_DIR": str(tmp_path / "cache")}
+    command = [sys.executable, script, *args]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def test_processes_share_one_build(tmp_path):
+    racing = [started(tmp_path) for _ in range(2)]
+    assert [each.communicate()[0] for each in racing] == ["[3. 3.]\n"] * 2
+    built = {each: each.stat().st_mtime_ns for each in (tmp_path / "cache").iterdir()}
+    assert started(tmp_path).communicate()[0] == "[3. 3.]\n"
+    assert built and {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").iterdir()} == built
+
+
+@pytest.mark.emulated
+def test_ctrl_c_stops_a_native_loop(tmp_path):
+    child = started(tmp_path, "forever")
+    try:
+        child.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.wait(1)
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=30)[0] == "interrupted\n"
+    finally:
+        child.kill()
+
+
+def test_compiling_keeps_no_array_alive():
+    held = []
+
+    def body(x):
+        y = np.ones(3)
+        held.append(weakref.ref(y))
+        y = y * x + 1
+        return held[0]() is None
+
+    gc.disable()
+    try:
+        assert offload(jit=True)(body)(np.ones(3))
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "options", [{"signal": True}, {"graph": True}, {"signal": True, "detach": True}]
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_signals_and_graphs(options):
+    function, u = offload(jit=True, **options)(smooth), np.arange(50) ** 2.0
+    with resident(inout=u), spying("run") as runs:
+        results = [function(u, 2) for _ in range(3)]
+        last = results[-1].result() if "signal" in options else results[-1]
+    assert runs and (last, u.tolist()) == (expected(50, 6)[0], expected(50, 6)[1].tolist())
+
+
+def test_a_signalled_call_raises_at_its_wait():
+    @offload(jit=True, signal=True)
+    def gathers(a, k):
+        return a[k] + 1
+
+    call = gathers(np.ones(3), np.array([0, 5]))
+    with pytest.raises(IndexError, match="out of bounds"):
+        call.result()
+
+
+def test_a_pipeline_is_compiled_once():
+    @offload(jit=True, in_="a", out="b", split="a, b")
+    def body(a, b):
+        b[:] = 2 * a + 1
+
+    a, b = np.arange(100_000.0), np.empty(100_000)
+    with spying("__init__") as builds:
+        body(a, b)
+    assert len(builds) == 1 and np.array_equal(b, 2 * a + 1)
+
+
+def test_checking_mode_verifies_prange(monkeypatch):
+    monkeypatch.setenv("OFFLOAD_CHECK", "1")
+
+    @offload(jit=True)
+    def places(a, total, k):
+        for i in prange(len(k)):
+            a[k[i]] = i
+            total[0] += 1
+
+    places(a := np.zeros(3), total := np.zeros(1), np.array([2, 0, 1]))
+    assert a.tolist() == [1, 2, 0] and total == 3
+    with pytest.raises(CheckError, match="iterations 0 and 2 of a prange loop"):
+        places(a, total, np.array([2, 0, 2]))
+
+
+def test_prange_is_range_elsewhere():
+    assert prange(1, 9, 2) == range(1, 9, 2)
+
+
+def test_explain_marks_each_line_and_changes_nothing(capsys):
+    @offload
+    def body(a, b):
+        b[:] = thrice(a) * a
+        print(len(a))
+        for i in range(1, len(a)):
+            a[i] += a[i - 1]
+
+    body.explain(a := np.ones(4), np.ones(4))
+    notes = {
+        text.split(None, 1)[1].strip(): note
+        for text, _, note in (
+            line.partition("  # ") for line in capsys.readouterr().out.splitlines()
+        )
+        if note
+    }
+    assert notes["b[:] = thrice(a) * a"] == "kernel 1: parallel over 1 axis"
+    assert notes["return 3 * x + 1"] == "compiled"
+    assert notes["print(len(a))"] == "not compiled: it calls print"
+    loop = notes["for i in range(1, len(a)):"]
+    assert "in order, because" in loop and "on the host" in loop
+    assert a.tolist() == [1, 1, 1, 1]

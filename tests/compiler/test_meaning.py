@@ -1,0 +1,299 @@
+"""Compiled code gives what Python and NumPy give."""
+
+import math
+import traceback
+
+import numpy as np
+import pytest
+from compiler.comparing import assert_agrees, spying
+
+from offload import offload, resident
+
+pytestmark = pytest.mark.filterwarnings("error:jit:RuntimeWarning")
+SCALE = 2.0
+
+
+def ramp(*shape, dtype=float):
+    return ((np.arange(math.prod(shape)) * 7 % 11) - 5).reshape(shape).astype(dtype)
+
+
+def promotes(small, single, whole):
+    wide = small + whole
+    return small * 3, single * 0.1, small / 2, wide, single + whole, small < 300, single * 2j
+
+
+def divides(a, x):
+    return a // 3, a % -3, a // (a - 1), x // 0.75, x % -1.5, a << 2, a >> 70, -a
+
+
+def has_nans(x):
+    x[3] = np.nan
+    best = 0.0
+    for value in x:
+        best = max(best, value)
+    return np.maximum(x, 0), x.max(), x.argmin(), best, np.where(x > 0, x, 0), np.clip(x, -1, 1)
+
+
+def overlaps(a, b):
+    a[1:] = a[:-1]
+    a[::-1] += a
+    b[:] = b.T
+    b /= b[1, 2]
+
+
+def copies_before_a_write(a):
+    old = a + 0
+    view = a[1:]
+    a *= 2
+    return old - a, view, view.sum()
+
+
+def wraps_round(a):
+    out = np.zeros_like(a)
+    for i in range(len(a)):
+        out[i] = a[i - 1] - a[-i]
+    return out, i
+
+
+def keeps_the_type_of_an_empty_sum(a, n):
+    total, largest = 0, 0
+    for i in range(n):
+        total += a[i]
+        if a[i] > largest + 100:
+            largest = a[i]
+    return total, largest
+
+
+def swaps(u, steps):
+    v = u.copy()
+    for _ in range(steps):
+        v[1:-1] = 0.5 * (u[2:] + u[:-2])
+        before = u
+        u, v = v, u
+    before[0] = 9
+    return u, v * 1, before is v
+
+
+def escapes(c, limit):
+    counts = np.zeros(len(c), np.int32)
+    for i, point in enumerate(c):
+        z = 0j
+        for n in range(limit):
+            if abs(z) > 2:
+                counts[i] = n
+                break
+            z = z * z + point
+        else:
+            counts[i] = -1
+    return counts
+
+
+def searches(a, wanted):
+    for i in range(a.shape[0]):
+        j = 0
+        while j < a.shape[1]:
+            if a[i, j] == wanted:
+                return i, j
+            j += 1
+    return None
+
+
+def scatters(x, bins):
+    counts = np.zeros(bins)
+    for value in x:
+        counts[int(abs(value)) % bins] += math.sqrt(abs(value)) // 1
+    np.add.at(counts, np.abs(x).astype(int) % bins, x)
+    return counts
+
+
+def outgrows_64_bits(a):
+    product = 1
+    for i in range(len(a)):
+        a[i] += 1
+        product *= 1000 + i
+    return product
+
+
+def compares_large_integers(a, n):
+    for i in range(len(a)):
+        a[i] = n + i > 2.0**53
+    return a
+
+
+def calls_libraries(a, x):
+    for _ in range(2):
+        x = np.linalg.solve(a @ a.T + 50 * np.eye(len(a)), 2 * x)
+    return np.round(np.sort(1000 * x)), np.cumsum(a[0] + 1)
+
+
+def takes_statistics(a):
+    scaled = (a - a.mean(axis=0)) / np.std(a, axis=1, keepdims=True)
+    return np.round(1000 * scaled), a[a > 0].mean(), np.linalg.norm(a[0]), np.count_nonzero(a)
+
+
+def makes_grids(x, n):
+    rows, columns = np.mgrid[:n, 1 : 2 * n : 2]
+    across, down = np.meshgrid(x, np.linspace(0, 1, n))
+    return rows * columns, across - down, np.array([[n, 1], [2, x[0]]]), np.arange(n, 0, -2)
+
+
+def survives_an_error(a):
+    try:
+        for i in range(len(a) + 1):
+            a[i] = i
+    except IndexError:
+        a[0] = i
+    return a
+
+
+CASES = {
+    promotes: lambda: (ramp(9, dtype="i1"), ramp(9, dtype="f4"), ramp(9, dtype="i8")),
+    divides: lambda: (ramp(11, dtype="i4"), ramp(11)),
+    has_nans: lambda: (ramp(9),),
+    overlaps: lambda: (ramp(300), ramp(20, 20)),
+    copies_before_a_write: lambda: (ramp(9),),
+    wraps_round: lambda: (ramp(9),),
+    keeps_the_type_of_an_empty_sum: lambda: (ramp(9, dtype="f4"), 5),
+    swaps: lambda: (ramp(9), 3),
+    escapes: lambda: (ramp(9) / 8 + 0.5j, 20),
+    searches: lambda: (ramp(4, 4), 3),
+    scatters: lambda: (ramp(500), 4),
+    outgrows_64_bits: lambda: (ramp(12),),
+    compares_large_integers: lambda: (ramp(3), 2**53),
+    calls_libraries: lambda: (ramp(5, 5), ramp(5)),
+    takes_statistics: lambda: (ramp(6, 7),),
+    makes_grids: lambda: (ramp(4), 3),
+    survives_an_error: lambda: (ramp(5),),
+}
+
+
+@pytest.mark.parametrize("function", CASES)
+def test_it_agrees_with_numpy(function):
+    assert assert_agrees(function, CASES[function])
+
+
+def test_a_loop_that_never_runs_leaves_python_numbers():
+    assert assert_agrees(keeps_the_type_of_an_empty_sum, lambda: (ramp(9), 0))
+
+
+def test_arguments_that_share_memory():
+    def shifts(a, b):
+        for i in range(1, len(a)):
+            a[i] = b[i - 1] + 1
+
+    def twice():
+        return [ramp(400)] * 2
+
+    compiled = offload(jit=True)(shifts)
+    assert assert_agrees(shifts, lambda: (ramp(400), ramp(400)), compiled)
+    assert assert_agrees(shifts, twice, compiled)
+
+
+def test_a_changed_global_or_helper_is_seen(monkeypatch):
+    def helper(x):
+        return x * SCALE + 1
+
+    @offload(jit=True)
+    def body(x):
+        return helper(x) - 1
+
+    with spying("__init__") as builds:
+        assert body(np.ones(3)).tolist() == [2, 2, 2]
+        monkeypatch.setitem(globals(), "SCALE", 5.0)
+        assert body(np.ones(3)).tolist() == [5, 5, 5]
+    assert len(builds) == 1
+
+    def helper(x):  # noqa: F811
+        return -x * SCALE
+
+    assert body(np.ones(3)).tolist() == [-6, -6, -6]
+
+
+def test_side_effects_keep_their_order():
+    def logs(a):
+        seen = []
+        for step in range(3):
+            a[:] = 2 * a + step
+            seen.append(float(a[0]))
+            a[0] = a[0] - a[1] * 2
+        return seen
+
+    assert assert_agrees(logs, lambda: (ramp(4),)) >= 3
+
+
+def test_methods_and_attributes_are_inlined():
+    class Rod:
+        def __init__(self):
+            self.u, self.rate = ramp(9), 0.25
+
+        @property
+        def inner(self):
+            return self.u[1:-1]
+
+        def curvature(self):
+            return self.u[2:] - 2 * self.inner + self.u[:-2]
+
+        def run(self, steps):
+            for _ in range(steps):
+                self.u[1:-1] += self.rate * self.curvature()
+
+    plain, rod = Rod(), Rod()
+    plain.run(4)
+    with spying("run") as runs:
+        offload(jit=True)(Rod.run)(rod, 4)
+    assert len(runs) == 1 and rod.u.tolist() == plain.u.tolist()
+
+
+def gathers(a, k):
+    for i in range(len(k)):
+        a[i] = 1
+        a[i] += a[k[i]]
+
+
+def takes_roots(a, k):
+    for i in range(len(a)):
+        a[i] = math.sqrt(a[i])
+
+
+def inverts(a, k):
+    for i in range(len(a)):
+        a[i] = 1 / (i - 2)
+
+
+@pytest.mark.parametrize("function", [gathers, takes_roots, inverts])
+def test_an_error_is_pythons_and_shows_the_users_line(function):
+    with pytest.raises((IndexError, ValueError, ZeroDivisionError)) as plain:
+        function(ramp(4), np.array([0, 1, -9]))
+    with spying("run") as runs, pytest.raises(plain.type) as raised:
+        offload(jit=True)(function)(ramp(4), np.array([0, 1, -9]))
+    assert len(runs) == 1 and str(plain.value).startswith(str(raised.value))
+    expected, last = (traceback.extract_tb(each.tb)[-1] for each in (plain, raised))
+    assert (last.filename, last.lineno, last.name) == (__file__, expected.lineno, expected.name)
+
+
+def test_errstate_and_read_only_arrays_are_left_to_python():
+    table = np.ones(3)
+
+    @offload(jit=True)
+    def body(x, writes):
+        if writes:
+            table[:] = 2 * x + 1
+        with np.errstate(divide="raise"):
+            return 1 / x + 1
+
+    with pytest.raises(FloatingPointError):
+        body(np.zeros(3), False)
+    with pytest.raises(ValueError, match="read-only"):
+        body(np.ones(3), True)
+
+
+def test_a_returned_argument_is_the_callers_own():
+    @offload(jit=True)
+    def step(u):
+        u[:] = 2 * u + 1
+        return u
+
+    u = np.ones(3)
+    with resident(inout=u):
+        assert step(u) is u
+    assert u.tolist() == [3, 3, 3]
