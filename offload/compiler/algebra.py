@@ -40,10 +40,17 @@ Sum = tuple[dict[Term, int], int]  # the coefficient of each term that is no sum
 Integer = Term | int
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _index(value: Integer) -> Term:
+    if isinstance(value, Term):
+        return value
+    return term("const", INDEX, (), (value + 2**63) % 2**64 - 2**63)
+
+
 def const(value: Any, dtype: str = INDEX) -> Term:
     """A constant, converted as a C cast would convert it."""
     if dtype == INDEX and type(value) is int:
-        return term("const", dtype, (), (value + 2**63) % 2**64 - 2**63)
+        return _index(value)
     with np.errstate(all="ignore"):
         return term("const", dtype, (), np.asarray(value).astype(dtype).item())
 
@@ -95,6 +102,7 @@ def result_type(op: str, dtype: str) -> str:
     return f"f{size_of(dtype) // 2}" if op in PARTS and dtype[0] == "c" else dtype
 
 
+@functools.lru_cache(maxsize=1 << 15)
 def apply(op: str, *args: Term) -> Term:
     """An operation on operands of one type."""
     dtype = args[0].dtype
@@ -121,10 +129,6 @@ def _compute(op: str, dtype: str, values: list[Any]) -> Any:
         if op == "power" and dtype[0] == "i" and values[1] < 0:
             return 0  # a front end rules this out before the value is used
         return (_OWN.get(op) or getattr(np, op))(*map(kind, values))
-
-
-def _index(value: Integer) -> Term:
-    return const(value) if isinstance(value, int) else value
 
 
 def add(a: Integer, b: Integer) -> Term:

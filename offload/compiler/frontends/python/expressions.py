@@ -288,7 +288,7 @@ class ExpressionReader:
                     builder.read_input(f"type({owner.slot}).{name}.fget"), [owner], {}
                 )
             if not is_plain_attribute(owner.sample, name) and not _is_method(kind, name):
-                raise NotCompilable(f"the attribute {name} of {describe(owner)} is computed")
+                raise NotCompilable(f"it uses {name} of {describe(owner)}")
         return builder.read_input(f"{owner.slot}.{name}")
 
     def _call(self, node: ast.Call) -> Any:
