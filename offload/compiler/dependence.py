@@ -77,8 +77,11 @@ class Dependences:
         self.prover = prover
         self.overlaps = overlaps
 
-    def classify(self, loop: For, outside: frozenset[Symbol]) -> For:
-        """The loop, marked as parallel or with its obstacle. Other code mentions `outside`."""
+    def classify(self, loop: For, outside: frozenset[Symbol], adds_anywhere: bool = False) -> For:
+        """The loop, marked as parallel or with its obstacle. Other code mentions `outside`.
+
+        Additions at places that depend on data become atomic, and with `adds_anywhere` all do.
+        """
         reductions = []
         obstacle = _structural_obstacle(loop, outside)
         for each in variables_in(loop.writes & outside) if not obstacle else ():
@@ -89,7 +92,7 @@ class Dependences:
                 break
             reductions.append((each, op))
         if not obstacle and (shared := self.shared_tensors(loop)):
-            body = _with_atomics(loop.body, shared, loop.promised)
+            body = _with_atomics(loop.body, shared, loop.promised or adds_anywhere)
             if loop.promised or not self.shared_tensors(replace(loop, body=body)):
                 loop = replace(loop, body=body)
             else:

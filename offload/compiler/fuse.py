@@ -90,7 +90,9 @@ class Fuser:
         loop = self._dependences.classify(statement, outside)
         if loop.parallel:
             return (loop,)
-        return self._interchange(loop, outside) or self._promote(loop, outside) or (loop,)
+        if (better := self._interchange(loop, outside) or self._promote(loop, outside)) is not None:
+            return better
+        return (self._dependences.classify(loop, outside, True) if self._for_gpu else loop,)
 
     def _interchange(self, loop: For, outside: frozenset[Symbol]) -> Body | None:
         """Moves an ordered loop inside the parallel one that is its body, as in a column sweep."""

@@ -7,7 +7,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from offload.backends.target import KernelTarget
@@ -58,11 +59,21 @@ def build_driver(source: str) -> ctypes.CDLL:
 def build_both(host: str, device: str, target: KernelTarget) -> tuple[ctypes.CDLL, bytes]:
     """The driver, and the image of its kernels."""
     c_compiler()
-    with ThreadPoolExecutor(1) as pool:
-        driver = pool.submit(build_driver, host)
-        identity = device, target.compiler_identity()
-        try:
-            _, image = cached(identity, ".cubin", lambda: target.compile(device))
-        except OffloadError as error:
-            raise BuildError(str(error)) from error
-        return driver.result(), image
+
+    def warm_cache() -> None:
+        with suppress(BuildError):  # The second build below raises it.
+            build_driver(host)
+
+    helper = threading.Thread(target=warm_cache, name="offload-cc")
+    with suppress(RuntimeError):  # No thread can start while the interpreter exits.
+        helper.start()
+    try:
+        _, image = cached(
+            (device, target.compiler_identity()), ".cubin", lambda: target.compile(device)
+        )
+    except OffloadError as error:
+        raise BuildError(str(error)) from error
+    finally:
+        if helper.is_alive():
+            helper.join()
+    return build_driver(host), image

@@ -121,6 +121,8 @@ class Writer:
             lambda: f"{x}[{self.part()}]",
             *(f"np.where({x} > 0, {x}, {y})", f"({x} @ {y})", f"blend({x}, {y})", f"({x} / 4)"),
             *(f"{x}[k]", f"np.clip({x}, 0, 2)", f"np.triu({x}, 1)", f"np.zeros_like({x})"),
+            lambda: f"np.pad({x}, 1, {self.pick('constant', 'edge', 'wrap')!r})",
+            *(f"np.diag({x}).copy()", f"{x}.reshape(-1, 1)", f"np.ravel({x})", f"np.flip({x})"),
             *(f"np.outer({x}, {y})", f"({x} ** 2)", f"np.diff({x})", f"{x}[{x} > 0].sum()"),
         )
 

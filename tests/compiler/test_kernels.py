@@ -66,6 +66,14 @@ def counts(k, histogram):
         histogram[k[i]] += 1
 
 
+def attracts(x, force):
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            pull = (x[j] - x[i]) * np.sign(np.sum(x[j] - x[i]))
+            force[i] += pull
+            force[j] -= pull
+
+
 def promises(a, k):
     for i in prange(len(k)):
         a[k[i]] = i
@@ -77,6 +85,7 @@ ONE_KERNEL = {
     sweeps: lambda: (drawn(40, 9),),
     sums: lambda: (drawn(50, 60),),
     counts: lambda: (np.arange(700) % 7 - 3, np.zeros(7, int)),
+    attracts: lambda: (drawn(40, 3), np.zeros((40, 3))),
     promises: lambda: (drawn(9), np.arange(9)[::-1].copy()),
 }
 

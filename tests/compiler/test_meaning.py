@@ -137,6 +137,19 @@ def makes_grids(x, n):
     return rows * columns, across - down, np.array([[n, 1], [2, x[0]]]), np.arange(n, 0, -2)
 
 
+def pads(a, width):
+    edges = np.pad(a, ((1, 0), (width, 2)), "wrap") + np.pad(a, ((0, 1), (2, width)), "edge")
+    return edges, np.pad(a, 1, constant_values=7), np.trace(a), np.diag(a) * 2, np.diag(a[0])
+
+
+def sums_comprehensions(a, mode):
+    out = np.zeros(len(a))
+    for i in range(len(a)):
+        if mode in ("rows", "both") and i not in (1, 2):
+            out[i] = sum(a[i, j] * k for j in range(i) for k in (1, 2) if a[i, j] > -3)
+    return out, sum([x * x for x in a[0]]), sum(x for x in range(0))
+
+
 def survives_an_error(a):
     try:
         for i in range(len(a) + 1):
@@ -163,13 +176,19 @@ CASES = {
     calls_libraries: lambda: (ramp(5, 5), ramp(5)),
     takes_statistics: lambda: (ramp(6, 7),),
     makes_grids: lambda: (ramp(4), 3),
+    pads: lambda: (ramp(3, 4), 3),
+    sums_comprehensions: lambda: (ramp(6, 6), "rows"),
     survives_an_error: lambda: (ramp(5),),
 }
 
 
+IN_SEVERAL_REGIONS = {swaps, outgrows_64_bits, survives_an_error}
+
+
 @pytest.mark.parametrize("function", CASES)
 def test_it_agrees_with_numpy(function):
-    assert assert_agrees(function, CASES[function])
+    regions = assert_agrees(function, CASES[function])
+    assert regions == 1 or (regions and function in IN_SEVERAL_REGIONS)
 
 
 def test_a_loop_that_never_runs_leaves_python_numbers():

@@ -543,7 +543,7 @@ def test_background_calls_change_a_global_container_in_the_order_of_issue():
 
 
 def test_background_calls_that_only_write_to_elements_do_not_wait_for_each_other(latch):
-    @offload(signal=True)
+    @offload(signal=True, jit=False)  # With a gate it would be compiled anew, behind the latch.
     def step(state, levels, gate=None):
         if gate is not None:
             gate.hold()

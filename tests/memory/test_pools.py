@@ -22,7 +22,7 @@ def sort(a, gate=None):
     a.sort()
 
 
-@ol.offload
+@ol.offload(jit=False)  # The compiler would do without the temporary.
 def use(nbytes):
     return np.ones(nbytes, np.uint8)[-1] + 1
 

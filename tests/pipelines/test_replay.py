@@ -202,7 +202,7 @@ def test_a_reallocated_buffer_never_replays_a_stale_address():
 
 @pytest.mark.gpu
 def test_a_body_that_cannot_be_captured_runs_normally_with_one_warning():
-    @offload(graph=True)
+    @offload(graph=True, jit=False)  # Compiled, it would keep the number on the device.
     def normalise(a):
         a /= float(a.max())
 

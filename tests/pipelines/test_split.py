@@ -75,7 +75,7 @@ def test_a_halo_runs_wherever_the_smallest_piece_fits(
         u = rng.integers(0, 9, (150, columns)).astype(float)
         expected = u.copy()
         body(expected)
-        offload(body, inout="u", split="u", halo=halo, **keywords)(u)
+        offload(body, inout="u", split="u", halo=halo, jit=False, **keywords)(u)
         off.offload_wait()
         np.testing.assert_array_equal(u, expected)
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Hashable
-from types import MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -149,6 +149,10 @@ class ExpressionReader:
         if isinstance(op, ast.Is | ast.IsNot) and any(map(indexing.is_none, (left, right))):
             both = indexing.is_none(left) and indexing.is_none(right)
             return literal_number(both == isinstance(op, ast.Is))
+        if isinstance(op, ast.In | ast.NotIn) and (items := items_of(self.builder, right)):
+            tests = (self.truth(self._compared(ast.Eq(), _no_nan(left), each)) for each in items)
+            absent = algebra.all_of(map(algebra.negation, tests))
+            return number(absent if isinstance(op, ast.NotIn) else algebra.negation(absent), "bool")
         are_words = all(isinstance(_plain(each), str | None) for each in (left, right))
         if isinstance(op, ast.Eq | ast.NotEq) and are_words:
             return literal_number((_plain(left) == _plain(right)) == isinstance(op, ast.Eq))
@@ -282,16 +286,24 @@ class ExpressionReader:
         """Reading it must run none of the user's code, since it is read ahead of its time."""
         builder, kind = self.builder, type(owner.sample)
         if not isinstance(owner.sample, ModuleType):
-            member = getattr(kind, name, MISSING)
-            if isinstance(member, property):
+            if type(_member(kind, name)) is property:
                 return self.inline(
                     builder.read_input(f"type({owner.slot}).{name}.fget"), [owner], {}
                 )
-            if not is_plain_attribute(owner.sample, name) and not _is_method(kind, name):
+            if not is_plain_attribute(owner.sample, name):
                 raise NotCompilable(f"it uses {name} of {describe(owner)}")
         return builder.read_input(f"{owner.slot}.{name}")
 
+    def summed(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
+        """Reads the sum of a comprehension."""
+        raise NotImplementedError
+
     def _call(self, node: ast.Call) -> Any:
+        match node:
+            case ast.Call(callee, [ast.GeneratorExp() | ast.ListComp() as terms], []) if (
+                _plain(self.value(callee)) is sum
+            ):
+                return self.summed(terms)
         function, args = self.value(node.func), self._values(node.args)
         if any(each.arg is None for each in node.keywords):
             raise NotCompilable("keywords are unpacked")
@@ -353,23 +365,30 @@ class ExpressionReader:
         raise NotCompilable(f"the compiler has no {ufunc.__name__}.{name} with these arguments")
 
 
+def _no_nan(value: Any) -> Any:
+    """`in` also tests identity, which gives another answer than `==` only for a NaN."""
+    if isinstance(value, Known) or (isinstance(value, Number) and value.term.dtype[0] in "biu"):
+        return value
+    raise NotCompilable("the compiler has `in` only for integers and strings")
+
+
 def _plain(value: Any) -> Any:
     return value.original if isinstance(value, Known) else MISSING
 
 
-def _is_method(kind: type, name: str) -> bool:
-    return type(getattr(kind, name, None)).__name__ in ("function", "method")
+def _member(kind: type, name: str) -> Any:
+    """What a class has under a name, found without running any descriptor."""
+    return real_member(next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), MISSING))
 
 
 def is_plain_attribute(owner: Any, name: str) -> bool:
-    """Whether an attribute is simply stored, in an object or in its class."""
+    """Whether an attribute is a method, or is simply stored in an object or in its class."""
     kind: Any = type(owner)
-    if isinstance(owner, type) or type(kind.__getattribute__).__name__ != "wrapper_descriptor":
+    if isinstance(owner, type) or type(kind.__getattribute__) is not WrapperDescriptorType:
         return False
-    member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
-    member = real_member(member)
-    if type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter":
+    member = _member(kind, name)
+    if type(member) in (MemberDescriptorType, FunctionType, staticmethod):
         return True
     if member is MISSING:
         return not hasattr(kind, "__getattr__") or name in getattr(owner, "__dict__", ())
-    return not hasattr(type(member), "__get__")
+    return type(member).__name__ == "_tuplegetter" or not hasattr(type(member), "__get__")

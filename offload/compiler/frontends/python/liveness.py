@@ -50,7 +50,12 @@ class Liveness:
         self.at_start: dict[ast.stmt, Live] = {}
         self.after_body: dict[ast.stmt, Live] = {}
         self._read: dict[ast.AST, Live] = {}
-        scopes = (each for node in body for each in ast.walk(node) if isinstance(each, _SCOPES))
+        nodes = [each for node in body for each in ast.walk(node)]
+        sums = (x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "id", "") == "sum")
+        used_up = {
+            each for call in sums for each in call.args if isinstance(each, ast.GeneratorExp)
+        }
+        scopes = (each for each in nodes if isinstance(each, _SCOPES) and each not in used_up)
         captured = _NONE.union(*map(names_read, scopes))
         self._block(body, captured, _Jumps(captured))
 

@@ -55,17 +55,24 @@ class Activation:
     path: tuple[Any, ...] = ()  # the calls, and the steps of unrolled loops, that lead here
     variables: Variables = field(default_factory=dict)
     captured: frozenset[str] = frozenset()  # the closures' variables that the region assigns
+    enclosing: "Activation | None" = None  # for a comprehension, the function around it
 
     def lookup(self, builder: IRBuilder, variables: Variables, name: str) -> Any:
         """A local variable's value, which may be `Unusable`."""
         if name in variables:
             return variables[name]
-        if self.function is None and builder.inputs.expect(f"{name!r} in local"):
+        if (
+            self.function is None
+            and self.enclosing is None
+            and builder.inputs.expect(f"{name!r} in local")
+        ):
             return builder.read_input(f"local[{name!r}]")
         return Unusable(f"{name} may have no value")
 
     def read(self, builder: IRBuilder, name: str) -> Any:
         """What a name means."""
+        if self.enclosing is not None and name not in self.source.locals:
+            return self.enclosing.read(builder, name)
         free = self.source.code.co_freevars
         if name in self.source.locals or (name in free and self.function is None):
             value = self.lookup(builder, self.variables, name)

@@ -8,7 +8,7 @@ import numpy as np
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, ZERO, add, apply, cast, compare, subtract
 from offload.compiler.emit.printer import dense_strides
-from offload.compiler.frontends.python import arrays, indexing, numbers, ufuncs
+from offload.compiler.frontends.python import arrays, indexing, numbers, reductions, ufuncs
 from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.registry import (
     an_array,
@@ -22,6 +22,7 @@ from offload.compiler.frontends.python.values import (
     ArrayView,
     Axis,
     Index,
+    Number,
     SliceValue,
     literal_number,
 )
@@ -208,6 +209,75 @@ def _triangle(op: str, builder: IRBuilder, m: Any, k: Any = None) -> ArrayView:
 
 compiles(np.triu)(functools.partial(_triangle, "greater_equal"))
 compiles(np.tril)(functools.partial(_triangle, "less_equal"))
+
+
+@compiles(np.pad)
+def _pad(
+    builder: IRBuilder,
+    array: Any,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = None,
+) -> ArrayView:
+    a, how = an_array(array), numbers.as_constant(builder, mode)
+    pairs = [items_of(builder, each) for each in items_of(builder, pad_width) or ()]
+    if isinstance(pad_width, Number):
+        pairs = [(pad_width, pad_width)] * a.ndim
+    widths = [[numbers.as_index(builder, x) for x in pair or ()] for pair in pairs]
+    fill = literal_number(0) if constant_values is None else constant_values
+    is_known = how == "constant" or (how in ("edge", "wrap") and constant_values is None)
+    if (
+        not is_known
+        or [len(each) for each in widths] != [2] * a.ndim
+        or not isinstance(fill, Number)
+    ):
+        raise NotCompilable("the compiler has no pad with these arguments")
+    limits = [(x, n) for pair, n in zip(widths, a.shape, strict=True) for x in pair]
+    if not all(builder.prover.within(0, x, n) and builder.prover.at_most(1, n) for x, n in limits):
+        raise WillFail("a padding may be negative, or wider than its array")
+    outside = builder.snapshot(numbers.stored(builder, fill, a.dtype))
+
+    def formula(at: Index) -> Term:
+        index, tests = [], []
+        for position, (before, _), extent in zip(at, widths, a.shape, strict=True):
+            own = subtract(position, before)
+            nearest = apply("minimum", apply("maximum", own, ZERO), subtract(extent, 1))
+            turned = algebra.select(compare("less", own, extent), own, subtract(own, extent))
+            index.append(apply("wrap", turned, extent) if how == "wrap" else nearest)
+            tests.append(compare("equal", own, nearest))
+        value = arrays.element(builder, a, tuple(index))
+        return algebra.select(algebra.all_of(tests), value, outside) if how == "constant" else value
+
+    shape = tuple(add(n, add(*pair)) for n, pair in zip(a.shape, widths, strict=True))
+    return arrays.computed(builder, a.dtype, shape, formula, [a])
+
+
+def _diagonal(builder: IRBuilder, a: Any) -> ArrayView:
+    if an_array(a).ndim != 2:
+        raise NotCompilable("the compiler has the diagonal only of a matrix")
+    arrays.read_in_part(builder, a)
+    return an_array(a).through((builder.prover.minimum(*a.shape),), [Axis(ZERO, 0)] * 2)
+
+
+@compiles(np.trace, "trace")
+def _trace(builder: IRBuilder, a: Any) -> Any:
+    return reductions.total(builder, _diagonal(builder, a))
+
+
+@compiles(np.diag)
+def _diag(builder: IRBuilder, v: Any) -> ArrayView:
+    if an_array(v).ndim != 1:
+        diagonal = _diagonal(builder, v)
+        formula = functools.partial(arrays.element, builder, diagonal)
+        return arrays.computed(builder, v.dtype, diagonal.shape, formula, [v], **view_traits(v))
+    arrays.read_repeatedly(builder, v)
+
+    def on_diagonal(at: Index) -> Term:
+        value = arrays.element(builder, v, at[:1])
+        return algebra.select(compare("equal", *at), value, algebra.const(0, v.dtype))
+
+    return arrays.computed(builder, v.dtype, v.shape * 2, on_diagonal, [v])
 
 
 def _arrays_in(builder: IRBuilder, sequence: Any) -> list[ArrayView]:

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import copy
 import functools
 import inspect
 import linecache
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType
 from weakref import WeakKeyDictionary
 
-from offload.compiler.frontends.python.liveness import Liveness
+from offload.compiler.frontends.python.liveness import Liveness, names_assigned, names_read
 from offload.compiler.ir import NotCompilable
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -45,6 +46,26 @@ def source_of(code: CodeType) -> FunctionSource:
     if isinstance(found, str):
         raise NotCompilable(f"{code.co_name} {found}")
     return found
+
+
+@functools.lru_cache(maxsize=512)
+def source_of_sum(around: FunctionSource, node: ast.GeneratorExp | ast.ListComp) -> FunctionSource:
+    """The loop that the sum of a comprehension stands for. Its variables are its own."""
+    own = names_assigned(each.target for each in node.generators)
+    if own & names_read(node.generators[0].iter) or names_assigned([node]) - own:
+        raise NotCompilable("a comprehension hides or assigns a variable of its function")
+    total, result = ast.Name(".total", ast.Store()), ast.Name(".total", ast.Load())
+    step: ast.stmt = ast.Assign([total], ast.BinOp(result, ast.Add(), node.elt))
+    for each in reversed(node.generators):
+        for condition in reversed(each.ifs):
+            step = ast.If(condition, [step], [])
+        step = ast.For(each.target, each.iter, [step], [])
+    made = copy.copy(around)
+    made.body = [ast.Assign([total], ast.Constant(0)), step, ast.Return(result)]
+    for statement in made.body:
+        ast.fix_missing_locations(ast.copy_location(statement, node))
+    made.locals, made.liveness = own | {total.id}, Liveness(made.body)
+    return made
 
 
 @functools.lru_cache(maxsize=2048)

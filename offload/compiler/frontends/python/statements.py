@@ -17,7 +17,7 @@ from offload.compiler.frontends.python.joins import Arrival, LoopHead
 from offload.compiler.frontends.python.liveness import names_assigned
 from offload.compiler.frontends.python.registry import items_of
 from offload.compiler.frontends.python.scopes import Activation, settled
-from offload.compiler.frontends.python.source import source_of
+from offload.compiler.frontends.python.source import source_of, source_of_sum
 from offload.compiler.frontends.python.values import (
     NONE,
     ArrayView,
@@ -376,6 +376,15 @@ class StatementReader(ExpressionReader):
         if isinstance(result := scope.variables[RESULT], Unusable):
             raise NotCompilable(result.reason)
         return result
+
+    def summed(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
+        builder, source = self.builder, source_of_sum(self.scope.source, node)
+        place, path = (builder.place, builder.line), (*self.scope.path, (builder.site(),))
+        scope = Activation(source, self.scope.function, path, enclosing=self.scope)
+        results: list[Any] = []
+        StatementReader(builder, scope, lambda _, total: results.append(total)).block(source.body)
+        builder.place, builder.line = place
+        return results[0]
 
     def _parameters(self, function: Held, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         builder, code, slot = self.builder, function.sample.__code__, function.slot
