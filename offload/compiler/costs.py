@@ -33,7 +33,6 @@ MAY_WAIT = algebra.variable("may_wait", BOOL)  # whether the host may wait for t
 NEVER = real(1e300)
 SMALL_ON_GPU, SMALL_ON_HOST = 4e6, 2e4  # steps of a library call that are better taken inline
 
-_UNKNOWN_TRIPS = 100
 _LAUNCH, _LIBRARY, _WAIT = 4000.0, 60000.0, 20000.0
 _BLOCK_BARRIER, _GRID_BARRIER, _MEMORY = 60.0, 1500.0, 300.0
 _BYTE_MOVED = 0.12
@@ -89,7 +88,8 @@ def over(amount: Amount, divisor: Amount) -> Term:
 class Estimator:
     """For one statement. The host does not know the `hidden` variables when it reaches that."""
 
-    def __init__(self, statement: Statement, hidden: set[Term]) -> None:
+    def __init__(self, statement: Statement, hidden: set[Term], unknown_trips: int = 100) -> None:
+        self._unknown_trips = unknown_trips  # It stands for a count that the host cannot tell.
         self._unknown: set[Symbol] = {*statement.writes, *hidden}
         self._middles: dict[Term, Term] = {}
         self._trips: dict[Term, Term] = {}
@@ -98,7 +98,7 @@ class Estimator:
     def _note_loops(self, statement: Statement) -> None:
         """An inner loop is taken at the middle of the loops around it."""
         if isinstance(statement, For):
-            count = self.typical(statement.count) or algebra.const(_UNKNOWN_TRIPS)
+            count = self.typical(statement.count) or algebra.const(self._unknown_trips)
             self._trips[statement.variable] = most(count, 0.0)
             half = algebra.apply("right_shift", count, algebra.ONE)
             self._middles[statement.variable] = half
@@ -125,7 +125,7 @@ class Estimator:
         if isinstance(statement, For):
             return times(self._trips[statement.variable], inner)
         if isinstance(statement, Forever):
-            return times(_UNKNOWN_TRIPS, inner)
+            return times(self._unknown_trips, inner)
         return times(0.75, inner) if isinstance(statement, If) else inner
 
     def work(self, body: Body) -> Term:
@@ -137,7 +137,9 @@ class Estimator:
         """With the data moved to the host and back."""
         moved = tensors_in(statement.mentions & outside) + tensors_in(statement.writes & outside)
         sizes = [
-            times(size_of(each.dtype), *(self.typical(n) or _UNKNOWN_TRIPS for n in each.shape))
+            times(
+                size_of(each.dtype), *(self.typical(n) or self._unknown_trips for n in each.shape)
+            )
             for each in moved
         ]
         copies = plus(_WAIT * (1 + len(moved)), times(_BYTE_MOVED, plus(*sizes)))

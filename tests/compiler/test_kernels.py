@@ -8,7 +8,7 @@ import pytest
 from compiler import simulated_gpu
 from compiler.comparing import assert_agrees, spying
 
-from offload import offload, prange
+from offload import offload, offload_wait, prange, resident
 from offload.compiler.ir import walk
 from offload.compiler.schedule import Cheapest, Launch
 
@@ -141,7 +141,26 @@ def test_blocks_meet_in_a_time_loop(gpu):
         assert assert_agrees(diffuses, lambda: (drawn(40_000), drawn(40_000), 2)) == 1
 
 
-def test_a_loop_that_cannot_be_compiled_runs_in_numpy_on_the_host(gpu, capsys):
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"graph": True}, {"signal": True}])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_kernel_whose_blocks_meet_can_be_replayed_or_signalled(options):
+    def rotates(u, v, k):
+        for _ in range(30):
+            v[:] = u[k] + 1
+            u[:] = v - v.max()
+
+    u, v, k = drawn(200_000), drawn(200_000), np.roll(np.arange(200_000), 5000)
+    expected, compiled = u.copy(), offload(jit=True, **options)(rotates)
+    with simulated_gpu.choosing(), resident(inout=u, in_=[v, k]):
+        for _ in range(3):
+            compiled(u, v, k)
+            rotates(expected, v.copy(), k)
+        offload_wait()
+    assert np.array_equal(u, expected)
+
+
+def test_a_loop_that_cannot_be_compiled_runs_in_numpy_on_the_host(gpu):
     def walks(grid, other, steps):
         rng, visited = random.Random(1), []
         for _ in range(steps):

@@ -98,6 +98,15 @@ def searches(a, wanted):
     return None
 
 
+def finds_or_gives_up(a):
+    for i in range(len(a)):
+        if a[i] > 3:
+            break
+    else:
+        return -1
+    return i, a[i] * 2
+
+
 def scatters(x, bins):
     counts = np.zeros(bins)
     for value in x:
@@ -170,6 +179,7 @@ CASES = {
     swaps: lambda: (ramp(9), 3),
     escapes: lambda: (ramp(9) / 8 + 0.5j, 20),
     searches: lambda: (ramp(4, 4), 3),
+    finds_or_gives_up: lambda: (ramp(9),),
     scatters: lambda: (ramp(500), 4),
     outgrows_64_bits: lambda: (ramp(12),),
     compares_large_integers: lambda: (ramp(3), 2**53),
@@ -189,6 +199,17 @@ IN_SEVERAL_REGIONS = {swaps, outgrows_64_bits, survives_an_error}
 def test_it_agrees_with_numpy(function):
     regions = assert_agrees(function, CASES[function])
     assert regions == 1 or (regions and function in IN_SEVERAL_REGIONS)
+
+
+@pytest.mark.emulated
+def test_a_large_array_is_not_saved_for_the_sake_of_a_few_steps():
+    def bins(counts, x):
+        for value in x:
+            counts[int(value)] += 1
+
+    compiled = offload(jit=True)(bins)
+    assert assert_agrees(bins, lambda: (np.zeros(100_000), np.arange(90_000.0)), compiled)
+    assert not assert_agrees(bins, lambda: (np.zeros(100_000), np.arange(3.0)), compiled)
 
 
 def test_a_loop_that_never_runs_leaves_python_numbers():

@@ -96,8 +96,10 @@ def operation(op: str, dtype: str, args: list[str]) -> str:
             return f"({f' {symbol} '.join(args)})" if args[1:] else f"(-{args[0]})"
         wide = [f"({_unsigned(dtype)}){arg}" for arg in args]
         return f"({dtype})({wide[0] if args[1:] else 0} {symbol} {wide[-1]})"
+    if op in algebra.COMPARISONS:
+        return f"({args[0]} {_OPERATORS[op]} {args[1]})"
     if op in _OPERATORS:
-        return f"({algebra.result_type(op, dtype)})({args[0]} {_OPERATORS[op]} {args[1]})"
+        return f"({dtype})({args[0]} {_OPERATORS[op]} {args[1]})"
     if op in ("logical_not", "invert"):
         return f"({dtype})({'!' if kind == 'b' else '~'}{args[0]})"
     if op in algebra.PREDICATES:

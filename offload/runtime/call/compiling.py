@@ -10,7 +10,7 @@ from offload.settings import Settings
 
 Rewrite = Callable[[CodeType], CodeType]  # It gives code that calls the compiler as it runs.
 
-IS_DEFAULT_ON_GPU = False
+IS_DEFAULT_ON_GPU = True
 
 # The package puts one here. It takes a target, and whether checking mode is on.
 rewriter_factories: list[Callable[[CodeTarget, bool], Rewrite]] = []

@@ -136,6 +136,17 @@ def join(
     return bool(arrivals)
 
 
+def detach(builder: IRBuilder, arrival: Arrival, before: Variables) -> None:
+    """Makes the values on a path out of a loop independent of the loop's counter."""
+    variables, gap = arrival
+    for name, value in variables.items():
+        if isinstance(value, Number) and not builder.counters.isdisjoint(value.term.variables):
+            gap.append(Assign(copy := builder.variable(value.term.dtype), value.term))
+            variables[name] = Number(copy, value.kinds, value.tag)
+        elif not isinstance(value, Number) and not same(value, before.get(name)):
+            variables[name] = Unusable(f"{name} is used after a loop that only a break leaves")
+
+
 class LoopHead:
     """The variables that one iteration of a loop hands to the next.
 

@@ -62,7 +62,7 @@ class RegionSite:
             for variant in self._variants:
                 given = variant.read(local, module)
                 if given is not None and (outcome := variant.run(frame, *given)) is not MISS:
-                    return outcome
+                    return outcome or self._on_host(frame, local, module)
             return self._without_variant(frame, local, module)
         finally:
             if _COPIES_LOCALS:
@@ -76,7 +76,7 @@ class RegionSite:
             if variant is not None and (given := variant.read(local, module)) is not None:
                 self._variants = [*self._variants, variant]
                 if (outcome := variant.run(frame, *given)) is not MISS:
-                    return outcome
+                    return outcome or self._on_host(frame, local, module)
                 # No variant can serve an array whose elements overlap each other.
                 self._variants = [each for each in self._variants if each is not variant]
         if (outcome := self._on_host(frame, local, module)) is None:

@@ -282,6 +282,7 @@ class StatementReader(ExpressionReader):
     def _read_for(self, node: ast.For) -> bool:
         builder, done = self.builder, Destination(self.builder.serial())
         run = builtin.iteration_of(builder, self.value(node.iter))
+        before = dict(self.scope.variables)
         self.at(node)
         if isinstance(run, Iteration):
             head = self._head_of(node, run)
@@ -295,6 +296,9 @@ class StatementReader(ExpressionReader):
             )
             if ends and self.block(node.orelse):
                 done.arrivals.append(self._arrival())
+            elif isinstance(run, Iteration):  # Only breaks arrive.
+                for arrival in done.arrivals:
+                    joins.detach(builder, arrival, before)
         return self._finish_loop(node, body, done)
 
     def _unroll(self, node: ast.For, items: tuple[Any, ...], done: Destination) -> bool:

@@ -11,13 +11,19 @@ from types import CodeType, FrameType
 from typing import Any, cast
 
 from offload.backends.target import KernelTarget
+from offload.compiler import algebra, costs
+from offload.compiler.emit.state import packing_of
 from offload.compiler.frontends.python.builder import Fault
 from offload.compiler.frontends.python.lowering import LAST, Handover, Lowered
 from offload.compiler.frontends.python.tracebacks import called_from, raise_at
+from offload.compiler.ir import Labelled, Tensor, Term
 from offload.compiler.launcher import Executable, Execution, Faulted
 from offload.errors import CheckError, OffloadError
 
 MISS: Any = object()
+# How much the host, and a GPU, can copy in the time that Python takes for one unit of work.
+_BYTES_FOR_A_STEP = {False: 64, True: 1 << 18}
+_FEW_STEPS = 2000
 
 
 class Variant:
@@ -45,6 +51,8 @@ class Variant:
         if self._may_raise and (may_wait := target.may_wait()):
             is_watched = may_be_caught(frame)
             if is_watched or self._speculates:
+                if self._is_too_dear_to_save(words, arrays):
+                    return None
                 saved = [arrays[position].copy() for position in self._written]
         try:
             execution = self._executable.run(words, arrays, self._routines)
@@ -70,6 +78,27 @@ class Variant:
             return outcome
         kind, message = _exception_for(fault)
         raise_at(fault.line, fault.function, kind(message.format(*details)))
+
+    def _is_too_dear_to_save(self, words: Any, arrays: Any) -> bool:
+        """Whether copying the written arrays would take longer than Python takes for the region."""
+        nbytes = sum(arrays[position].nbytes for position in self._written)
+        steps = nbytes / _BYTES_FOR_A_STEP[self._target.has_kernels]
+        if steps < _FEW_STEPS:
+            return False
+        given = iter(words)
+        samples: dict[Term, Any] = {}
+        for each in self._executable.plan.procedure.inputs:
+            packed = [next(given) for _ in packing_of(each)]
+            if isinstance(each, Tensor):
+                samples.update(zip(each.shape, packed[1:], strict=False))
+            else:
+                samples[each] = complex(*packed) if packed[1:] else packed[0]
+        return bool(algebra.evaluate(self._work, samples) < steps)
+
+    @functools.cached_property
+    def _work(self) -> Term:
+        whole = Labelled(self._executable.plan.procedure.body, 0)
+        return costs.Estimator(whole, set(), unknown_trips=1 << 20).work(whole.body)
 
     def _outcome(self, execution: Execution, arrays: Any, kept: Any, may_wait: bool) -> Any:
         if self._kernels_fault and may_wait:
