@@ -16,8 +16,9 @@ IS_DEFAULT_ON_GPU = True
 rewriter_factories: list[Callable[[CodeTarget, bool], Rewrite]] = []
 
 
-def rewrite_for(jit: Any, settings: Settings, backend: Backend) -> Rewrite | None:
+def rewrite_for(jit: Any, settings: Settings, backend: Backend | None) -> Rewrite | None:
     """`jit` is the keyword's value, or else a factory like those above, as `explain` passes."""
+    assert backend is not None  # A body runs only on a device that has started.
     if jit is None:
         jit = settings.jit
     if jit is None:

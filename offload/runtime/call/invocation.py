@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from offload.backends.protocol import Backend, Fences, Queue, wait_for
+from offload.backends.protocol import Fences, Queue, wait_for
 from offload.clauses import Scope
 from offload.errors import ClauseError
 from offload.runtime import state
 from offload.runtime.call import packages, turns
 from offload.runtime.call.binding import Binder, Source, is_whole_array
-from offload.runtime.call.compiling import Rewrite, rewrite_for
+from offload.runtime.call.compiling import rewrite_for
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.operand_list import OperandList
 from offload.runtime.call.program import Arguments, Program, Sorting
@@ -122,23 +122,19 @@ class Call(OperandList):
             mapped = None
             if self.positions:
                 self.give_arrays(mapped := self.views(operation, views), values)
-            key = operation.device.surroundings.translate, self.rewrite(operation.device.backend)
+            rewrite = rewrite_for(self.jit, self.runtime.settings, operation.device.backend)
+            key = operation.device.surroundings.translate, rewrite
             function = self.code.rebound.get(key) or self.code.rebind(*key)
             value = self.program.parameters.call(function, values)
         finally:
             operation.bound.check_views()  # after the body, so while a GPU is busy with it
         return None if value is None else Outcome(value, (), mapped or self.views(operation, views))
 
-    def rewrite(self, backend: Backend | None) -> Rewrite | None:
-        """What compiles the body for a started device, if it is to be compiled."""
-        assert backend is not None
-        return rewrite_for(self.jit, self.runtime.settings, backend)
-
     def recording(self, inside: Surroundings) -> Recording | None:
         """It is None if the call walks objects, or has operands that are not whole arguments."""
-        function = self.code.rebound.get(
-            (inside.translate, self.rewrite(self.runtime.devices[inside.number].backend))
-        )
+        backend = self.runtime.devices[inside.number].backend
+        rewrite = rewrite_for(self.jit, self.runtime.settings, backend)
+        function = self.code.rebound.get((inside.translate, rewrite))
         if self.reach is not None or function is None:
             return None
         positions, buffers = [*self.direct], set()
@@ -206,7 +202,7 @@ class Call(OperandList):
         mapped, translate = self.views(operation, views), operation.device.surroundings.translate
         arrays = self.give_arrays(mapped, values)
         needs_device = self._changeable(operation) if reach.caches else []
-        rewrite = self.rewrite(operation.device.backend)
+        rewrite = rewrite_for(self.jit, self.runtime.settings, operation.device.backend)
         stand_ins = StandIns(reach, arrays, translate, rewrite, mapped.borrow, needs_device)
         function, code = self.program.function, self.code
         function = stand_ins.of(function) if reach.has_body else code.rebind(translate, rewrite)
@@ -292,7 +288,7 @@ def call_inline(
     if stand_ins is not None and id(function) in stand_ins.reach.nodes:
         return stand_ins.of(function)(*args, **kwargs)
     code, runtime = program.cached_code(), state.current()
-    rewrite = rewrite_for(jit, runtime.settings, runtime.devices[inside.number].start())
+    rewrite = rewrite_for(jit, runtime.settings, runtime.devices[inside.number].backend)
     if code.reach is not None:
         return code.rebind(inside.translate, rewrite)(*args, **kwargs)
     reach = Reach()  # the caller's walk did not find it, so only its code can be rebound

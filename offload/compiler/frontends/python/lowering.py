@@ -96,11 +96,11 @@ def lower(
     module: dict[str, Any],
 ) -> Lowered | Declined:
     """The region that starts with the first of some statements, for the variables at hand."""
-    count = len(body)
+    count, decisions = len(body), Decisions()
     while True:
         inputs = Inputs(target, local, module)
         try:
-            result, position = _settled(source, body[:count], inputs)
+            result, position = _settled(source, body[:count], inputs, decisions)
         finally:
             inputs.close()
         count = min(position, count - 1)
@@ -109,17 +109,16 @@ def lower(
 
 
 def _settled(
-    source: FunctionSource, body: list[ast.stmt], inputs: Inputs
+    source: FunctionSource, body: list[ast.stmt], inputs: Inputs, decisions: Decisions
 ) -> tuple[Lowered | Declined, int]:
     """Reads statements until a pass makes no decision. It also gives the last one's position."""
-    decisions = Decisions()
-    result: Lowered | Declined
     for _ in range(_MOST_PASSES):
         attempt = _Attempt(source, body, builder := IRBuilder(inputs, decisions))
         try:
             result = attempt.run()
         except (NotCompilable, RecursionError) as error:
-            result = Declined(str(error), builder.line, inputs, not isinstance(error, WillFail))
+            is_lasting = not isinstance(error, WillFail)
+            return Declined(str(error), builder.line, inputs, is_lasting), attempt.position
         if not builder.again:
             return result, attempt.position
     return Declined("the types in it do not settle", builder.line, inputs), attempt.position
