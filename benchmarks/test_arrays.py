@@ -36,7 +36,7 @@ def mixed(xp, u, v):
 def test_small_operations(loop, timed, baseline, report):
     u, v = np.random.default_rng(0).random((2, 32, 32))
     theirs, times = (cupy.asarray(u), cupy.asarray(v)), []
-    body = offload(lambda u, v: loop(np, u, v))
+    body = offload(lambda u, v: loop(np, u, v), jit=False)
 
     def on_cupy():
         loop(cupy, *theirs)

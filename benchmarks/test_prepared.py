@@ -21,7 +21,7 @@ def twenty(xp, a, b, c):
         xp.add(c, b, out=c)
 
 
-@offload(graph=True)
+@offload(graph=True, jit=False)
 def replayed(a, b, c):
     twenty(np, a, b, c)
 

@@ -38,7 +38,7 @@ def _resident(name: str, work: Callable[..., None], graph: bool, on_gpu: bool) -
     a, b, c, expected = numbers(4096), numbers(4096, 1), np.zeros(512), np.zeros(512)
     work(np, a, b, expected)
 
-    @offload.offload(graph=graph)
+    @offload.offload(graph=graph, jit=False)  # The compiler would make one kernel of them all.
     def body(a: Any, b: Any, c: Any) -> None:
         work(np, a, b, c)
 

@@ -10,6 +10,7 @@ before it is read. The analyses rely on that to tell what is private to an itera
 
 from __future__ import annotations
 
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -63,6 +64,7 @@ class Term:
 
 
 _terms: WeakValueDictionary[Any, Term] = WeakValueDictionary()
+_interning = threading.RLock()
 
 
 def term(op: str, dtype: str, args: tuple[Term, ...] = (), data: Any = None) -> Term:
@@ -77,7 +79,8 @@ def term(op: str, dtype: str, args: tuple[Term, ...] = (), data: Any = None) -> 
         found.variables = _union([arg.variables for arg in args], found if op == "var" else None)
         own = data if isinstance(data, Tensor) else None
         found.tensors = _union([arg.tensors for arg in args], own)
-        found = _terms.setdefault(key, found)
+        with _interning:
+            found = _terms.setdefault(key, found)
     return found
 
 

@@ -1,10 +1,12 @@
 """Compiled code gives what Python and NumPy give."""
 
 import math
+import sys
 import traceback
 
 import numpy as np
 import pytest
+from compiler import programs
 from compiler.comparing import assert_agrees, spying
 
 from offload import offload, resident
@@ -210,6 +212,33 @@ def test_a_large_array_is_not_saved_for_the_sake_of_a_few_steps():
     compiled = offload(jit=True)(bins)
     assert assert_agrees(bins, lambda: (np.zeros(100_000), np.arange(90_000.0)), compiled)
     assert not assert_agrees(bins, lambda: (np.zeros(100_000), np.arange(3.0)), compiled)
+
+
+@pytest.mark.parametrize("operator", ["*", "/", "<"])
+def test_every_pair_of_kinds_of_number(operator):
+    numbers = [True, 3, 0.5, 2j, np.True_, np.uint8(3), np.int64(-2), np.float32(2), np.float64(4)]
+    numbers.append(np.complex64(1j))
+    usable = [n for n, x in enumerate(numbers) if operator != "<" or not np.iscomplexobj(x)]
+    results = ", ".join(f"x[{a}] {operator} x[{b}]" for a in usable for b in usable)
+    text = f"def program(x):\n    for _ in range(2):\n        y = {results}\n    return y"
+    assert assert_agrees(programs.function_from(text), lambda: (numbers,)) == 1
+
+
+def test_a_tracer_leaves_the_variables_alone():
+    def tracer(frame, event, argument):
+        return tracer
+
+    def body(a):
+        b = 2 * a + 1
+        print(end="")
+        return a * b + b
+
+    before = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        assert assert_agrees(body, lambda: (ramp(4),)) == 2
+    finally:
+        sys.settrace(before)
 
 
 def test_a_loop_that_never_runs_leaves_python_numbers():

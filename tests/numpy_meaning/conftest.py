@@ -6,6 +6,8 @@ device as well.
 
 import contextlib
 import importlib.util
+import os
+from unittest import mock
 
 import pytest
 import stand_in
@@ -16,7 +18,8 @@ import offload
 @contextlib.contextmanager
 def library_on(backend):
     if backend == "cuda":
-        yield
+        with mock.patch.dict(os.environ, OFFLOAD_JIT="0"):  # Compiled code would pass it by.
+            yield
         return
     if importlib.util.find_spec("cupy") is not None:
         pytest.skip("the stand-in cannot share a process with CuPy")

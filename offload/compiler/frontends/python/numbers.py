@@ -145,6 +145,9 @@ def operate(builder: IRBuilder, name: str, operands: Sequence[Number]) -> Number
     """A Python operator, by the name of its ufunc."""
 
     def operation(*each: Number) -> Number:
+        if [operand.kind for operand in each] == ["complex", REAL]:
+            # NumPy's double is a Python float too, so a Python complex number takes it itself.
+            each = each[0], number(each[1].term, "float")
         if all(operand.kind in PYTHON_KINDS for operand in each):
             return _in_python(builder, name, each)
         return _in_numpy(builder, getattr(np, name), each)
