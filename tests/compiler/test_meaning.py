@@ -36,6 +36,11 @@ def has_nans(x):
     return np.maximum(x, 0), x.max(), x.argmin(), best, np.where(x > 0, x, 0), np.clip(x, -1, 1)
 
 
+def takes_powers(x, exponent):
+    x[0] = -np.inf
+    return x**exponent, x**0.5, x**2, x**-1, x ** (exponent + 1)
+
+
 def overlaps(a, b):
     a[1:] = a[:-1]
     a[::-1] += a
@@ -174,6 +179,7 @@ CASES = {
     promotes: lambda: (ramp(9, dtype="i1"), ramp(9, dtype="f4"), ramp(9, dtype="i8")),
     divides: lambda: (ramp(11, dtype="i4"), ramp(11)),
     has_nans: lambda: (ramp(9),),
+    takes_powers: lambda: (ramp(9), 0.5),
     overlaps: lambda: (ramp(300), ramp(20, 20)),
     copies_before_a_write: lambda: (ramp(9),),
     wraps_round: lambda: (ramp(9),),

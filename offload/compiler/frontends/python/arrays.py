@@ -39,7 +39,6 @@ from offload.compiler.proofs import range_facts
 
 _MOST_REPEATED_WORK = 80  # in the units of `costs.weight`
 _MOST_BROADCAST_WORK = 12
-_HALF = algebra.real(0.5)
 
 Formula = Callable[[Index], Term]
 
@@ -272,6 +271,15 @@ def as_scalar(builder: IRBuilder, value: Any) -> Any:
     return value
 
 
+def _power_with_shortcuts(base: Term, exponent: Term) -> Term:
+    """For one exponent of a half NumPy takes the root, which differs at minus infinity."""
+    result = ufuncs.on_terms("power", [base, exponent])
+    for special, name in ((0.5, "sqrt"), (2.0, "square")):
+        is_special = algebra.apply("equal", exponent, algebra.const(special, base.dtype))
+        result = algebra.select(is_special, ufuncs.on_terms(name, [base]), result)
+    return result
+
+
 def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     """A ufunc on any operands."""
     operands = [as_scalar(builder, each) for each in operands]
@@ -284,8 +292,8 @@ def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> 
             raise NotCompilable("an array of integers is an exponent")
         rises = algebra.apply("greater_equal", exponent.term, algebra.const(0, exponent.term.dtype))
         builder.require(rises, None, "an integer has a negative power")
-    elif ufunc is np.power and types[0][0] == "f" and getattr(operands[1], "term", None) is _HALF:
-        return elementwise(builder, operands[:1], types[:1], lambda x: algebra.apply("sqrt", x))
+    elif ufunc is np.power and types[0][0] == "f" and isinstance(operands[1], Number):
+        return elementwise(builder, operands, types, _power_with_shortcuts)
     return elementwise(builder, operands, types, lambda *args: ufuncs.on_terms(name, args))
 
 
