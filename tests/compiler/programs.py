@@ -227,6 +227,47 @@ def loop_program(seed):
     return writer.write(writer.loop, 3)
 
 
+def time_loop_program(seed):
+    """Steps of slices, sums and rows inside one loop, where kernels merge and need barriers."""
+    writer = Writer(seed)
+    writer.attempt(
+        "a, c, u, w = a / 1, c / 1, u / 1, w / 1\np, q, r, total = u * 2, c.T + 1, w + u, 0"
+    )
+    start = len(writer.lines)
+
+    def line():
+        name = writer.pick("u", "w", "p", "r", "c[1]", "c[:, -2]", "q[t]", "q[:, t]", "a[:, 0]")
+        return f"{name}[{writer.pick(':', ':', '::-1') if whole else writer.pick('1:', ':-1')}]"
+
+    def sheet():
+        name = writer.pick("c", "q", "c", "q", "c.T", "q[::-1]")
+        parts = [":" if whole else writer.pick("1:", ":-1") for _ in range(2)]
+        return f"{name}[{', '.join(parts)}]"
+
+    def step():
+        nonlocal whole
+        whole = writer.random.random() < 0.6
+        part, sign = writer.pick([line], [sheet])[0], writer.pick("=", "=", "+=", "-=")
+        value = f"({part()} - {writer.pick(part, line)}) % 4"
+        return writer.pick(
+            *[f"{part()} {sign} {value}"] * 4,
+            f"{line()} {sign} {sheet()}.{writer.pick('sum', 'max')}(axis={writer.pick(0, 1)}) % 4",
+            f"{part()} {sign} ({part()} + {part()}.sum()) % 4",
+            *(f"{line()} {sign} {sheet()} @ {line()} % 4", f"total += {part()}.max()"),
+            *(f"{writer.pick('p', 'r', 'q')} = {value}", "p, r = r, p", "c, q = q, c"),
+            *("u[t] = c[t, 1] + total % 2", f"if {line()}.sum() > 3:\n    {part()} = {value}"),
+            f"for i in range(n):\n    c[i] {sign} (q[i] * q[i, t] + c[i, :i].sum()) % 4",
+            f"for i in range(1, n):\n    q[:, i] {sign} q[:, i - 1] % 2\n    p[:] = q[:, i] - r",
+        )
+
+    whole, writer.values["t"] = True, 0
+    for _ in range(5):
+        any(writer.attempt(step()) for _ in range(50))
+    body = textwrap.indent("\n".join(writer.lines[start:]), "    ")
+    writer.lines[start:] = [f"for t in range(min(n, 3)):\n{body}"]
+    return writer.write(None, 0)
+
+
 def function_from(text, name="program"):
     """The function that some source defines, in a module whose source can be found."""
     text = f"import math\nimport numpy as np\n{HELPERS}\n{textwrap.dedent(text)}"

@@ -10,7 +10,7 @@ from compiler.comparing import assert_agrees
 from offload import offload
 
 BATCHES = int(os.environ.get("OFFLOAD_TEST_BATCHES", 1))
-WRITERS = [programs.array_program, programs.loop_program]
+WRITERS = [programs.array_program, programs.loop_program, programs.time_loop_program]
 pytestmark = pytest.mark.filterwarnings("error:jit:RuntimeWarning")
 
 
