@@ -89,7 +89,8 @@ def test_a_damaged_build_is_made_again(monkeypatch, tmp_path):
 
 
 SCRIPT = """
-import sys, numpy as np, offload
+import signal, sys, numpy as np, offload
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 @offload.offload(jit=True)
 def body(x, forever):
     while forever:
