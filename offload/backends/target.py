@@ -10,19 +10,19 @@ class LoadedKernels(NamedTuple):
     """Kernels on one GPU, with the addresses of the driver's functions that a launcher calls."""
 
     handles: Sequence[int]
-    launch: int  # cuLaunchKernel
-    launch_together: int  # cuLaunchCooperativeKernel
-    fill: int  # cuMemsetD8Async
+    launch: int  # This is cuLaunchKernel.
+    launch_together: int  # This is cuLaunchCooperativeKernel.
+    fill: int  # This is cuMemsetD8Async.
     processors: int
-    owner: object  # keeps the kernels loaded
+    owner: object  # It keeps the kernels loaded.
 
 
 class CodeTarget(Protocol):
     """Where compiled code runs. The methods that take no array apply to the calling body."""
 
-    array_type: type  # of a body's arrays
-    element_type: type | None  # of the numbers that stay on the device, if there are any
-    has_kernels: bool  # if not, arrays are in host memory, and this is no `KernelTarget`
+    array_type: type  # A body's arrays have this type.
+    element_type: type | None  # Numbers that stay on the device have this type.
+    has_kernels: bool  # If not, arrays are in host memory, and this is no `KernelTarget`.
 
     def original(self, value: Any) -> Any:
         """The NumPy module, function or class that `value` stands for in a body, or `value`."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,7 @@ from offload.compiler.ir import (
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
-PARTS = frozenset({"absolute", "real", "imag"})  # these give a real number for a complex one
+PARTS = frozenset({"absolute", "real", "imag"})  # These give a real number for a complex one.
 _MOST_EXPANDED = 4  # A product of two sums is multiplied out if that gives few terms.
 _LINEAR = frozenset({"add", "subtract", "negative", "multiply"})
 # The operations that NumPy has no ufunc for. The first two are Python's `max` and `min`.
@@ -32,11 +33,14 @@ _OWN: dict[str, Callable[..., Any]] = {
     "smaller": lambda a, b: b if b < a else a,
     "wrap": lambda i, n: i % n if -n <= i < n else 0,
     "complex": complex,
+    "erf": math.erf,
+    "erfc": math.erfc,
     "real": np.real,
     "imag": np.imag,
 }
 
-Sum = tuple[dict[Term, int], int]  # the coefficient of each term that is no sum, and a constant
+# A sum is a coefficient for each term that is no sum itself, and a constant.
+Sum = tuple[dict[Term, int], int]
 Integer = Term | int
 
 
@@ -127,7 +131,7 @@ def _compute(op: str, dtype: str, values: list[Any]) -> Any:
     kind = np.dtype(dtype).type
     with np.errstate(all="ignore"):
         if op == "power" and dtype[0] == "i" and values[1] < 0:
-            return 0  # a front end rules this out before the value is used
+            return 0  # A front end rules this out before the value is used.
         return (_OWN.get(op) or getattr(np, op))(*map(kind, values))
 
 
@@ -277,8 +281,6 @@ def evaluate(value: Term, known: dict[Term, Any]) -> Any:
             known[value] = args[1] if args[0] else args[2]
         elif value.op == "cast":
             known[value] = const(args[0], value.dtype).data
-        elif value.op in ("erf", "erfc", "lgamma", "tgamma"):
-            known[value] = float("nan")  # no guard may rest on these, and NaN meets none
         else:
             known[value] = const(_compute(value.op, value.args[0].dtype, args), value.dtype).data
     return known[value]

@@ -30,7 +30,7 @@ def cached(identity: object, suffix: str, build: Callable[[], bytes]) -> tuple[P
     contents = build()
     try:
         _store(path, contents)
-    except OSError:  # a read-only home costs only the caching
+    except OSError:  # A read-only home costs only the caching.
         _store(path := _private_directory() / name, contents)
     return path, contents
 

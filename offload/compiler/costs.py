@@ -28,10 +28,11 @@ from offload.compiler.ir import (
     tensors_in,
 )
 
-PROCESSORS = algebra.variable("processors", INDEX)  # the GPU's multiprocessors
-MAY_WAIT = algebra.variable("may_wait", BOOL)  # whether the host may wait for the GPU
+PROCESSORS = algebra.variable("processors", INDEX)  # It counts the GPU's multiprocessors.
+MAY_WAIT = algebra.variable("may_wait", BOOL)  # It says whether the host may wait for the GPU.
 NEVER = real(1e300)
-SMALL_ON_GPU, SMALL_ON_HOST = 4e6, 2e4  # steps of a library call that are better taken inline
+# A library call with fewer steps than these is better made inline.
+SMALL_ON_GPU, SMALL_ON_HOST = 4e6, 2e4
 
 _LAUNCH, _LIBRARY, _WAIT = 4000.0, 60000.0, 20000.0
 _BLOCK_BARRIER, _GRID_BARRIER, _MEMORY = 60.0, 1500.0, 300.0

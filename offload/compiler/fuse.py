@@ -27,7 +27,7 @@ from offload.compiler.ir import (
 )
 from offload.compiler.proofs import range_facts
 
-_MOST_FUSED = 24  # statements in one loop, beyond which a kernel runs short of registers
+_MOST_FUSED = 24  # With more stores than this in one loop, a kernel runs short of registers.
 
 
 def nest_of(loop: For) -> list[For]:

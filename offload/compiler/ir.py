@@ -37,7 +37,8 @@ class Tensor:
     name: str
     dtype: str
     shape: tuple[Term, ...]
-    unit_stride: bool = True  # whether neighbours on the last axis are neighbours in memory
+    # It says whether neighbours on the last axis are neighbours in memory.
+    unit_stride: bool = True
 
 
 class Term:
@@ -51,8 +52,8 @@ class Term:
     op: str
     dtype: str
     args: tuple[Term, ...]
-    data: Any  # a constant's value, a variable's name, or the tensor of a load or a stride
-    rank: int  # orders terms in the same way in every process
+    data: Any  # This is a constant's value, a variable's name, or the tensor of a load or a stride.
+    rank: int  # It orders terms in the same way in every process.
     variables: frozenset[Term]
     tensors: frozenset[Tensor]
 
@@ -100,7 +101,7 @@ def subterms(roots: Iterable[Term]) -> Iterator[Term]:
             yield each
 
 
-Symbol = Term | Tensor  # a variable or a tensor
+Symbol = Term | Tensor  # A term here is always a variable.
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,10 +241,11 @@ class For(Compound):
 
     variable: Term
     count: Term
-    parallel: bool = False  # its iterations may run in any order, or at once
-    reductions: tuple[tuple[Term, str], ...] = ()  # each variable, with its operation
-    promised: bool = False  # the programmer says that iterations share no element
-    obstacle: str = ""  # why it is not parallel
+    parallel: bool = False  # Its iterations may run in any order, or at once.
+    # Each variable comes with the operation that accumulates into it.
+    reductions: tuple[tuple[Term, str], ...] = ()
+    promised: bool = False  # The programmer says that iterations share no element.
+    obstacle: str = ""  # This says why it is not parallel.
 
     def terms(self) -> tuple[Term, ...]:
         return (self.count,)

@@ -16,7 +16,7 @@ from offload.compiler.ir import TYPES, Tensor, Term, reads_of, tensors_in
 from offload.compiler.schedule import Moved, Schedule
 from offload.layout import Layout
 
-Routines = Sequence[Callable[..., Any]]  # each takes a call's arrays, and gives its result
+Routines = Sequence[Callable[..., Any]]  # Each takes a call's arrays, and gives its result.
 
 _DTYPES = {name: np.dtype(name) for name in TYPES}
 _DONE, _MISS, _ALLOCATE = (
@@ -71,7 +71,7 @@ class Executable:
                 not self._chooses or target.may_wait(),
                 *words,
             )
-        except struct.error:  # an integer needs more than 64 bits
+        except struct.error:  # An integer needs more than 64 bits.
             return None
         request = self.driver(state)
         if request == _MISS:
@@ -90,7 +90,8 @@ class Execution:
     def __init__(self, executable: Executable, state: Any, arrays: Sequence[Any]) -> None:
         self._executable = executable
         self._state = state
-        self._owners: dict[int, Any] = dict(enumerate(arrays, 1))  # by block
+        # The key is the number of a block.
+        self._owners: dict[int, Any] = dict(enumerate(arrays, 1))
         self._mirror: _HostCopies | None = None
 
     @property
@@ -116,7 +117,7 @@ class Execution:
             elif request == DriverRequest.FAULT:
                 self._restore()
                 if executable.sources.kernels_fault and state[Word.MAY_WAIT]:
-                    self.fetch()  # an earlier kernel's fault comes first
+                    self.fetch()  # An earlier kernel's fault comes first.
                 raise Faulted(argument, state[Word.DETAIL], state[Word.OTHER_DETAIL])
             elif request == DriverRequest.REFUSED:
                 raise self._gpu.failure(argument)
@@ -254,7 +255,7 @@ class _HostCopies:
         self.moved = moved
         self.changed: set[int] = set()
         self._gpu, self._state, self._bases = gpu, state, bases
-        self._copies: dict[int, tuple[int, int, int, Any]] = {}  # by block
+        self._copies: dict[int, tuple[int, int, int, Any]] = {}  # The key is the number of a block.
 
     def cover(self, blocks: list[int], low: int, high: int, filled: bool) -> None:
         """Gives some blocks one copy of a range of device memory, with its alignment."""

@@ -23,7 +23,7 @@ class Inequality(NamedTuple):
 
     parts: dict[Hashable, int]
     constant: int
-    essential: bool = False  # it derives from the claim, and not only from what is known
+    essential: bool = False  # It derives from the claim, and not only from what is known.
 
 
 def facts_in(condition: Term, holds: bool = True) -> list[Term]:
@@ -53,10 +53,11 @@ class Prover:
     """Knows the inputs' present values, and the facts that hold where code is being built."""
 
     def __init__(self) -> None:
-        self.samples: dict[Term, Any] = {}  # the inputs' values, and terms computed from them
+        # This has the values of the inputs, and of terms computed from them.
+        self.samples: dict[Term, Any] = {}
         self.inputs: set[Term] = set()
         self.guards: list[Term] = []
-        self.facts: list[Term] = []  # indices that are not negative
+        self.facts: list[Term] = []  # These indices are known not to be negative.
         self._equalities: list[tuple[Term, algebra.Sum]] = []
 
     def add_input(self, variable: Term, value: Any) -> None:

@@ -27,7 +27,7 @@ from offload.compiler.ir import (
     walk,
 )
 
-Reporter = Callable[[SourceLine], int]  # gives the number of the fault for a race at a line
+Reporter = Callable[[SourceLine], int]  # It gives the number of the fault for a race at a line.
 
 
 def with_race_checks(body: Body, report: Reporter) -> Body:
@@ -55,7 +55,7 @@ def _checked(loop: For, number: int, report: Reporter) -> list[Statement]:
         own = [each for each in stores if each.tensor is tensor]
         loads = [t for s in inside if s not in own for t in s.terms() if tensor in t.tensors]
         if not loads and all(_only_adds(each) for each in own):
-            continue  # additions become atomic, so their order does not matter
+            continue  # Additions become atomic, so their order does not matter.
         writer, reader = (
             Tensor(f"{role}{number}{tensor.name}", INDEX, tensor.shape) for role in "wr"
         )

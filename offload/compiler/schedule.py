@@ -55,9 +55,10 @@ class Launch(Compound):
     """
 
     form: str
-    shared: frozenset[Symbol]  # what other code mentions too
+    shared: frozenset[Symbol]  # Other code mentions these too.
     position: int = 0
-    geometry: tuple[Term, ...] = ()  # iterations and their inner width, or blocks and their width
+    # This has the iterations and their inner width, or else the blocks and their width.
+    geometry: tuple[Term, ...] = ()
     temporaries: tuple[tuple[Tensor, Term], ...] = ()
 
 
@@ -105,7 +106,7 @@ class Schedule:
 
     procedure: Procedure
     body: Body
-    on_device: frozenset[Term]  # the variables that live in the frame
+    on_device: frozenset[Term]  # These are the variables that live in the frame.
 
 
 def schedule(procedure: Procedure, for_gpu: bool) -> Schedule:

@@ -55,9 +55,9 @@ class Sources(NamedTuple):
     device: str
     kernel_names: list[str]
     layout: StateLayout
-    calls: list[LibraryCall]  # by the argument of a request
+    calls: list[LibraryCall]  # A request's argument is a position in one of these two lists.
     moves: list[Moved]
-    kernels_fault: bool  # whether a kernel may report a fault
+    kernels_fault: bool  # It says whether a kernel may report a fault.
     written_inputs: list[Tensor]
 
 
@@ -290,7 +290,7 @@ class DriverPrinter(Printer):
                     "at.blocks * at.threads / at.team" if launch.form == "parallel" else 1
                 )
                 self._take(SCRATCH, f"private_bytes * ({teams_at_once})")
-        self._geometry(launch)  # a request has lost the local variables
+        self._geometry(launch)  # A request has lost the local variables.
         frame = self._address(FRAME)
         words = [frame, f"{frame} + {8 * layout.frame_size}", self._address(SCRATCH), "at.team"]
         for tensor in interface.tensors:

@@ -36,7 +36,7 @@ from offload.compiler.ir import (
 )
 from offload.compiler.schedule import Launch
 
-MOST_PARTIALS = 2048  # blocks in a kernel that reduces
+MOST_PARTIALS = 2048  # A kernel that reduces has at most this many blocks.
 _IDEMPOTENT = ("maximum", "minimum", "larger", "smaller")
 
 
@@ -77,7 +77,8 @@ class KernelPrinter(Printer):
         self._launch = launch
         self._overlaps = overlaps
         self._may_fault = may_fault
-        self._team = ""  # the name of the team that runs the present statement, if there is one
+        # This is the name of the team that runs the present statement, if there is one.
+        self._team = ""
         stores = (each.tensor for each in walk(launch.body) if isinstance(each, Store))
         self._changing = overlaps.widen(stores)
         # What the team has read and written since its last barrier.
@@ -214,7 +215,7 @@ class KernelPrinter(Printer):
                 if size and Allocate in loop.kinds:
                     self._barrier()
             for variable, op in loop.reductions if size else ():
-                if op not in _IDEMPOTENT:  # every member of a team has the team's share
+                if op not in _IDEMPOTENT:  # Every member of a team has the team's share.
                     start = literal(algebra.identity(op, variable.dtype).data, variable.dtype)
                     self.write(f"if ({self._team}.lane) {variable.data} = {start};")
         self._team, self._read, self._written = outer

@@ -38,7 +38,7 @@ _RENAMED = {"absolute": "fabs", "power": "pow", "arctan2": "atan2"}
 _RENAMED |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _LIBRARY = """
     sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot floor ceil trunc
-    rint fmod fmax fmin copysign erf erfc lgamma tgamma
+    rint fmod fmax fmin copysign erf erfc
 """
 MATH_LIBRARY = _RENAMED | {name: name for name in _LIBRARY.split()}
 
@@ -118,7 +118,7 @@ def _conversion(text: str, source: str, dtype: str) -> str:
     if source[0] == "c":
         return f"of_truth_{source}({text})"
     if source[0] == "f" and dtype[0] in "iu" and dtype != "u8":
-        return f"({dtype})(i8){text}"  # a GPU would saturate where the host wraps
+        return f"({dtype})(i8){text}"  # A GPU would saturate where the host wraps.
     return f"({dtype}){text}"
 
 

@@ -19,7 +19,7 @@ from offload.compiler.ir import (
 )
 from offload.compiler.schedule import HostLoop, Launch, Schedule
 
-FRAME_HEADER = 6  # words, for a fault and for the counters at which blocks meet
+FRAME_HEADER = 6  # These words hold a fault, and the counters at which blocks meet.
 
 
 class Word(IntEnum):
@@ -28,7 +28,7 @@ class Word(IntEnum):
     RESUME = 0
     ARGUMENT = 1
     WANTED = 2
-    STALE = 3  # whether a kernel has been launched since the frame was fetched
+    STALE = 3  # It says whether a kernel has been launched since the frame was fetched.
     TICKS = 4
     CLOCK = 5
     DETAIL = 6
@@ -46,7 +46,7 @@ class DriverRequest(IntEnum):
     """What a driver returns. The word `ARGUMENT` goes with it."""
 
     DONE = 0
-    MISS = 1  # a guard has failed, and nothing has been done
+    MISS = 1  # A guard has failed, and nothing has been done.
     ALLOCATE = 2
     CALL = 3
     FETCH = 4
@@ -54,7 +54,7 @@ class DriverRequest(IntEnum):
     RESTORE = 6
     PAUSE = 7
     FAULT = 8
-    REFUSED = 9  # the GPU's driver gave an error
+    REFUSED = 9  # The GPU's driver gave an error.
 
 
 FRAME = Tensor("frame", "u1", ())

@@ -37,7 +37,7 @@ from offload.compiler.ir import (
 )
 from offload.compiler.proofs import range_facts
 
-_MOST_REPEATED_WORK = 80  # in the units of `costs.weight`
+_MOST_REPEATED_WORK = 80  # Both limits are in the units of `costs.weight`.
 _MOST_BROADCAST_WORK = 12
 
 Formula = Callable[[Index], Term]

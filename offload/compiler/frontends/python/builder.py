@@ -44,7 +44,7 @@ class Fault(NamedTuple):
     """What a failed `Require` means. With no `kind`, only Python can carry on from there."""
 
     kind: type[Exception] | None
-    message: str  # its details fill any `{}`
+    message: str  # Its details fill any `{}`.
     line: SourceLine
     function: str
 
@@ -69,7 +69,7 @@ class IRBuilder:
 
     def __init__(self, inputs: Inputs, decisions: Decisions) -> None:
         self.inputs, self.decisions = inputs, decisions
-        self.again = False  # whether this pass has made a decision, and so is void
+        self.again = False  # It says whether this pass has made a decision, and so is void.
         self.prover, self.overlaps = Prover(), Overlaps()
         self.prover.samples = dict(inputs.samples)
         self.prover.inputs = set(inputs.samples)
@@ -79,22 +79,27 @@ class IRBuilder:
         self.births: dict[Tensor, int] = {}
         self.faults: list[Fault] = []
         self.routines: list[Callable[..., Any]] = []
-        self.operations = 0  # how many kernels the code would take without the compiler
+        self.operations = 0  # It says how many kernels the code would take without the compiler.
         self.has_loop = False
-        self.lines: list[SourceLine] = []  # of the statements that have been read
+        # These are the lines of the statements that have been read.
+        self.lines: list[SourceLine] = []
         self.inlined: list[FunctionSource] = []
-        self.depth = 0  # how many of the open bodies may not run
+        self.depth = 0  # It says how many of the open bodies may not run.
         self.line, self.function = NOWHERE, ""
-        self.place: Hashable = None  # the node being read, with the calls that led to it
+        self.place: Hashable = None  # This is the node being read, with the calls that led to it.
         self.loops: tuple[int, ...] = ()
-        self.condition = TRUE  # a `Require` applies only where this holds
-        self.counters: set[Term] = set()  # the variables of the program's loops
-        self.owners: dict[Term, Hashable] = {}  # the variables that are assigned more than once
-        self.ceilings: dict[Term, int] = {}  # for the tags of enclosing loops, their highest kinds
-        self.magnitudes: dict[Term, Term] = {}  # fixed bounds on the sizes of integer variables
+        self.condition = TRUE  # A `Require` applies only where this holds.
+        self.counters: set[Term] = set()  # These are the variables of the program's loops.
+        # These are the variables that are assigned more than once.
+        self.owners: dict[Term, Hashable] = {}
+        # This has the highest kind that each enclosing loop's tag can hold.
+        self.ceilings: dict[Term, int] = {}
+        # These bound the sizes of integers, in terms of the inputs.
+        self.magnitudes: dict[Term, Term] = {}
         self.clock = 0
-        self.written: dict[Tensor, int] = {}  # when each tensor was last written
-        self.probing = False  # whether formulas are being looked at, and not used
+        # This has the time at which each tensor was last written.
+        self.written: dict[Tensor, int] = {}
+        self.probing = False  # It says whether formulas are being looked at, and not used.
         self.faulting: list[Contents] = []
         self._bodies: list[list[Statement]] = [[]]
         self._memos: list[dict[Hashable, Term]] = [{}]
@@ -166,7 +171,7 @@ class IRBuilder:
         """Adds statements at the present place."""
         for each in statements:
             if each.line is NOWHERE:
-                object.__setattr__(each, "line", self.line)  # nothing has seen it yet
+                object.__setattr__(each, "line", self.line)  # Nothing has seen it yet.
         self._bodies[-1] += statements
 
     def steady(self, facts: Iterable[Term]) -> list[Term]:

@@ -50,7 +50,7 @@ class Explanation:
                 self.note(each.line, "native loop that launches what is inside it")
                 self.describe(each.body)
             elif any(isinstance(inner, LibraryCall) for b in each.bodies()[1:] for inner in b):
-                self.describe(each.bodies()[1])  # the first body is the same call, for small sizes
+                self.describe(each.bodies()[1])  # The first body is the same call, for small sizes.
             else:
                 for inner in each.bodies():
                     self.describe(inner)

@@ -67,7 +67,7 @@ class Inputs:
         self.symbols: list[Symbol] = []
         self.samples: dict[Term, Any] = {}
         self.overlapping: list[tuple[Tensor, Tensor]] = []
-        self.kept: list[str] = []  # the slots that the reader gives back
+        self.kept: list[str] = []  # These are the slots that the reader gives back.
         self._spans: dict[Tensor, Layout] = {}
         self._lines: list[str] = []
         self._words: list[str] = []

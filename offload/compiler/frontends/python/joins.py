@@ -22,7 +22,8 @@ from offload.compiler.frontends.python.values import (
 )
 from offload.compiler.ir import INDEX, Alias, Assign, NotCompilable, Statement, Tensor, Term
 
-Arrival = tuple[Variables, list[Statement]]  # the variables on one path, and a gap at its end
+# An arrival has the variables on one path, and a gap at that path's end.
+Arrival = tuple[Variables, list[Statement]]
 
 
 def same(one: Any, other: Any) -> bool:
@@ -63,7 +64,8 @@ def _send_number(builder: IRBuilder, site: Hashable, shared: Number, value: Numb
         if ceiling is not None:
             builder.ceilings[shared.tag] = max(ceiling, *map(KINDS.index, value.kinds))
             if which.op == "const" and which.data >= ceiling:
-                which = algebra.apply("maximum", shared.tag, which)  # so that it is a reduction
+                # In this form the update of the tag is a reduction.
+                which = algebra.apply("maximum", shared.tag, which)
         builder.emit(Assign(shared.tag, which))
     builder.emit(Assign(shared.term, ufuncs.recast(value.term, dtype)))
 
@@ -156,7 +158,7 @@ class LoopHead:
 
     def __init__(self, builder: IRBuilder, scope: Activation, site: Hashable, names: Iterable[str]):
         self._builder, self._scope, self._site = builder, scope, site
-        self._first = builder.serial()  # the tensors that the loop defines have higher numbers
+        self._first = builder.serial()  # The tensors that the loop defines have higher numbers.
         self.names = frozenset(names)
         self._values: Variables = {}
         self._tensors: dict[str, Tensor] = {}
@@ -214,12 +216,12 @@ class LoopHead:
                 elif value != head:
                     builder.decide("rebound", key)
             elif isinstance(head, Unusable):
-                continue  # nothing has read it, and nothing after the loop can
+                continue  # Nothing has read it, and nothing after the loop can.
             elif not same(head, value):
                 raise NotCompilable(f"{name} changes its type or its shape in the loop")
         self._relate({name: base for name, (base, _, _) in places.items()})
         for name, (base, offset, strides) in places.items():
-            if base in self._tensors.values():  # it is about to change, as in a swap
+            if base in self._tensors.values():  # It is about to change, as in a swap.
                 copy = arrays.alias(builder, base, self._tensors[name].shape, offset, strides)
                 places[name] = copy, ZERO, arrays.strides_of(arrays.in_memory(copy), copy)[1]
         for name, (base, offset, strides) in places.items():

@@ -37,7 +37,7 @@ def names_assigned(nodes: Iterable[ast.AST]) -> Live:
 class _Jumps(NamedTuple):
     """What is live where control may go other than to the next statement."""
 
-    always: Live  # in closures, and in the handlers of enclosing statements
+    always: Live  # Closures and enclosing handlers may read these at any time.
     at_break: Live = _NONE
     at_continue: Live = _NONE
 

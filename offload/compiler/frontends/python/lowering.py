@@ -42,8 +42,8 @@ from offload.compiler.ir import (
 from offload.compiler.launcher import Execution
 
 _MOST_PASSES = 60
-_END = 0  # the label at the end of a region
-LAST = "."  # in a region's outcome, the position of the last statement that it has run
+_END = 0  # This is the label at the end of a region.
+LAST = "."  # Under this key an outcome has the position of the last statement that has run.
 
 
 class Handover:
@@ -73,7 +73,7 @@ class Lowered:
 
     procedure: Procedure
     builder: IRBuilder
-    count: int  # of the statements that it covers
+    count: int  # It covers this many statements.
     exits: list[tuple[int, dict[str, Output]]]
     chosen_exit: Term
 

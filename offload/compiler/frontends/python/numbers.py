@@ -26,7 +26,7 @@ from offload.compiler.frontends.python.values import (
 from offload.compiler.ir import BOOL, INDEX, REAL, NotCompilable, Term, size_of, term
 
 LIMIT = 2.0**62
-_SMALL_STEP = 256  # no program lives to add this to a counter 2**54 times
+_SMALL_STEP = 256  # No program lives to add this to a counter 2**54 times.
 _TOO_LARGE = "an integer has outgrown 62 bits"
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _SHIFTS = ("left_shift", "right_shift")
@@ -71,7 +71,7 @@ def as_constant(builder: IRBuilder, value: Any) -> Any:
             return sample
         if value.term.op == "const":
             return value.term.data
-    if isinstance(value, bool | int | str | None):  # the default of a parameter
+    if isinstance(value, bool | int | str | None):  # A rule's own default is plain.
         return value
     raise NotCompilable(f"{describe(value)} is used where the compiler needs a constant")
 

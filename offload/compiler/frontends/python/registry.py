@@ -16,7 +16,7 @@ from offload.compiler.ir import NotCompilable
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-METHODS: dict[str, Callable[..., Any]] = {}  # of arrays
+METHODS: dict[str, Callable[..., Any]] = {}  # These are the methods of arrays.
 
 
 def compiles(*keys: Any) -> Callable[[Rule], Rule]:

@@ -115,7 +115,8 @@ class _FunctionRewriter:
 
     def __init__(self, session: Session, source: FunctionSource) -> None:
         self._session, self._source = session, source
-        self.sites: dict[str, RegionSite] = {}  # by the string that stands for each in the tree
+        # The key is the string that stands for the site in the tree.
+        self.sites: dict[str, RegionSite] = {}
         self._blocks = 0
 
     def compiled(self) -> CodeType:

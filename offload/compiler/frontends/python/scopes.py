@@ -41,7 +41,7 @@ def settled(builder: IRBuilder, value: Any) -> Any:
     if isinstance(value, ArrayView | Masked):
         contents = (value.values if isinstance(value, Masked) else value).contents
         contents.named = True
-        if contents.may_fault:  # nothing says that every element will be used
+        if contents.may_fault:  # Nothing says that every element will be used.
             arrays.demand(builder, contents)
     return value
 
@@ -52,10 +52,12 @@ class Activation:
 
     source: FunctionSource
     function: Held | None = None
-    path: tuple[Any, ...] = ()  # the calls, and the steps of unrolled loops, that lead here
+    # These are the calls, and the steps of unrolled loops, that lead here.
+    path: tuple[Any, ...] = ()
     variables: Variables = field(default_factory=dict)
-    captured: frozenset[str] = frozenset()  # the closures' variables that the region assigns
-    enclosing: "Activation | None" = None  # for a comprehension, the function around it
+    # These are the closures' variables that the region assigns.
+    captured: frozenset[str] = frozenset()
+    enclosing: "Activation | None" = None  # A comprehension has the function around it here.
 
     def lookup(self, builder: IRBuilder, variables: Variables, name: str) -> Any:
         """A local variable's value, which may be `Unusable`."""

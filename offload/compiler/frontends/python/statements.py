@@ -34,7 +34,7 @@ from offload.runtime.call import packages
 
 _DEEPEST_CALL = 12
 _MOST_STATEMENTS = 3000
-RESULT = "return"  # the name under which a function's value arrives at its end
+RESULT = "return"  # This is the name under which a function's value arrives at its end.
 
 
 @dataclass
@@ -53,7 +53,8 @@ class StatementReader(ExpressionReader):
     ):
         super().__init__(builder, scope)
         self._on_return = on_return
-        self._loops: list[tuple[Destination, Destination]] = []  # for `break` and for `continue`
+        # Each enclosing loop has a destination for `break`, and one for `continue`.
+        self._loops: list[tuple[Destination, Destination]] = []
 
     def block(self, body: list[ast.stmt]) -> bool:
         """Reads statements, and says whether control can reach their end."""

@@ -70,16 +70,18 @@ class Contents:
     shape: Index
     tensor: Tensor | None = None
     formula: Callable[[Index], Term] | None = None
-    site: Hashable = None  # names the operation that made it, in every pass over the code
-    born: int = 0  # how many writes came before it
-    loops: tuple[int, ...] = ()  # the program's loops around the place where it was made
-    sources: frozenset[Tensor] = frozenset()  # what the formula reads
-    reduces: bool = False  # the formula has a loop
-    may_fault: bool = False  # the formula checks an index, so each element has to be computed
-    shares: "Contents | None" = None  # in NumPy it may be a view of these, so it must not be copied
-    is_dense: Callable[[], bool] = lambda: False  # whether the tensor is certain to be in C order
-    named: bool = False  # some variable has referred to it
-    weights: list[int] = field(default_factory=list)  # the work in each evaluation so far
+    site: Hashable = None  # It names the operation that made it, in every pass over the code.
+    born: int = 0  # It says how many writes came before it.
+    loops: tuple[int, ...] = ()  # These are the program's loops around the place where it was made.
+    sources: frozenset[Tensor] = frozenset()  # The formula reads these tensors.
+    reduces: bool = False  # The formula has a loop.
+    may_fault: bool = False  # The formula checks an index, so each element has to be computed.
+    # In NumPy it may be a view of these, so it must not be copied.
+    shares: "Contents | None" = None
+    # It says whether the tensor is certain to be in C order.
+    is_dense: Callable[[], bool] = lambda: False
+    named: bool = False  # Some variable has referred to it.
+    weights: list[int] = field(default_factory=list)  # This has the work of each evaluation so far.
 
 
 class Axis(NamedTuple):
@@ -148,7 +150,7 @@ class Masked:
 class Known:
     """An object that is the same at every run, such as None, a module or a NumPy function."""
 
-    value: Any  # as the body has it
+    value: Any  # This is the object as the body has it.
     original: Any  # NumPy's own, where the body has a translation
 
 
