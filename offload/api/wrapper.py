@@ -89,7 +89,8 @@ class Offloaded(wrapt.FunctionWrapper):  # type: ignore[misc,type-arg,unused-ign
         found = _named(twin.__module__, twin.__qualname__)
         if type(function) is not FunctionType or found is function:
             return _remake, (function, vars(twin)[_RECIPE], changes)
-        if protocol < 4 and _twin_of(found) is twin:  # these would reach it by pickling `self`
+        # Old protocols would reach the twin by pickling `self`, and so recurse.
+        if protocol < 4 and _twin_of(found) is twin:
             return _find, (twin.__module__, twin.__qualname__, changes)
         return _restore, (twin, changes)
 
@@ -156,7 +157,8 @@ def _find(module: str, twin_name: str, changes: Changes) -> Any:
 
 
 def _restore(twin: FunctionType, changes: Changes) -> Any:
-    if _RECIPE not in vars(twin):  # it names itself, and is still being unpickled
+    # The function refers to itself, and its twin is still being unpickled.
+    if _RECIPE not in vars(twin):
         blank = Offloaded.__new__(Offloaded)
         vars(twin).setdefault(_WAITING, []).append((blank, changes))
         return blank

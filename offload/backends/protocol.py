@@ -98,8 +98,9 @@ class Backend(Protocol):
     array_module: ModuleType
     array_type: type
     dlpack_device: tuple[int, int]
-    bodies_on_caller: bool  # a body only queues kernels, so the thread that submits it runs it
-    copies_block: bool  # copies of pageable memory hold the thread that submits them
+    # Whether the thread that submits a body runs it, as it can if a body only queues kernels.
+    bodies_on_caller: bool
+    copies_block: bool  # Whether copies of pageable memory hold the thread that submits them.
 
     def reserve(self, nbytes: int) -> Reservation | None:
         """Device memory, aligned to 512 bytes, or None if there is not enough."""
@@ -169,7 +170,7 @@ class Platform(Protocol):
 
     name: str
     devices: Sequence[DeviceInfo]
-    note: str  # why there are no devices, or why these were chosen
+    note: str  # It says why there are no devices, or why these were chosen.
 
     def open(self, number: int) -> Backend:
         """Starts a device."""

@@ -327,7 +327,7 @@ def test_a_signal_handler_cannot_wait_for_it(replays, monkeypatch):
             call(a, "")
             offload_transfer(out=a)
         queue = type(ol.runtime.state.current().device(0).start().synchronous_queue())
-        finish = queue.finish
+        finish = vars(queue)["finish"]
 
         def interrupted(self, after):
             monkeypatch.setattr(queue, "finish", finish)

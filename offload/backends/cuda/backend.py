@@ -132,7 +132,8 @@ class CudaBackend:
             arrays.drop_plans(self.physical)
 
     def _record(self, body: Work, scratch: Scratch) -> Graph:
-        stream = cupy.cuda.Stream(non_blocking=True)  # so that no other thread's work is caught
+        # A stream of its own keeps other threads' work out of the capture.
+        stream = cupy.cuda.Stream(non_blocking=True)
         stream.begin_capture()
         try:
             OnStream(stream).run((), body, scratch, False)

@@ -68,7 +68,7 @@ class EmulatedBackend:
 
     array_module: ModuleType = np
     array_type: type = np.ndarray
-    dlpack_device = (1, 0)  # the CPU
+    dlpack_device = (1, 0)  # This is DLPack's code for the CPU.
     bodies_on_caller = False
     copies_block = False
 
@@ -100,7 +100,7 @@ class EmulatedBackend:
         return True
 
     def kernels(self) -> Fences:
-        return ()  # only temporaries need these fences, and here they are NumPy's own
+        return ()  # Only temporaries need these fences, and here they are NumPy's own.
 
     def view(self, layout: Layout, owner: object) -> Any:
         return layout.array(owner, layout.writeable)
@@ -220,5 +220,5 @@ class _ThreadedQueue:
 
     def mark(self) -> Fences:
         for task in self._last:
-            self._machine.put(task)  # an interrupt may have cut that short
+            self._machine.put(task)  # An interrupt may have struck before the task was queued.
         return self._last

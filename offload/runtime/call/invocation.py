@@ -54,9 +54,10 @@ class Call(OperandList):
         self.runtime = runtime
         self.program = program
         self.values = values
-        self.direct = sorting.direct  # the parameter for each of the first operands
+        self.direct = sorting.direct  # The parameter for each of the first operands.
         self.twins = sorting.twins
-        self.operands = sorting.operands  # shared, until `_gather_rest` has more to add
+        # Other calls share this list, so `_gather_rest` copies it before it adds.
+        self.operands = sorting.operands
         self.arrays = [values[position] for position in sorting.direct] if sorting.mixed else values
         self.others = []
         self.located = False
@@ -65,10 +66,13 @@ class Call(OperandList):
         self.jit: Any = None
         self.code = code = program.cached_code()
         self.launches = code.launches
-        self.pins = True  # views that are still referred to after the call have escaped
-        self._ran: Operation | None = None  # once the body has run, if a view could have escaped
+        # Whether a view that is still referred to after the call counts as escaped.
+        self.pins = True
+        # It is set after the body, if a view could have escaped.
+        self._ran: Operation | None = None
         self.reach: Reach | None = None  # None if no argument is an object and the code is cached
-        self.positions = _NO_POSITIONS  # the other arguments, each with its source if an array
+        # The other arguments by position, each with its source if it is an array.
+        self.positions = _NO_POSITIONS
         if sorting.rest or arguments.remaining or code.reach is None:
             while not self._gather_rest(arguments, sorting, scope, instance):
                 pass
@@ -127,7 +131,8 @@ class Call(OperandList):
             function = self.code.rebound.get(key) or self.code.rebind(*key)
             value = self.program.parameters.call(function, values)
         finally:
-            operation.bound.check_views()  # after the body, so while a GPU is busy with it
+            # This comes after the body, so that a GPU works meanwhile.
+            operation.bound.check_views()
         return None if value is None else Outcome(value, (), mapped or self.views(operation, views))
 
     def recording(self, inside: Surroundings) -> Recording | None:
@@ -291,7 +296,7 @@ def call_inline(
     rewrite = rewrite_for(jit, runtime.settings, runtime.devices[inside.number].backend)
     if code.reach is not None:
         return code.rebind(inside.translate, rewrite)(*args, **kwargs)
-    reach = Reach()  # the caller's walk did not find it, so only its code can be rebound
+    reach = Reach()  # The caller's walk did not find the function, so only its code can be rebound.
     reach.follows_data = False
     reach.add_body(function)
     reach.walk()

@@ -32,7 +32,7 @@ from offload.runtime.memory.temporaries import Temporaries
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import file_and_line
 
-MOST_CAPTURES = 16  # for each function on each device
+MOST_CAPTURES = 16  # Each function keeps this many captures on each device.
 # NumPy 2 keeps its error state here, and reading that is ten times faster than `np.geterr`.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 
@@ -46,7 +46,8 @@ class _CapturedValue(Export):
         self._operands = {id(view): index for index, view in enumerate(outcome.views.views)}
         self._arrays: list[Any] = []
         self.scan(outcome.value)
-        self._stand_ins, self._originals, self._keep = None, {}, []  # they hold the caller's arrays
+        # These fields would keep the caller's arrays alive.
+        self._stand_ins, self._originals, self._keep = None, {}, []
 
     def leaf(self, value: Any) -> Later | None:
         if self.is_device_array(value):
@@ -70,14 +71,14 @@ class _CapturedValue(Export):
 
 class _Capture(NamedTuple):
     graph: Graph
-    temporaries: Temporaries  # private, and kept for as long as the graph
+    temporaries: Temporaries  # The graph has these to itself, for as long as it lives.
     value: _CapturedValue | None
 
 
 class _Captures:
     def __init__(self) -> None:
         self.refused = False
-        self.was_cold = False  # whether the last capture failed with `NotWarm`
+        self.was_cold = False  # Whether the last capture failed with `NotWarm`.
         self.graphs: OrderedDict[Hashable, _Capture] = OrderedDict()
         self.missed: set[int] = set()
 
@@ -173,7 +174,8 @@ class ReplayedCall(Call):
                     capture = self._capture(operation, views)
                     captures.was_cold = False
         except Exception as error:
-            outcome = super().invoke(operation, views)  # raises it, if it was the body's own
+            # If the error was the body's own, this ordinary run raises it again.
+            outcome = super().invoke(operation, views)
             captures.refused = captures.was_cold or not isinstance(error, NotWarm)
             captures.was_cold = True
             if captures.refused:
@@ -236,7 +238,7 @@ class ReplayedCall(Call):
             return _Capture(graph, temporaries, self._value(outcomes[0]))
         except BaseException:
             for change in outcomes[0].changes if outcomes and outcomes[0] else ():
-                change.undo()  # the body is about to run again
+                change.undo()  # The body is about to run again.
             raise
         finally:
             if outcomes and outcomes[0]:
