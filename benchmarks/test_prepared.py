@@ -21,7 +21,7 @@ def twenty(xp, a, b, c):
         xp.add(c, b, out=c)
 
 
-@offload(graph=True, jit=False)
+@offload(graph=True)
 def replayed(a, b, c):
     twenty(np, a, b, c)
 
@@ -49,7 +49,8 @@ def test_call_on_resident_arrays(arrays, in_turns, report):
     report(f"{beside(ours, theirs)}: {ours / theirs:.2f}x its time (bar 1.3x)")
 
 
-def test_twenty_kernels_replayed(arrays, in_turns, report):
+@pytest.mark.parametrize("jit", [False, True])
+def test_twenty_kernels_replayed(jit, arrays, in_turns, report):
     (a, b, c), (x, y, z) = arrays, map(cupy.asarray, arrays)
     stream = cupy.cuda.get_current_stream()
 
@@ -57,8 +58,9 @@ def test_twenty_kernels_replayed(arrays, in_turns, report):
         twenty(cupy, x, y, z)
         stream.synchronize()
 
+    function = replayed.options(jit=jit)
     with resident(in_=[a, b], out=c):
-        ours, theirs = in_turns(lambda: replayed(a, b, c), plain)
+        ours, theirs = in_turns(lambda: function(a, b, c), plain)
     assert (c == 21).all()
     report(f"{beside(ours, theirs)}: {theirs / ours:.1f}x faster (bar 6x)")
 

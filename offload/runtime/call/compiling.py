@@ -10,8 +10,6 @@ from offload.settings import Settings
 
 Rewrite = Callable[[CodeType], CodeType]  # It gives code that calls the compiler as it runs.
 
-IS_DEFAULT_ON_GPU = True
-
 # The package puts one here. It takes a target, and whether checking mode is on.
 rewriter_factories: list[Callable[[CodeTarget, bool], Rewrite]] = []
 
@@ -21,8 +19,6 @@ def rewrite_for(jit: Any, settings: Settings, backend: Backend | None) -> Rewrit
     assert backend is not None  # A body runs only on a device that has started.
     if jit is None:
         jit = settings.jit
-    if jit is None:
-        jit = IS_DEFAULT_ON_GPU and backend.bodies_on_caller
     if not jit:
         return None
     factory = jit if callable(jit) else rewriter_factories[0]

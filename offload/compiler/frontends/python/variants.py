@@ -10,6 +10,7 @@ import functools
 from types import CodeType, FrameType
 from typing import Any, cast
 
+from offload.backends.body import active
 from offload.backends.target import KernelTarget
 from offload.compiler import algebra, costs
 from offload.compiler.emit.state import packing_of
@@ -134,10 +135,9 @@ def _exception_for(fault: Fault) -> tuple[type[Exception], str]:
 
 def may_be_caught(frame: FrameType | None) -> bool:
     """Whether some frame of the body is inside a `try` or a `with`."""
-    while frame is not None:
+    services = active.caller
+    while frame is not None and not (services is not None and services.is_outside(frame)):
         module = frame.f_globals.get("__name__") or ""
-        if module.startswith("offload.runtime.scheduling"):
-            break
         if not module.startswith("offload.") and is_handled(frame.f_code, frame.f_lasti):
             return True
         frame = frame.f_back
