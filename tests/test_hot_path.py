@@ -43,10 +43,10 @@ def calls_in(function, *arguments, **keywords):
 def test_a_warm_directive_makes_few_python_calls():
     a, b, c = np.ones(512), np.ones(512), np.ones(512)
     assert len(calls := calls_in(add, a, b, c)) <= 49, calls
-    assert len(calls := calls_in(unprepared, a, b, c)) <= 98, calls
+    assert len(calls := calls_in(unprepared, a, b, c)) <= 95, calls
     with resident(inout=[a, b, c]):
         assert len(calls := calls_in(add, a, b, c)) <= 7, calls
-        assert len(calls := calls_in(unprepared, a, b, c)) <= 69, calls
+        assert len(calls := calls_in(unprepared, a, b, c)) <= 64, calls
         assert len(calls := calls_in(offload_transfer, in_=a)) <= 17, calls
     assert len(calls := calls_in(allocate, None, 512)) <= 73, calls
 

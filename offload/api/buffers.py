@@ -24,6 +24,7 @@ from offload.runtime.mapping.operands import (
     DevicePart,
     NewBuffer,
     buffer_layout,
+    can_hold,
     check_dtype,
     checked_shape_and_dtype,
     freeze_section,
@@ -232,7 +233,8 @@ def allocate(
     if not isinstance(name, str | None):
         raise ClauseError(f"allocate(name, shape, dtype): a name is text or None, not {name!r}")
     shape, dtype = checked_shape_and_dtype("allocate", shape, dtype)
-    check_dtype(dtype, f"allocate({name!r})")
+    if not can_hold(dtype):
+        check_dtype(dtype, f"allocate({name!r})")
     made: Buffer = object.__new__(Buffer)
     asked = NewBuffer(name, buffer_layout(shape, dtype), exist_ok)
     is_plain = target is None and signal is None and wait is None

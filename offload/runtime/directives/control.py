@@ -16,7 +16,7 @@ from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.operands import Foreign, Operand
 from offload.runtime.mapping.overlap import share
 from offload.runtime.memory.temporaries import Temporaries
-from offload.runtime.scheduling.operation import Body, Operation, Request
+from offload.runtime.scheduling.operation import Body, Operation, Request, new_request
 from offload.runtime.scheduling.tags import tag_key
 from offload.runtime.sites import Site, format_site
 from offload.runtime.status import Result, Status
@@ -86,9 +86,9 @@ class Control:
             except BaseException as error:
                 statuses.fill(self.status, statuses.result_of(error), device.number)
                 raise
-        signalled = self.signalled
-        keywords = signalled, self.tag, self.stream, self.status, waits, self.wait
-        return Request(device, operands, arrays, site, body, *keywords, detach and signalled, pool)
+        keywords = self.signalled, self.tag, self.stream, self.status, waits, self.wait
+        rest = detach and self.signalled, pool, 0, (), ()
+        return new_request((device, operands, arrays, site, body, *keywords, *rest))
 
     def issue(self, runtime: Runtime, operation: Operation) -> Any:
         """Gives a `Signal`, or else the result."""

@@ -92,8 +92,8 @@ class Directive(ControlKeywords):
             request = control.request(
                 runtime, device, operands, call.arrays, site, call, self.detach, pool
             )
-            may_overtake = self.detach or runtime.scheduler.deferrals.has_seated
-            if may_overtake and request.signalled and request.stream is None:
+            is_unordered = control.signalled and control.stream is None
+            if is_unordered and (self.detach or runtime.scheduler.deferrals.seats):
                 request = request._replace(shares=shared_state(call.code.reach, call.reach))
             if self.split:
                 pipeline = Pipeline(runtime, call, self._splitting())

@@ -44,6 +44,12 @@ class Hazards(Generic[User]):
 
     def record(self, lo: int, hi: int, write: bool, user: User) -> None:
         """Notes an access that follows its conflicts."""
+        at = bisect_left(self._starts, lo)
+        if write and at < len(self._starts) and self._starts[at] == lo:
+            segment = self._segments[at]
+            if segment.hi == hi:  # A loop writes the same bytes again and again.
+                segment.writer, segment.readers = user, {}
+                return
         self._split(lo)
         self._split(hi)
         where = self._overlapping(lo, hi)
@@ -63,12 +69,14 @@ class Hazards(Generic[User]):
 
     def forget(self, lo: int, hi: int, user: User) -> None:
         """Removes a user that has finished."""
-        where = self._overlapping(lo, hi)
+        where, has_empty = self._overlapping(lo, hi), False
         for segment in self._segments[where]:
             segment.readers.pop(user, None)
             if segment.writer == user:
                 segment.writer = None
-        self._replace(where, [s for s in self._segments[where] if s.writer or s.readers])
+            has_empty = has_empty or not (segment.writer or segment.readers)
+        if has_empty:
+            self._replace(where, [s for s in self._segments[where] if s.writer or s.readers])
 
     def _overlapping(self, lo: int, hi: int) -> slice:
         first = bisect_right(self._starts, lo)

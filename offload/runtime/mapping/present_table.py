@@ -110,14 +110,19 @@ class Entry:
         """Notes the operation that allocates it, or None once that has succeeded."""
         self.maker = maker
 
-    def note_use(self) -> Maker | None:
-        """Notes that a directive needs its contents. Gives the maker that has yet to succeed."""
-        self.is_used = True
-        return self.maker
-
     def set_owner(self, owner: object) -> None:
         """Keeps the host memory alive through `owner`, or with None lets go of it."""
         self.owner = owner
+
+
+def note_uses(entries: Iterable[Entry]) -> list[tuple[Entry, Any]]:
+    """Notes that a directive needs their contents. Gives each maker that has yet to succeed."""
+    makers = []
+    for entry in entries:
+        entry.is_used = True
+        if entry.maker is not None:
+            makers.append((entry, entry.maker))
+    return makers
 
 
 class Heirs:

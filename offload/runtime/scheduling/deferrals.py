@@ -22,15 +22,10 @@ class Deferrals:
     def __init__(self, lock: threading.RLock, submit: Callable[[Operation], None]) -> None:
         self.workers = Workers("offload-worker")
         self.behind: dict[Operation, list[Operation]] = {}
-        self._seats: dict[int, list[weakref.ref[Operation]]] = {}  # The last body given to each.
+        self.seats: dict[int, list[weakref.ref[Operation]]] = {}  # The last body given to each.
         self._turns = itertools.count()
         self._lock = lock
         self._submit = submit
-
-    @property
-    def has_seated(self) -> bool:
-        """Whether any body has been given a seat, and so bodies may run out of turn."""
-        return bool(self._seats)
 
     def seat(self, op: Operation) -> int | None:
         """Chooses a worker and a queue for a detached body that has no `stream`.
@@ -41,7 +36,7 @@ class Deferrals:
         """
         if op.device.memory.limit is not None or op.request.pool is not None:
             return None
-        seats = self._seats.setdefault(op.device.number, [])
+        seats = self.seats.setdefault(op.device.number, [])
         ended = [each for each in [*seats] if _has_ended(each())]  # This may call the driver.
         with self._lock:
             lasts = [each() for each in seats]

@@ -9,14 +9,14 @@ in one step, which no other thread can interrupt. So the methods here raise a fl
 
 from collections.abc import Hashable, Iterable, Sequence, Sized
 from types import FrameType
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from offload.runtime.generation import generation
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.hazards import Hazards
 from offload.runtime.mapping.operands import NewBuffer
 from offload.runtime.mapping.planner import Planner, plan_new_buffer
-from offload.runtime.mapping.present_table import Entry
+from offload.runtime.mapping.present_table import Entry, note_uses
 from offload.runtime.mapping.transfer_plan import BODY, DOWNLOAD, UPLOAD, Access, TransferPlan
 from offload.runtime.memory.host_memory import HostPools
 from offload.runtime.scheduling.operation import Operation, Order, Recount, Request, Step
@@ -76,7 +76,8 @@ class InFlight:
 
     def oldest(self) -> Operation | None:
         """The first of `operations`."""
-        self.promote()
+        if self.solo is not None:
+            self.promote()
         return next(iter(self._operations), None)
 
     def failed(self) -> list[Operation]:
@@ -146,7 +147,7 @@ class InFlight:
             self._is_admitting = True
             if self.solo is not None:
                 self.promote()
-            makers = [(e, cast(Operation, maker)) for e in plan.used if (maker := e.note_use())]
+            makers = note_uses(plan.used)
             if nbytes := plan.new_bytes + request.workspace:
                 room = op.device.memory.charge(op, nbytes, plan.temporary_bytes + request.workspace)
             self._operations[op] = None
@@ -251,8 +252,10 @@ class InFlight:
 
     def _record_newest(self) -> None:
         if (op := self._unrecorded) is not None:
-            for access in self._accesses(op):
-                self.record(op, access)
+            accesses = self._accesses(op)
+            self._recorded.setdefault(op, []).extend(accesses)
+            for hazards, lo, hi, write, phase in accesses:
+                hazards.record(lo, hi, write, (op, phase))
             self._unrecorded = None
 
     def _order(self, op: Operation, room: Sequence[Operation]) -> None:
@@ -265,9 +268,11 @@ class InFlight:
         first = [*request.waits, *room]
         if request.stream is not None and (op.device, request.stream) in self._streams:
             first.append(self._streams[op.device, request.stream])
-        after[UPLOAD].update({(other, DOWNLOAD): None for other in first if not other.retired})
+        for other in first:
+            if not other.retired:
+                after[UPLOAD][other, DOWNLOAD] = None
         predecessors = list({earlier: None for steps in after for earlier, _ in steps})
-        op.note_order(Order([list(steps) for steps in after], predecessors, room))
+        op.note_order(Order([*map(list, after)], predecessors, room))
 
 
 def _whole(entry: Entry) -> Access:

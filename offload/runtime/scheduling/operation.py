@@ -29,6 +29,7 @@ exception come, and keep three rules:
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from offload.backends.protocol import Copy, Fences, Queue
@@ -93,6 +94,10 @@ class Request(NamedTuple):
     shares: Sequence[tuple[int, bool]] = ()  # Python state, each with whether the body changes it.
 
 
+# This makes a request from a tuple of all its fields, several times faster than the constructor.
+new_request: Callable[[tuple[Any, ...]], Request] = partial(tuple.__new__, Request)
+_NOTHING_ELSE = tuple(Request._field_defaults.values())[4:]  # The defaults of `status` and on.
+
 Step = tuple["Operation", int]  # An operation's UPLOAD, BODY or DOWNLOAD.
 
 
@@ -127,6 +132,40 @@ _NO_FENCES: Sequence[Fences] = (), (), ()
 
 class Operation:
     """Read its attributes freely, and change them only through its methods."""
+
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "block",
+        "borrowed",
+        "bound",
+        "context",
+        "device",
+        "fails_with",
+        "failure",
+        "fences",
+        "fetches",
+        "interrupted",
+        "kept",
+        "label",
+        "late_checks",
+        "makers",
+        "on_worker",
+        "order",
+        "outlasts",
+        "plan",
+        "received",
+        "recount",
+        "reported",
+        "request",
+        "result",
+        "returned",
+        "sent",
+        "site",
+        "state",
+        "unchecked",
+        "undoing",
+    )
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -227,9 +266,8 @@ class Operation:
         for entry in self.recount.freed:
             entry.set_owner(None)
         request = self.request
-        self.request = Request(
-            self.device, (), (), self.site, None, request.signalled, request.tag, request.stream
-        )
+        kept = self.device, (), (), self.site, None, request.signalled, request.tag, request.stream
+        self.request = new_request(kept + _NOTHING_ELSE)
         if request.signalled or self.failure is not None:  # Nothing else keeps an operation alive.
             if request.body is not None:
                 self.plan = _NO_PLAN

@@ -6,7 +6,7 @@ Nothing retires in the background. Whoever waits, polls or issues next does it.
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 
 from offload.errors import DeviceFaultError
@@ -34,6 +34,7 @@ class Retirement:
         self.observers: tuple[Observer, ...] = ()
         self.fault: BaseException | None = None  # The error that has ended the use of the device.
         self._release = release
+        self._deferred: Sized = ()  # While this is empty, `release` has nothing to do.
         self._changed = Bell()
         self._claimed: dict[Operation, None] = {}  # Some thread is retiring each of these.
         self._sweep_at = _FEWEST_SWEPT
@@ -89,8 +90,9 @@ class Retirement:
 
     def retire_oldest(self) -> None:
         """Keeps memory flat in a program that never waits, at a constant cost for each issue."""
-        while (oldest := self._oldest()) and not self._is_held(oldest) and self.poll(oldest):
-            pass
+        while (oldest := self._oldest()) and not (self.observers and self._is_held(oldest)):
+            if not self.poll(oldest):
+                break
         if len(self.in_flight) >= self._sweep_at:
             self.sweep()
             self._sweep_at = _FEWEST_SWEPT + 2 * len(self.in_flight)
@@ -136,7 +138,8 @@ class Retirement:
         """Wakes whatever waits for an operation that has been submitted, or has retired."""
         if self._changed.sleepers:
             self._changed.ring()
-        self._release(op)
+        if self._deferred:
+            self._release(op)
 
     def _forget_other_threads(self) -> None:
         self._changed = Bell()

@@ -32,7 +32,7 @@ from offload.runtime.scheduling import steps
 from offload.runtime.scheduling.deferrals import Deferrals
 from offload.runtime.scheduling.in_flight import InFlight
 from offload.runtime.scheduling.observer import Observer
-from offload.runtime.scheduling.operation import DEFERRED, TAKEN, Operation, Request
+from offload.runtime.scheduling.operation import DEFERRED, SUBMITTED, TAKEN, Operation, Request
 from offload.runtime.scheduling.retirement import Retirement
 from offload.runtime.sites import Site, format_site
 
@@ -55,7 +55,7 @@ class Scheduler(Retirement):
         # The lock is re-entrant only so that a finalizer can tell that its own thread holds it.
         super().__init__(threading.RLock(), InFlight(pools), self._release_deferred)
         self.holds_lock: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
-        self.deferrals = Deferrals(self.lock, self.submit)
+        self._reset_deferrals()
 
     def add_observer(self, observer: Observer) -> None:
         """Shows it the operations that are issued from now on."""
@@ -118,7 +118,8 @@ class Scheduler(Retirement):
         queue, request = None, op.request
         try:
             for earlier in op.order.predecessors:
-                self.await_submission(earlier)
+                if earlier.state < SUBMITTED:
+                    self.await_submission(earlier)
             for earlier in op.order.room:
                 self.wait(earlier)
             backend = op.device.backend or op.device.start()
@@ -228,7 +229,7 @@ class Scheduler(Retirement):
     def after_fork(self, error: Exception, may_poll: bool) -> None:
         """In a child process, whose other threads are gone: fails the work that was in flight."""
         self._forget_other_threads()
-        self.deferrals = Deferrals(self.lock, self.submit)
+        self._reset_deferrals()
         for op in self.operations():
             if not (may_poll and self.poll(op)):
                 op.fail(error)
@@ -237,9 +238,12 @@ class Scheduler(Retirement):
             assert op.failure is not None
             op.failure.mark_seen()  # The parent reports its own failures.
 
+    def _reset_deferrals(self) -> None:
+        self.deferrals = Deferrals(self.lock, self.submit)
+        self._deferred = self.deferrals.behind
+
     def _release_deferred(self, op: Operation) -> None:
-        if self.deferrals.behind:
-            self.deferrals.release(op)
+        self.deferrals.release(op)
 
     def _postpone(self, request: Request, changes: Changes | None) -> None:
         """Hands a worker the directive of a finalizer that has struck inside the runtime's lock."""
@@ -355,10 +359,10 @@ def _would_wait_for_a_worker(op: Operation) -> bool:
             return True
         if backend.copies_block and (op.request.body or plan.uploads or plan.downloads):
             return True
-    return any(
-        not earlier.submitted and (earlier.on_worker or not earlier.request.signalled)
-        for earlier in op.order.predecessors
-    )
+    for earlier in op.order.predecessors:
+        if earlier.state < SUBMITTED and (earlier.on_worker or not earlier.request.signalled):
+            return True
+    return False
 
 
 def _can_submit_now(op: Operation) -> bool:

@@ -35,7 +35,8 @@ def enqueue(op: Operation, body: Body | None, queue: Queue) -> None:
     signalled = op.request.signalled
     if is_ordered:
         fences += _fences_before(op, UPLOAD)
-        op.note_unchecked(_unchecked(op))
+        if op.fails_with or op.makers:
+            op.note_unchecked(_unchecked(op))
         if op.unchecked and not signalled:  # Its caller would wait for these fences anyway.
             wait_for(fences)
             op.run_late_checks()
@@ -94,5 +95,7 @@ def _unchecked(op: Operation) -> list[Operation]:
 
 
 def _fences_before(op: Operation, phase: int) -> Fences:
-    fences = dict.fromkeys(f for earlier, at in op.order.after[phase] for f in earlier.fences[at])
-    return tuple(fence for fence in fences if not fence.done())
+    if not (steps := op.order.after[phase]):
+        return ()
+    fences = {fence: None for earlier, at in steps for fence in earlier.fences[at]}
+    return tuple([fence for fence in fences if not fence.done()])
