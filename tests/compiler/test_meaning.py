@@ -372,3 +372,45 @@ def test_a_returned_argument_is_the_callers_own():
     with resident(inout=u):
         assert step(u) is u
     assert u.tolist() == [3, 3, 3]
+
+
+def in_a_loop(*lines, result):
+    """A function of `a` and `k` in which some lines are one region, if they can be compiled."""
+    body = "".join(f"        {line}\n" for line in lines)
+    text = f"def program(a, k):\n    for _ in range(2):\n{body}    return {result}"
+    return programs.function_from(text)
+
+
+def cube(*axes):
+    return lambda: (ramp(3, 3, 3).transpose(axes), np.array([2, 0]))
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_a_new_array_has_numpys_order_in_memory(gpu, axes):
+    made = "a * 2, a.T + 1, a.copy(), np.copy(a), np.zeros_like(a), a.sum(1), np.roll(a, 1, 0)"
+    program = in_a_loop(f"made = {made}, a[0] @ a[1], a - a[0, 0]", result="made")
+    with spying("run") as runs:
+        offload(jit=True)(program)(*cube(*axes)())
+    assert len(runs) == 1
+    result = "[(x, x.strides) for x in made]"
+    assert assert_agrees(in_a_loop(f"made = {made}", result=result), cube(*axes))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["x = a[:, k] * 2"],
+        ["x = a + a.T"],
+        ["x = np.concatenate([a.T, a.T]) * 2"],
+        ["x = np.sort(a.T * 2)"],
+        ["x = a.T + 1", "x.reshape(-1)[0] = 77"],
+        ["x = a.T + 1", "x.T.ravel()[0] = 77"],
+        ["x = a = a.T * 2"],
+        ["x = a = a[::-1] * 2"],
+        ["x = a * 2 if a[0, 0, 0] > 0 else a.T * 2", "x = x + 1"],
+    ],
+    ids="; ".join,
+)
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0)])
+def test_the_order_in_memory_is_never_another(lines, axes):
+    assert_agrees(in_a_loop(*lines, result="x, x.strides"), cube(*axes))

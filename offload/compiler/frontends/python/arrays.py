@@ -7,18 +7,20 @@ computing it again would cost more than storing it.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from offload.compiler import algebra, costs
 from offload.compiler.algebra import ONE, ZERO, cast
-from offload.compiler.frontends.python import numbers, ufuncs
+from offload.compiler.emit.printer import dense_strides
+from offload.compiler.frontends.python import numbers, orders, ufuncs
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.values import (
     ArrayView,
     Axis,
+    AxisOrder,
     Contents,
     Index,
     Masked,
@@ -41,11 +43,44 @@ _MOST_REPEATED_WORK = 80  # Both limits are in the units of `costs.weight`.
 _MOST_BROADCAST_WORK = 12
 
 Formula = Callable[[Index], Term]
+Ordering = Callable[[], AxisOrder]
 
 
-def in_memory(tensor: Tensor, is_dense: bool = True) -> ArrayView:
-    """The array that is a whole tensor."""
-    return whole(Contents(tensor.dtype, tensor.shape, tensor, is_dense=lambda: is_dense))
+def in_memory(tensor: Tensor, order: Ordering | None = None, is_dense: bool = True) -> ArrayView:
+    """The array that is a whole tensor. By default NumPy has it in C order."""
+    contents = Contents(tensor.dtype, tensor.shape, order or in_c_order(tensor.shape), tensor)
+
+    def is_dense_in_numpy() -> bool:
+        try:
+            return is_dense and (len(tensor.shape) < 2 or orders.is_c(contents.order()))
+        except NotCompilable:
+            return False
+
+    contents.is_dense = is_dense_in_numpy
+    return whole(contents)
+
+
+def in_c_order(shape: Index) -> Ordering:
+    """For a new array that is in C order whatever it is made from."""
+    return lambda: tuple(range(len(shape)))
+
+
+def in_order_of(builder: IRBuilder, array: ArrayView) -> Ordering:
+    """For a new array that keeps the order of another."""
+    return lambda: orders.of(builder, array)
+
+
+def _watched(builder: IRBuilder, site: Hashable, shape: Index, order: Ordering) -> Ordering:
+    """A new array is stored in C order, until a pass has asked for its order and found another."""
+
+    @functools.cache
+    def watched() -> AxisOrder:
+        found = order() if len(shape) > 1 else tuple(range(len(shape)))
+        if not orders.is_c(found):
+            builder.decide("ordered", site)
+        return found
+
+    return watched
 
 
 def computed(
@@ -54,14 +89,20 @@ def computed(
     shape: Index,
     formula: Formula,
     operands: Sequence[Any] = (),
+    order: Ordering | None = None,
     **traits: Any,
 ) -> ArrayView:
-    """A new array, which is stored at once if an earlier pass has found that it must be."""
+    """A new array, which is stored at once if an earlier pass has found that it must be.
+
+    With no `order`, it is in C order if its operands are, and otherwise its order is not known.
+    """
     site = builder.site()
     builder.operations += 1
+    order = order or functools.partial(orders.require_c, builder, operands, len(shape))
     if builder.decided("store", site):
-        return _stored_now(builder, dtype, shape, formula, site)
-    made = Contents(dtype, shape, None, formula, site, builder.clock, builder.loops)
+        return stored_now(builder, dtype, shape, formula, order, site)
+    order = _watched(builder, site, shape, order)
+    made = Contents(dtype, shape, order, None, formula, site, builder.clock, builder.loops)
     for each in (x.contents for x in operands if isinstance(x, ArrayView)):
         made.sources |= {each.tensor} if each.tensor else each.sources
         made.reduces |= each.reduces
@@ -72,22 +113,48 @@ def computed(
     return whole(made)
 
 
-def _stored_now(
-    builder: IRBuilder, dtype: str, shape: Index, formula: Formula, site: Any = None
+def stored_now(
+    builder: IRBuilder,
+    dtype: str,
+    shape: Index,
+    formula: Formula | None,
+    order: Ordering,
+    site: Hashable = None,
 ) -> ArrayView:
-    tensor = builder.allocate(dtype, shape, site)
-    builder.emit(*builder.sweep(shape, lambda at: builder.emit(Store(tensor, at, formula(at)))))
-    return in_memory(tensor)
+    """A new array with memory of its own, which is left empty if there is no formula."""
+    site = site or builder.site()
+    order = _watched(builder, site, shape, order)
+    axes = order() if builder.decided("ordered", site) else tuple(range(len(shape)))
+    places = [axes.index(axis) for axis in range(len(shape))]
+    nest = tuple(shape[axis] for axis in axes)
+    tensor = builder.allocate(dtype, nest, site)
+    if not orders.is_c(axes):
+        strides = tuple(dense_strides(nest)[each] for each in places)
+        tensor = alias(builder, tensor, shape, ZERO, strides, (site, "ordered"))
+
+    if formula is not None:
+
+        def step(counters: Index) -> None:
+            at = tuple(counters[each] for each in places)
+            builder.emit(Store(tensor, at, formula(at)))
+
+        builder.emit(*builder.sweep(nest, step))
+    return in_memory(tensor, order)
 
 
-def copy_of(builder: IRBuilder, array: ArrayView, dtype: str | None = None) -> ArrayView:
+def copy_of(
+    builder: IRBuilder, array: ArrayView, dtype: str | None = None, keeps_order: bool = True
+) -> ArrayView:
     """A new array with the same elements, in the same type or another."""
     wanted = dtype or array.dtype
     if array.dtype[0] == "c" and wanted[0] not in "cb":
         raise NotCompilable("a complex array is cast to a real type")
-    return computed(
-        builder, wanted, array.shape, lambda at: cast(element(builder, array, at), wanted), [array]
-    )
+
+    def formula(at: Index) -> Term:
+        return cast(element(builder, array, at), wanted)
+
+    order = in_order_of(builder, array) if keeps_order else in_c_order(array.shape)
+    return computed(builder, wanted, array.shape, formula, [array], order)
 
 
 def demand(builder: IRBuilder, contents: Contents) -> Tensor:
@@ -252,7 +319,8 @@ def elementwise(
 
     samples = (algebra.variable("operand", each) for each in types)
     dtype = operation(*samples).dtype
-    return computed(builder, dtype, shape, formula, parts)
+    order = functools.partial(orders.of_ufunc, builder, operands, shape)
+    return computed(builder, dtype, shape, formula, parts, order)
 
 
 def kinds_of(value: Any) -> tuple[str, ...]:
@@ -308,9 +376,16 @@ def strides_of(array: ArrayView, tensor: Tensor) -> tuple[Term, Index]:
     return offset, tuple(strides)
 
 
-def alias(builder: IRBuilder, base: Tensor, shape: Index, offset: Term, strides: Index) -> Tensor:
+def alias(
+    builder: IRBuilder,
+    base: Tensor,
+    shape: Index,
+    offset: Term,
+    strides: Index,
+    site: Hashable = None,
+) -> Tensor:
     """A new tensor over the memory of another."""
-    made = builder.tensor(base.dtype, shape, unit=not shape or strides[-1] is ONE)
+    made = builder.tensor(base.dtype, shape, not shape or strides[-1] is ONE, site)
     for other in list(builder.overlaps.of(base)):
         builder.overlaps.add(made, other)
     builder.emit(Alias(made, base, offset, strides))
@@ -321,6 +396,6 @@ def as_tensor(builder: IRBuilder, array: ArrayView) -> Tensor:
     """A tensor with an array's elements, for a library to read."""
     if array.contents.shares is not None and array.contents.tensor is None:
         formula = functools.partial(element, builder, array)
-        array = _stored_now(builder, array.dtype, array.shape, formula)
+        array = stored_now(builder, array.dtype, array.shape, formula, in_c_order(array.shape))
     base = demand(builder, array.contents)
     return base if array.is_whole else alias(builder, base, array.shape, *strides_of(array, base))

@@ -36,14 +36,16 @@ def _a_shape(builder: IRBuilder, given: Any) -> Index:
     return tuple(shape)
 
 
-def _filled(builder: IRBuilder, value: Any, shape: Index, dtype: str) -> ArrayView:
+def _filled(
+    builder: IRBuilder, value: Any, shape: Index, dtype: str, like: ArrayView | None = None
+) -> ArrayView:
+    order = arrays.in_c_order(shape) if like is None else arrays.in_order_of(builder, like)
     if value is None:
-        return arrays.in_memory(builder.allocate(dtype, shape))
+        return arrays.stored_now(builder, dtype, shape, None, order)
     if not isinstance(value, Number):
         raise NotCompilable("an array is filled with something other than a number")
-    return arrays.computed(
-        builder, dtype, shape, assignment.source_for(builder, value, dtype, shape)
-    )
+    formula = assignment.source_for(builder, value, dtype, shape)
+    return arrays.computed(builder, dtype, shape, formula, order=order)
 
 
 def _new(value: Any, builder: IRBuilder, shape: Any, dtype: Any = None) -> ArrayView:
@@ -51,7 +53,7 @@ def _new(value: Any, builder: IRBuilder, shape: Any, dtype: Any = None) -> Array
 
 
 def _new_like(value: Any, builder: IRBuilder, a: Any, /, dtype: Any = None) -> ArrayView:
-    return _filled(builder, value, an_array(a).shape, a_dtype(builder, dtype, a.dtype))
+    return _filled(builder, value, an_array(a).shape, a_dtype(builder, dtype, a.dtype), a)
 
 
 for _name, _value in (("empty", None), ("zeros", literal_number(0)), ("ones", literal_number(1))):
@@ -94,7 +96,7 @@ def _grids(builder: IRBuilder, vectors: list[ArrayView], axes: list[int]) -> tup
     spread = (
         each.through(shape, [Axis(ZERO, axis)]) for each, axis in zip(vectors, axes, strict=True)
     )
-    return tuple(arrays.copy_of(builder, each) for each in spread)
+    return tuple(arrays.copy_of(builder, each, keeps_order=False) for each in spread)
 
 
 @compiles(np.meshgrid)
@@ -148,7 +150,12 @@ def _linspace(
     return arrays.computed(builder, REAL, (count,), formula)
 
 
-@compiles(np.copy, "copy")
+@compiles("copy")
+def _copy_method(builder: IRBuilder, a: Any) -> ArrayView:
+    return arrays.copy_of(builder, an_array(a), keeps_order=False)
+
+
+@compiles(np.copy)
 def _copy(builder: IRBuilder, a: Any) -> ArrayView:
     return arrays.copy_of(builder, an_array(a))
 
@@ -165,7 +172,9 @@ def _array(builder: IRBuilder, given: Any, /, dtype: Any = None) -> ArrayView:
         return arrays.copy_of(builder, an_array(given), a_dtype(builder, dtype, given.dtype))
     if not items or not all(isinstance(each, Number) for each in items):
         parts = tuple(x if isinstance(x, ArrayView) else _array(builder, x, dtype) for x in items)
-        return _array(builder, shapes.stack(builder, parts), dtype)
+        joined = shapes.stack(builder, parts)
+        wanted = a_dtype(builder, dtype, joined.dtype)
+        return arrays.copy_of(builder, joined, wanted, keeps_order=False)
     own = ufuncs.promoted([tuple(map(dtype_of, each.kinds)) for each in items])
     wanted = a_dtype(builder, dtype, own)
     terms = [builder.snapshot(numbers.stored(builder, each, wanted)) for each in items]
@@ -237,8 +246,9 @@ def part_of(name: str, builder: IRBuilder, value: Any, /) -> Any:
     def formula(at: Index) -> Term:
         return apply(name, arrays.element(builder, array, at))
 
+    order = arrays.in_order_of(builder, array)
     return arrays.computed(
-        builder, dtype, array.shape, formula, [array], **shapes.view_traits(array)
+        builder, dtype, array.shape, formula, [array], order, **shapes.view_traits(array)
     )
 
 

@@ -4,12 +4,13 @@ from typing import Any
 
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, ZERO, add, apply, compare, subtract
-from offload.compiler.frontends.python import arrays, assignment, numbers
+from offload.compiler.frontends.python import arrays, assignment, numbers, orders
 from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.values import (
     NONE,
     ArrayView,
     Axis,
+    AxisOrder,
     Index,
     Known,
     ListDisplay,
@@ -150,6 +151,7 @@ class _Gather:
         on_axes = [each for each in items if not is_none(each)]
         self._named = [at for at, each in enumerate(on_axes) if isinstance(each, ArrayView)]
         common = arrays.common_shape(builder, [each.shape for each in chosen])
+        self._chosen = chosen
         self.indices = [arrays.broadcast(builder, each, common) for each in chosen]
         rest = [n for at, n in enumerate(self.base.shape) if at not in self._picked]
         together = advanced[-1] - advanced[0] == len(advanced) - 1
@@ -157,6 +159,12 @@ class _Gather:
         self.shape = (*rest[: self._first], *common, *rest[self._first :])
         if not all(builder.prover.at_most(1, each) for each in (*rest, *self.base.shape)):
             raise WillFail("an array that is indexed by another may be empty")
+
+    def order(self) -> AxisOrder:
+        """In NumPy's result the axes of the indices have the longest strides, wherever they are."""
+        axes = orders.require_c(self._builder, [self.base, *self._chosen], len(self.shape))
+        end = self._first + self._count
+        return (*axes[self._first : end], *axes[: self._first], *axes[end:])
 
     def locate(self, at: Index) -> Index:
         builder, end = self._builder, self._first + self._count
@@ -194,7 +202,7 @@ def get_item(builder: IRBuilder, array: ArrayView, key: Any) -> Any:
 
         operands = [array, *gather.indices]
         return arrays.computed(
-            builder, array.dtype, gather.shape, formula, operands, may_fault=True
+            builder, array.dtype, gather.shape, formula, operands, gather.order, may_fault=True
         )
     view = _basic(builder, array, items)
     if view.ndim or any(map(_is_ellipsis, key if type(key) is tuple else [key])):

@@ -17,6 +17,7 @@ from offload.backends.target import CodeTarget
 from offload.compiler import algebra
 from offload.compiler.frontends.python.values import (
     PYTHON_KINDS,
+    AxisOrder,
     BoundMethod,
     Contents,
     Held,
@@ -178,9 +179,19 @@ class Inputs:
         self._spans[tensor] = span
         if type(array) is self.target.element_type:
             return DeviceNumber(tensor)
-        contents = Contents(dtype, shape, tensor, named=True)
+        contents = Contents(dtype, shape, lambda: self._order(slot), tensor, named=True)
         contents.is_dense = lambda: self.expect(f"{slot}.flags.c_contiguous")
         return whole(contents)
+
+    def _order(self, slot: str) -> AxisOrder:
+        if self.expect(f"{slot}.flags.c_contiguous"):
+            return tuple(range(self.sample(f"{slot}.ndim")))
+        expression = f"{self.constant(_order_of)}({slot})"
+        order: AxisOrder | None = self.sample(expression)
+        self.expect(f"{expression} == {order}")
+        if order is None:
+            raise NotCompilable("the axes of an array have no order in memory")
+        return order
 
     def slot_of(self, value: Term) -> str | None:
         """The reader's expression for a term, if that is a sum of inputs."""
@@ -212,6 +223,18 @@ class Inputs:
         namespace = dict(self._constants)
         exec(f"def read(local, module):\n    try:\n{body}{handler}", namespace)
         return namespace.pop("read")  # type: ignore[no-any-return]
+
+
+def _order_of(array: Any) -> AxisOrder | None:
+    """An array's order in memory, if every slice of it has the same one."""
+    shape, strides = array.shape, array.strides
+    long = [axis for axis, extent in enumerate(shape) if extent > 1]
+    rising, reach = sorted(long, key=lambda axis: abs(strides[axis])), 0
+    for axis in rising:
+        if abs(strides[axis]) <= reach:
+            return None
+        reach = abs(strides[axis]) * (shape[axis] - 1)
+    return tuple(rising.pop() if axis in long else axis for axis in range(len(shape)))
 
 
 def _is_constant(value: Any) -> bool:

@@ -1,18 +1,20 @@
 """Where paths of control meet: after a branch, at the end of a function, and at a loop's head."""
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, ZERO
-from offload.compiler.frontends.python import arrays, numbers, ufuncs
+from offload.compiler.frontends.python import arrays, numbers, orders, ufuncs
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.scopes import Activation, Variables
 from offload.compiler.frontends.python.values import (
     KINDS,
     ArrayView,
     Axis,
+    AxisOrder,
     Held,
     Known,
     Number,
@@ -81,8 +83,8 @@ def _placement(builder: IRBuilder, value: ArrayView) -> tuple[Tensor, Term, tupl
     return base, *arrays.strides_of(value, base)
 
 
-def _shared_array(tensor: Tensor) -> ArrayView:
-    made = arrays.in_memory(tensor, is_dense=False)
+def _shared_array(tensor: Tensor, order: arrays.Ordering) -> ArrayView:
+    made = arrays.in_memory(tensor, functools.cache(order), is_dense=False)
     made.contents.named = True
     return made
 
@@ -109,7 +111,7 @@ def merge(
             gap.append(Alias(tensor, base, offset, strides))
             for other in list(builder.overlaps.of(base)):
                 builder.overlaps.add(tensor, other)
-        return _shared_array(tensor)
+        return _shared_array(tensor, lambda: orders.common(builder, values))
     if all(type(each) is tuple and len(each) == len(first) for each in values):
         columns = enumerate(zip(*values, strict=True))
         items = tuple(merge(builder, (owner, at), list(each), gaps) for at, each in columns)
@@ -181,13 +183,18 @@ class LoopHead:
                 self._tensors[name] = tensor = builder.tensor(value.dtype, value.shape, unit, key)
                 builder.emit(Alias(tensor, base, offset, strides))
                 bases[name] = base
-                value = _shared_array(tensor)
+                value = _shared_array(tensor, functools.partial(self._order, key, value))
             self._values[name] = scope.variables[name] = value
         self._relate(bases)
         for tensor in self._tensors.values():
             for other, its_site in list(builder.sites.items()):
                 if builder.decided("overlap", builder.sites[tensor], its_site):
                     builder.overlaps.add(tensor, other)
+
+    def _order(self, key: Hashable, first: ArrayView) -> AxisOrder:
+        """An array keeps the order of its first value, which `go_round` then has to prove."""
+        self._builder.decide("ordered", key)
+        return orders.of(self._builder, first)
 
     def _relate(self, bases: dict[str, Tensor]) -> None:
         """Notes what the head's tensors may overlap, if they take these values all at once."""
@@ -213,6 +220,8 @@ class LoopHead:
             elif isinstance(head, ArrayView) and _fits(builder, head, value):
                 if name in self._tensors:
                     places[name] = _placement(builder, value)
+                    if builder.decided("ordered", key):
+                        orders.common(builder, [head, value])
                 elif value != head:
                     builder.decide("rebound", key)
             elif isinstance(head, Unusable):
@@ -246,7 +255,7 @@ class LoopHead:
         if tensor in self._tensors.values():  # The loop is about to point that one elsewhere.
             whole = arrays.strides_of(arrays.in_memory(tensor), tensor)
             tensor = arrays.alias(builder, tensor, tensor.shape, *whole)
-            contents = _shared_array(tensor).contents
+            contents = _shared_array(tensor, contents.order).contents
         if builder.births.get(tensor, 0) > self._first:
             self._outliving.append(tensor)
         axes = tuple(Axis(final(start), axis, final(step)) for start, axis, step in value.axes)

@@ -175,6 +175,8 @@ class _Attempt:
             return self._number(value)
         if isinstance(value, ArrayView):
             base = arrays.demand(builder, value.contents)
+            if value.contents.shape[1:] and base not in builder.inputs.symbols:
+                value.contents.order()  # Whatever runs next can see how the array lies in memory.
             tensor = builder.tensor(value.dtype, value.shape, unit=False)
             builder.emit(Alias(tensor, base, *arrays.strides_of(value, base)))
             self._outputs.append(tensor)

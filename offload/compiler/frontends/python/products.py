@@ -8,7 +8,7 @@ import numpy as np
 
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, ZERO, apply, cast
-from offload.compiler.frontends.python import arrays, numbers, reductions, ufuncs
+from offload.compiler.frontends.python import arrays, numbers, orders, reductions, ufuncs
 from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.inputs import type_name
 from offload.compiler.frontends.python.registry import an_array, compiles
@@ -30,12 +30,14 @@ def _emit_call(
     operands: list[ArrayView],
     result: Callable[[], tuple[Tensor, Body]],
     work: Term,
+    models: list[ArrayView],
 ) -> ArrayView:
+    """NumPy's result is known to be in C order if all the `models` are."""
     arguments = tuple(arrays.as_tensor(builder, each) for each in operands)
     tensor, inline = result()
     builder.routines.append(called_from(builder.line, builder.function, routine))
     builder.emit(LibraryCall(inline, len(builder.routines) - 1, arguments, tensor, work))
-    return arrays.in_memory(tensor)
+    return arrays.in_memory(tensor, lambda: orders.require_c(builder, models, len(tensor.shape)))
 
 
 def call_library(
@@ -61,7 +63,8 @@ def call_library(
     def result() -> tuple[Tensor, Body]:
         return builder.allocate(dtype, shape), ()
 
-    return _emit_call(builder, routine, operands, result, algebra.real(algebra.product(shape)))
+    work = algebra.real(algebra.product(shape))
+    return _emit_call(builder, routine, operands, result, work, operands)
 
 
 def _stacked_product(a: Any, b: Any) -> Any:
@@ -112,7 +115,9 @@ def matmul(builder: IRBuilder, x1: Any, x2: Any, /) -> Any:
         matrix, vector = (a, b) if is_single[1] else (b, a)
         if builder.loops or matrix.contents.tensor is None:
             arrays.read_repeatedly(builder, vector)
-            return arrays.computed(builder, dtype, shape, formula, [a, b], reduces=True)
+            return arrays.computed(
+                builder, dtype, shape, formula, [a, b], arrays.in_c_order(shape), reduces=True
+            )
     if not prover.equal(a.shape[-1], other):
         raise WillFail("the operands of a product may not fit")
 
@@ -125,7 +130,7 @@ def matmul(builder: IRBuilder, x1: Any, x2: Any, /) -> Any:
         routine = _stacked_product
         builder.operations += 1
     work = apply("multiply", algebra.real(algebra.product(shape)), algebra.real(depth))
-    return _emit_call(builder, routine, [a, b], result, work)
+    return _emit_call(builder, routine, [a, b], result, work, [a, b] if stack else [])
 
 
 @compiles(np.dot, "dot")

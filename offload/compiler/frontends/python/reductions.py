@@ -8,7 +8,7 @@ import numpy as np
 
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, apply, cast
-from offload.compiler.frontends.python import arrays, numbers, ufuncs
+from offload.compiler.frontends.python import arrays, numbers, orders, ufuncs
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.registry import a_dtype, an_array, compiles, some_axes
 from offload.compiler.frontends.python.values import ArrayView, Index, Masked, Number, number
@@ -64,7 +64,8 @@ def _reduce(builder: IRBuilder, op: str, dtype: str, a: Any, axis: Any, keepdims
         builder.operations += 1
         return number(formula(()))
     shape = tuple(ONE if each in axes else array.shape[each] for each in kept)
-    return arrays.computed(builder, dtype, shape, formula, [array], reduces=True)
+    order = functools.partial(orders.reduced, builder, array, kept)
+    return arrays.computed(builder, dtype, shape, formula, [array], order, reduces=True)
 
 
 def _require_some(builder: IRBuilder, condition: Term, op: str) -> None:

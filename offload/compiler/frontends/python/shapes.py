@@ -164,7 +164,8 @@ def _roll(builder: IRBuilder, a: Any, shift: Any, axis: Any = None) -> ArrayView
             index[each] = apply("wrap", subtract(at[each], distance), array.shape[each])
         return arrays.element(builder, array, tuple(index))
 
-    return arrays.computed(builder, array.dtype, array.shape, formula, [array])
+    order = arrays.in_order_of(builder, array)
+    return arrays.computed(builder, array.dtype, array.shape, formula, [array], order)
 
 
 @compiles(np.repeat, "repeat")
@@ -182,7 +183,7 @@ def _repeat(builder: IRBuilder, a: Any, repeats: Any, axis: Any = None) -> Array
     shape = tuple(
         algebra.multiply(n, times) if at == along else n for at, n in enumerate(array.shape)
     )
-    return arrays.computed(builder, array.dtype, shape, formula, [array])
+    return arrays.computed(builder, array.dtype, shape, formula, [array], arrays.in_c_order(shape))
 
 
 @compiles(np.diff)

@@ -17,6 +17,7 @@ PYTHON_TYPES = {"bool": bool, "int": int, "float": float, "complex": complex}
 KINDS = (*PYTHON_KINDS, *TYPES)
 
 Index = tuple[Term, ...]
+AxisOrder = tuple[int, ...]  # It lists axes from the longest stride to the shortest.
 
 
 def dtype_of(kind: str) -> str:
@@ -68,6 +69,8 @@ class Contents:
 
     dtype: str
     shape: Index
+    # It gives NumPy's order in memory. Once it has been called, the tensor has that order too.
+    order: Callable[[], AxisOrder]
     tensor: Tensor | None = None
     formula: Callable[[Index], Term] | None = None
     site: Hashable = None  # It names the operation that made it, in every pass over the code.
