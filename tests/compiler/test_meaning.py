@@ -414,3 +414,17 @@ def test_a_new_array_has_numpys_order_in_memory(gpu, axes):
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0)])
 def test_the_order_in_memory_is_never_another(lines, axes):
     assert_agrees(in_a_loop(*lines, result="x, x.strides"), cube(*axes))
+
+
+def test_a_view_is_an_object_of_its_own():
+    views = "a[:], a[:], a[...], a[:0], a[:0], a.T.T, a.ravel().reshape(a.shape), x[:], v"
+    lines = "x = a * 2", "v = x[...]", f"made = a, np.asarray(a), x, v, {views}"
+    program = in_a_loop(*lines, result="[p is q for p in (a, *made) for q in made]")
+    assert assert_agrees(program, cube(0, 1, 2)) == 1
+
+
+@pytest.mark.parametrize(
+    "line", ["x = a[:] if k[0] else a", "x = a if k[0] else a[:]", "x = a = a[:]; a = a[:]"]
+)
+def test_a_view_on_one_path_is_an_object_of_its_own(line):
+    assert_agrees(in_a_loop(line, result="x is a"), cube(0, 1, 2))

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from offload.compiler import algebra
@@ -12,6 +13,7 @@ from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.scopes import Activation, Variables
 from offload.compiler.frontends.python.values import (
     KINDS,
+    SOME_VIEW,
     ArrayView,
     Axis,
     AxisOrder,
@@ -34,6 +36,8 @@ def same(one: Any, other: Any) -> bool:
         return one.value is other.value
     if isinstance(one, tuple) and type(one) is type(other):
         return len(one) == len(other) and all(map(same, one, other))
+    if isinstance(one, ArrayView) and isinstance(other, ArrayView):
+        return one == other and one.identity is other.identity
     return bool(one == other)
 
 
@@ -83,10 +87,10 @@ def _placement(builder: IRBuilder, value: ArrayView) -> tuple[Tensor, Term, tupl
     return base, *arrays.strides_of(value, base)
 
 
-def _shared_array(tensor: Tensor, order: arrays.Ordering) -> ArrayView:
+def _shared_array(tensor: Tensor, order: arrays.Ordering, may_be_view: bool = False) -> ArrayView:
     made = arrays.in_memory(tensor, functools.cache(order), is_dense=False)
     made.contents.named = True
-    return made
+    return replace(made, identity=SOME_VIEW) if may_be_view else made
 
 
 def merge(
@@ -111,7 +115,8 @@ def merge(
             gap.append(Alias(tensor, base, offset, strides))
             for other in list(builder.overlaps.of(base)):
                 builder.overlaps.add(tensor, other)
-        return _shared_array(tensor, lambda: orders.common(builder, values))
+        may_be_view = any(each.identity for each in values)
+        return _shared_array(tensor, lambda: orders.common(builder, values), may_be_view)
     if all(type(each) is tuple and len(each) == len(first) for each in values):
         columns = enumerate(zip(*values, strict=True))
         items = tuple(merge(builder, (owner, at), list(each), gaps) for at, each in columns)
@@ -183,7 +188,9 @@ class LoopHead:
                 self._tensors[name] = tensor = builder.tensor(value.dtype, value.shape, unit, key)
                 builder.emit(Alias(tensor, base, offset, strides))
                 bases[name] = base
-                value = _shared_array(tensor, functools.partial(self._order, key, value))
+                may_be_view = bool(value.identity) or builder.decided("view", key)
+                order = functools.partial(self._order, key, value)
+                value = _shared_array(tensor, order, may_be_view)
             self._values[name] = scope.variables[name] = value
         self._relate(bases)
         for tensor in self._tensors.values():
@@ -222,7 +229,9 @@ class LoopHead:
                     places[name] = _placement(builder, value)
                     if builder.decided("ordered", key):
                         orders.common(builder, [head, value])
-                elif value != head:
+                    if value.identity and not head.identity:
+                        builder.decide("view", key)
+                elif not same(value, head):
                     builder.decide("rebound", key)
             elif isinstance(head, Unusable):
                 continue  # Nothing has read it, and nothing after the loop can.
@@ -259,7 +268,7 @@ class LoopHead:
         if builder.births.get(tensor, 0) > self._first:
             self._outliving.append(tensor)
         axes = tuple(Axis(final(start), axis, final(step)) for start, axis, step in value.axes)
-        return ArrayView(contents, tuple(map(final, value.shape)), axes)
+        return ArrayView(contents, tuple(map(final, value.shape)), axes, value.identity)
 
     def close(self) -> None:
         """Ends the loop. What it has handed on may be the memory of what outlives it."""

@@ -18,6 +18,7 @@ from offload.compiler.frontends.python.values import (
     KINDS,
     NONE,
     PYTHON_TYPES,
+    SOME_VIEW,
     ArrayView,
     Held,
     Known,
@@ -54,12 +55,13 @@ class Handover:
         self._given = given
         self._made: dict[Any, Any] = {}
 
-    def array(self, tensor: Tensor) -> Any:
-        """An array that is exactly an input, or another output, is that very object."""
+    def array(self, tensor: Tensor, view: object) -> Any:
+        """An input or another output is that very object. `view` is the identity of a view."""
         block, layout = self.execution.block(tensor), self.execution.layout(tensor)
-        key = block, layout.address, layout.shape, layout.strides
+        key = block, layout.address, layout.shape, layout.strides, view
         if key not in self._made:
-            is_input = block <= len(self._given) and self.execution.is_whole_input(tensor)
+            may_be_input = view is None and block <= len(self._given)
+            is_input = may_be_input and self.execution.is_whole_input(tensor)
             self._made[key] = self._given[block - 1] if is_input else self.execution.array(tensor)
         return self._made[key]
 
@@ -174,13 +176,15 @@ class _Attempt:
         if isinstance(value, Number):
             return self._number(value)
         if isinstance(value, ArrayView):
+            if (view := value.identity) is SOME_VIEW:
+                raise NotCompilable("which view a variable holds depends on the path of the code")
             base = arrays.demand(builder, value.contents)
             if value.contents.shape[1:] and base not in builder.inputs.symbols:
                 value.contents.order()  # Whatever runs next can see how the array lies in memory.
             tensor = builder.tensor(value.dtype, value.shape, unit=False)
             builder.emit(Alias(tensor, base, *arrays.strides_of(value, base)))
             self._outputs.append(tensor)
-            return lambda handover: handover.array(tensor)
+            return lambda handover: handover.array(tensor, view)
         if type(value) is tuple:
             items = [self._output(each) for each in value]
             return lambda handover: tuple([each(handover) for each in items])

@@ -1,6 +1,7 @@
 """The functions that rearrange arrays: transposes, reshapes, shifts and joins."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -119,7 +120,7 @@ def _reshape(builder: IRBuilder, a: Any, shape: Any, /) -> ArrayView:
             arrays.alias(builder, contents.tensor, new, ZERO, dense_strides(new))
         )
         view.contents.named = contents.named
-        return view
+        return replace(view, identity=object())
     return _flattened(builder, array, new, **view_traits(array))
 
 

@@ -95,6 +95,10 @@ class Axis(NamedTuple):
     step: Term = ONE
 
 
+# This is the identity of an array that may be either of several objects, of which one is a view.
+SOME_VIEW = object()
+
+
 @dataclass(frozen=True)
 class ArrayView:
     """An array. Slices and transposes change only `axes`, one for each axis of the contents."""
@@ -102,6 +106,9 @@ class ArrayView:
     contents: Contents
     shape: Index
     axes: tuple[Axis, ...]
+    # Each view is an object of its own in Python, and has one here. An input or a new array has
+    # None, since its memory says which object it is.
+    identity: object = field(default=None, compare=False)
 
     @property
     def dtype(self) -> str:
@@ -132,7 +139,7 @@ class ArrayView:
                 start = algebra.add(own.start, algebra.multiply(own.step, start))
                 own = Axis(start, axis, ONE if axis is None else algebra.multiply(own.step, step))
             composed.append(own)
-        return ArrayView(self.contents, shape, tuple(composed))
+        return ArrayView(self.contents, shape, tuple(composed), object())
 
 
 def whole(contents: Contents) -> ArrayView:
