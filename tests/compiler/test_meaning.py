@@ -428,3 +428,21 @@ def test_a_view_is_an_object_of_its_own():
 )
 def test_a_view_on_one_path_is_an_object_of_its_own(line):
     assert_agrees(in_a_loop(line, result="x is a"), cube(0, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_power_takes_numpys_shortcuts_and_no_others(gpu, dtype):
+    def powers(a, half, minus):
+        scalars, calls = np.empty_like(a), np.empty_like(a)
+        for i in range(len(a)):
+            scalars[i] = a[i] ** 0.5
+        for i in range(len(a)):
+            calls[i] = np.power(a[i], half)
+        return scalars, calls, a**0.5, a**half, np.power(a, 0.5), a[0, ...] ** half, a**minus
+
+    def args():
+        return np.array([-np.inf, -0.0, 4, np.inf] * 4, dtype), 0.5, -1
+
+    assert assert_agrees(powers, args) == 1
+    if dtype != "c16":
+        assert not np.signbit(offload(jit=True)(powers)(*args())[0]).any()

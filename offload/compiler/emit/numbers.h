@@ -73,6 +73,11 @@ OF_FUNCTION i8 of_wrap_i8(i8 i, i8 n) {
 /* F ends the names of the C library's functions for the type. */
 #define OF_FLOAT(T, F)                                                               \
     OF_ORDER(T)                                                                      \
+    /* GCC vectorises pow(a, 0.5) as a bare root, which differs at -0 and -inf. */   \
+    OF_FUNCTION T of_power_##T(T a, T b) {                                           \
+        if (b == (T)0.5) return isinf(a) ? fabs##F(a) : fabs##F(sqrt##F(a));         \
+        return pow##F(a, b);                                                         \
+    }                                                                                \
     OF_FUNCTION T of_sign_##T(T a) { return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a; } \
     OF_FUNCTION T of_remainder_##T(T a, T b) {                                       \
         T rest = fmod##F(a, b);                                                      \

@@ -34,7 +34,7 @@ _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}
 _OPERATORS = {"divide": "/", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _OPERATORS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 _OPERATORS |= {"equal": "==", "not_equal": "!=", "logical_and": "&", "logical_or": "|"}
-_RENAMED = {"absolute": "fabs", "power": "pow", "arctan2": "atan2"}
+_RENAMED = {"absolute": "fabs", "arctan2": "atan2"}
 _RENAMED |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _LIBRARY = """
     sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot floor ceil trunc

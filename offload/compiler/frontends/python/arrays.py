@@ -339,13 +339,18 @@ def as_scalar(builder: IRBuilder, value: Any) -> Any:
     return value
 
 
-def _power_with_shortcuts(base: Term, exponent: Term) -> Term:
-    """For one exponent of a half NumPy takes the root, which differs at minus infinity."""
-    result = ufuncs.on_terms("power", [base, exponent])
-    for special, name in ((0.5, "sqrt"), (2.0, "square")):
-        is_special = algebra.apply("equal", exponent, algebra.const(special, base.dtype))
-        result = algebra.select(is_special, ufuncs.on_terms(name, [base]), result)
-    return result
+def power(builder: IRBuilder, base: Any, exponent: Any) -> Any:
+    """`base ** exponent`. For an array and a Python number it is not quite the ufunc."""
+    kinds = {"int", "float"}.intersection(kinds_of(exponent))
+    if isinstance(base, Number) or not kinds:
+        return call_ufunc(builder, np.power, [base, exponent])
+    types = ufuncs.loop_for(np.power, [kinds_of(base), exponent.kinds])
+    if kinds_of(base) == ("b1",) and "int" in kinds:
+        raise NotCompilable("the type of a power of booleans depends on the exponent")
+    if kinds_of(base)[0][0] not in "fc" or (types[0][0] == "f" and exponent.kinds[1:]):
+        return call_ufunc(builder, np.power, [base, exponent])
+    operation = functools.partial(ufuncs.power_by_python_number, exponent.kind)
+    return as_scalar(builder, elementwise(builder, [base, exponent], types, operation))
 
 
 def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
@@ -361,7 +366,7 @@ def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> 
         rises = algebra.apply("greater_equal", exponent.term, algebra.const(0, exponent.term.dtype))
         builder.require(rises, None, "an integer has a negative power")
     elif ufunc is np.power and types[0][0] == "f" and isinstance(operands[1], Number):
-        return elementwise(builder, operands, types, _power_with_shortcuts)
+        return elementwise(builder, operands, types, ufuncs.power_by_one_exponent)
     return elementwise(builder, operands, types, lambda *args: ufuncs.on_terms(name, args))
 
 

@@ -135,6 +135,8 @@ def operate(builder: IRBuilder, name: str, operands: list[Any]) -> Any:
     """An operator on numbers or arrays, by the name of its ufunc."""
     if all(isinstance(each, Number) for each in operands):
         return numbers.operate(builder, name, operands)
+    if name == "power":
+        return arrays.power(builder, *operands)
     return arrays.call_ufunc(builder, getattr(np, name), operands)
 
 

@@ -157,15 +157,21 @@ def operate(builder: IRBuilder, name: str, operands: Sequence[Number]) -> Number
 
 def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Number]) -> Number:
     """A ufunc on numbers."""
-    return for_each_kind(builder, operands, lambda *each: _in_numpy(builder, ufunc, each))
+    return for_each_kind(
+        builder, operands, lambda *each: _in_numpy(builder, ufunc, each, is_call=True)
+    )
 
 
-def _in_numpy(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Number]) -> Number:
+def _in_numpy(
+    builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Number], is_call: bool = False
+) -> Number:
     types = ufuncs.loop_for(ufunc, [each.kinds for each in operands])
     args = [ufuncs.converted(builder, *pair) for pair in zip(operands, types, strict=True)]
     if ufunc is np.power and types[0][0] == "i":
         message = "Integers to negative integer powers are not allowed."
         builder.require(apply("greater_equal", args[1], const(0, types[1])), ValueError, message)
+    if ufunc is np.power and types[0][0] == "f" and is_call:
+        return number(ufuncs.power_by_one_exponent(*args))
     return number(ufuncs.on_terms(ufunc.__name__, args))
 
 

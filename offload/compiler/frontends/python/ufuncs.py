@@ -34,6 +34,8 @@ _DIRECT = {
 _ON_BOOLEANS = {"add": "logical_or", "multiply": "logical_and", "invert": "logical_not"}
 _ON_BOOLEANS |= {"bitwise_or": "logical_or", "bitwise_and": "logical_and"}
 _ON_BOOLEANS |= {"maximum": "logical_or", "minimum": "logical_and"}
+# Later versions of NumPy take the root for one exponent of a half, which keeps the sign of zero.
+_POWER_TAKES_ROOTS = bool(np.signbit(np.power(np.full(2, -0.0), 0.5)[0]))
 
 
 def _scaled(factor: float) -> Callable[[Term], Term]:
@@ -83,6 +85,42 @@ def on_terms(name: str, args: Sequence[Term]) -> Term:
     if kind in "biu" and name in ("floor", "ceil", "trunc", "conjugate", "absolute"):
         return args[0]
     raise NotCompilable(f"the compiler has no {name} for {np.dtype(args[0].dtype)}")
+
+
+def power_by_one_exponent(base: Term, exponent: Term) -> Term:
+    """The ufunc `power` on floats, when all the elements have one exponent."""
+    result = on_terms("power", [base, exponent])
+    for special, name in ((0.5, "sqrt"), (2.0, "square")):
+        if name != "sqrt" or _POWER_TAKES_ROOTS:
+            is_special = apply("equal", exponent, const(special, base.dtype))
+            result = algebra.select(is_special, on_terms(name, [base]), result)
+    return result
+
+
+def power_by_python_number(kind: str, base: Term, exponent: Term) -> Term:
+    """`array ** number`, which calls another ufunc for the float 0.5 and for the integer -1."""
+    if kind == "float":
+        special, shortcut = 0.5, on_terms("sqrt", [base])
+    else:
+        special, shortcut = -1, _reciprocal(base)
+    is_special = apply("equal", exponent, const(special, base.dtype))
+    if base.dtype[0] == "f":
+        return algebra.select(is_special, shortcut, power_by_one_exponent(base, exponent))
+    return algebra.select(is_special, shortcut, on_terms("power", [base, exponent]))
+
+
+def _reciprocal(value: Term) -> Term:
+    if value.dtype[0] == "f":
+        return on_terms("reciprocal", [value])
+    re, im = apply("real", value), apply("imag", value)
+    is_flat = apply("less_equal", apply("absolute", im), apply("absolute", re))
+    large, small = algebra.select(is_flat, re, im), algebra.select(is_flat, im, re)
+    ratio, one = apply("divide", small, large), const(1, re.dtype)
+    size = apply("add", large, apply("multiply", small, ratio))
+    across, up = algebra.select(is_flat, one, ratio), algebra.select(is_flat, ratio, one)
+    return apply(
+        "complex", apply("divide", across, size), apply("divide", apply("negative", up), size)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
