@@ -446,3 +446,10 @@ def test_a_power_takes_numpys_shortcuts_and_no_others(gpu, dtype):
     assert assert_agrees(powers, args) == 1
     if dtype != "c16":
         assert not np.signbit(offload(jit=True)(powers)(*args())[0]).any()
+
+
+def test_any_byte_but_zero_is_true(gpu):
+    def counts(mask):
+        return (mask * 1).sum(), (~mask).sum(), mask ^ mask[::-1], np.where(mask == mask[1], 2, 3)
+
+    assert assert_agrees(counts, lambda: (np.array([0, 255, 2, 1] * 9, "u1").view(bool),)) == 1

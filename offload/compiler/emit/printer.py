@@ -192,6 +192,9 @@ class Printer:
             return literal(value.data, value.dtype)
         if op == "var":
             return self.variable(value)
+        if op == "load" and value.dtype == BOOL:
+            # NumPy takes any byte but zero for true, where C assumes that it is one.
+            return f"(b1)(*(const u1 *)&{self.element(value.data, args)} != 0)"
         if op == "load":
             return self.element(value.data, args)
         if op == "stride":
