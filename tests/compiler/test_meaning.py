@@ -453,3 +453,20 @@ def test_any_byte_but_zero_is_true(gpu):
         return (mask * 1).sum(), (~mask).sum(), mask ^ mask[::-1], np.where(mask == mask[1], 2, 3)
 
     assert assert_agrees(counts, lambda: (np.array([0, 255, 2, 1] * 9, "u1").view(bool),)) == 1
+
+
+@pytest.mark.parametrize("size", ["k", "a[0]"])
+@pytest.mark.parametrize(
+    "made",
+    [
+        "np.zeros((n, n))",
+        "np.empty([n, n])",
+        "np.eye(n)",
+        "np.arange(n << 29)",
+        "np.ones(2).repeat(n << 29)",
+    ],
+)
+def test_an_array_that_is_too_big_is_refused(gpu, made, size):
+    program = in_a_loop(f"n = {size}", f"x = {made}", "x[1] += 1", result="x.sum()")
+    with pytest.raises(ValueError, match="too big"):
+        offload(jit=True)(program)(np.array([2**32]), 2**32)

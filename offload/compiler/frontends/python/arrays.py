@@ -7,7 +7,8 @@ computing it again would cost more than storing it.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from offload.compiler import algebra, costs
 from offload.compiler.algebra import ONE, ZERO, cast
 from offload.compiler.emit.printer import dense_strides
 from offload.compiler.frontends.python import numbers, orders, ufuncs
-from offload.compiler.frontends.python.builder import IRBuilder
+from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.values import (
     ArrayView,
     Axis,
@@ -36,11 +37,14 @@ from offload.compiler.ir import (
     Store,
     Tensor,
     Term,
+    size_of,
 )
 from offload.compiler.proofs import range_facts
 
 _MOST_REPEATED_WORK = 80  # Both limits are in the units of `costs.weight`.
 _MOST_BROADCAST_WORK = 12
+_MOST_BYTES = 2.0**48  # No machine has more, so NumPy is left to raise its own error.
+_TOO_BIG = "array is too big"
 
 Formula = Callable[[Index], Term]
 Ordering = Callable[[], AxisOrder]
@@ -83,6 +87,33 @@ def _watched(builder: IRBuilder, site: Hashable, shape: Index, order: Ordering) 
     return watched
 
 
+def require_size(builder: IRBuilder, dtype: str, shape: Index) -> None:
+    """Checks that a new array is not too big, in doubles, since its size may overflow."""
+
+    def is_below(extents: Iterable[Term], limit: float) -> Term:
+        nbytes = algebra.real(size_of(dtype))
+        for each in extents:
+            nbytes = algebra.apply(
+                "multiply", nbytes, algebra.apply("larger", each, algebra.real(1))
+            )
+        return algebra.apply("less", nbytes, algebra.real(limit))
+
+    if all(map(builder.prover.is_fixed, shape)):
+        if not builder.prover.guard(is_below(map(algebra.real, shape), _MOST_BYTES)):
+            raise WillFail(_TOO_BIG)
+        return
+    bounds = (numbers.magnitude(builder, each) or algebra.real(each) for each in shape)
+    if not builder.prover.guard(is_below(bounds, _MOST_BYTES)):
+        builder.require(is_below(map(algebra.real, shape), 2.0**63), ValueError, _TOO_BIG)
+
+
+def _may_outgrow(shape: Index, operands: Sequence[Any]) -> bool:
+    """Whether a result may be larger than its operands, by more than a small factor."""
+    shapes = [each.shape for each in operands if isinstance(each, ArrayView)]
+    extents = Counter(each for each in shape if each is not ONE)
+    return not any(extents.total() < 2 or extents <= Counter(each) for each in shapes)
+
+
 def computed(
     builder: IRBuilder,
     dtype: str,
@@ -90,14 +121,18 @@ def computed(
     formula: Formula,
     operands: Sequence[Any] = (),
     order: Ordering | None = None,
+    is_checked: bool = False,
     **traits: Any,
 ) -> ArrayView:
     """A new array, which is stored at once if an earlier pass has found that it must be.
 
     With no `order`, it is in C order if its operands are, and otherwise its order is not known.
+    It `is_checked` if the caller knows that it is not too big.
     """
     site = builder.site()
     builder.operations += 1
+    if not is_checked and _may_outgrow(shape, operands):
+        require_size(builder, dtype, shape)
     order = order or functools.partial(orders.require_c, builder, operands, len(shape))
     if builder.decided("store", site):
         return stored_now(builder, dtype, shape, formula, order, site)

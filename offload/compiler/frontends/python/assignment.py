@@ -62,7 +62,7 @@ def _clipped(builder: IRBuilder, value: ArrayView, shape: Index) -> ArrayView:
         builder.emit(If(algebra.compare("greater", algebra.product(value.shape), 0), tuple(body)))
         return result
 
-    return arrays.computed(builder, value.dtype, shape, formula, [value])
+    return arrays.computed(builder, value.dtype, shape, formula, [value], is_checked=True)
 
 
 def source_for(builder: IRBuilder, value: Any, dtype: str, shape: Index) -> Formula:

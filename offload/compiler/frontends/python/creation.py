@@ -40,12 +40,14 @@ def _filled(
     builder: IRBuilder, value: Any, shape: Index, dtype: str, like: ArrayView | None = None
 ) -> ArrayView:
     order = arrays.in_c_order(shape) if like is None else arrays.in_order_of(builder, like)
+    if like is None:
+        arrays.require_size(builder, dtype, shape)
     if value is None:
         return arrays.stored_now(builder, dtype, shape, None, order)
     if not isinstance(value, Number):
         raise NotCompilable("an array is filled with something other than a number")
     formula = assignment.source_for(builder, value, dtype, shape)
-    return arrays.computed(builder, dtype, shape, formula, order=order)
+    return arrays.computed(builder, dtype, shape, formula, order=order, is_checked=True)
 
 
 def _new(value: Any, builder: IRBuilder, shape: Any, dtype: Any = None) -> ArrayView:
@@ -93,6 +95,8 @@ def _arange(builder: IRBuilder, *ends: Any) -> ArrayView:
 def _grids(builder: IRBuilder, vectors: list[ArrayView], axes: list[int]) -> tuple[ArrayView, ...]:
     """Each vector, repeated along every axis of a grid but its own."""
     shape = tuple(vectors[axes.index(axis)].shape[0] for axis in range(len(axes)))
+    for each in vectors:
+        arrays.require_size(builder, each.dtype, shape)
     spread = (
         each.through(shape, [Axis(ZERO, axis)]) for each, axis in zip(vectors, axes, strict=True)
     )

@@ -122,6 +122,8 @@ def matmul(builder: IRBuilder, x1: Any, x2: Any, /) -> Any:
         raise WillFail("the operands of a product may not fit")
 
     def result() -> tuple[Tensor, Body]:
+        if len(shape) > 1:
+            arrays.require_size(builder, dtype, shape)
         tensor = builder.allocate(dtype, shape)
         return tensor, builder.sweep(shape, lambda at: builder.emit(Store(tensor, at, formula(at))))
 

@@ -222,7 +222,11 @@ def _position_of(extreme: Callable[..., Any], *keys: Any) -> None:
             found = apply("logical_or", apply("equal", x, wanted), ufuncs.on_terms("isnan", [x]))
             return algebra.select(found, place, algebra.identity("minimum", INDEX))
 
-        operands = [array, best, arrays.computed(builder, INDEX, array.shape, position)]
+        operands = [
+            array,
+            best,
+            arrays.computed(builder, INDEX, array.shape, position, is_checked=True),
+        ]
         places = arrays.elementwise(builder, operands, [array.dtype] * 2 + [INDEX], candidate)
         return _smallest(builder, places, axis)
 

@@ -104,7 +104,7 @@ def _flattened(builder: IRBuilder, array: ArrayView, shape: Index, **traits: Any
             flat = rest
         return arrays.element(builder, array, (flat, *index[::-1])[: array.ndim])
 
-    return arrays.computed(builder, array.dtype, shape, formula, [array], **traits)
+    return arrays.computed(builder, array.dtype, shape, formula, [array], is_checked=True, **traits)
 
 
 @compiles(np.reshape)
@@ -175,6 +175,7 @@ def _repeat(builder: IRBuilder, a: Any, repeats: Any, axis: Any = None) -> Array
     along = an_axis(builder, axis, array.ndim)
     if not builder.prover.at_most(1, times):
         raise WillFail("a count of repeats may not be positive")
+    arrays.require_size(builder, array.dtype, (*array.shape, times))
     arrays.read_repeatedly(builder, array)
 
     def formula(at: Index) -> Term:
