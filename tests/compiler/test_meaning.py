@@ -470,3 +470,9 @@ def test_an_array_that_is_too_big_is_refused(gpu, made, size):
     program = in_a_loop(f"n = {size}", f"x = {made}", "x[1] += 1", result="x.sum()")
     with pytest.raises(ValueError, match="too big"):
         offload(jit=True)(program)(np.array([2**32]), 2**32)
+
+
+def test_a_region_that_python_keeps_repeating_is_given_up():
+    compiled = offload(jit=True)(outgrows_64_bits)
+    runs = [assert_agrees(outgrows_64_bits, lambda: (ramp(12),), compiled) for _ in range(200)]
+    assert runs[-1] < runs[0]

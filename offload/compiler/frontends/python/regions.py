@@ -62,6 +62,9 @@ class RegionSite:
             for variant in self._variants:
                 given = variant.read(local, module)
                 if given is not None and (outcome := variant.run(frame, *given)) is not MISS:
+                    if outcome is None and variant.is_futile:
+                        self._refusals.append(variant.read)
+                        self._variants = [each for each in self._variants if each is not variant]
                     return outcome or self._on_host(frame, local, module)
             return self._without_variant(frame, local, module)
         finally:

@@ -25,6 +25,8 @@ MISS: Any = object()
 # How much the host, and a GPU, can copy in the time that Python takes for one unit of work.
 _BYTES_FOR_A_STEP = {False: 64, True: 1 << 18}
 _FEW_STEPS = 2000
+# A run that Python has to repeat adds to a variant's debt, and one that ends well takes one off.
+_DEBT_OF_A_REPEAT, _MOST_DEBT = 4, 256
 
 
 class Variant:
@@ -42,6 +44,12 @@ class Variant:
         self._kernels_fault = executable.sources.kernels_fault
         self._may_raise = bool(self._faults or self._routines)
         self._speculates = any(each.kind is None for each in self._faults)
+        self._debt = 0
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether Python has had to take over so often that trying is a waste of time."""
+        return self._debt > _MOST_DEBT
 
     def run(self, frame: FrameType, words: Any, arrays: Any, kept: Any) -> Any:
         """The variables to set, `MISS` if a guard fails, or None if Python is to run the code."""
@@ -69,6 +77,7 @@ class Variant:
             if saved is not None and is_pythons:
                 for position, copy in zip(self._written, saved, strict=True):
                     arrays[position][...] = copy
+                self._debt += _DEBT_OF_A_REPEAT
                 return None
             if fault is None:
                 raise
@@ -76,6 +85,8 @@ class Variant:
         else:
             for position in self._written:
                 target.written(arrays[position])
+            if self._debt:
+                self._debt -= 1
             return outcome
         kind, message = _exception_for(fault)
         raise_at(fault.line, fault.function, kind(message.format(*details)))
