@@ -476,3 +476,15 @@ def test_a_region_that_python_keeps_repeating_is_given_up():
     compiled = offload(jit=True)(outgrows_64_bits)
     runs = [assert_agrees(outgrows_64_bits, lambda: (ramp(12),), compiled) for _ in range(200)]
     assert runs[-1] < runs[0]
+
+
+def test_a_patched_library_is_seen(monkeypatch):
+    def turns(a):
+        for i in range(len(a)):
+            a[i] = math.pi + math.cos(a[i]) + np.e
+
+    compiled = offload(jit=True)(turns)
+    assert assert_agrees(turns, lambda: (ramp(4),), compiled)
+    for patch in (math, "pi", 3.0), (math, "cos", math.sin), (np, "e", 2.0):
+        monkeypatch.setattr(*patch)
+        assert assert_agrees(turns, lambda: (ramp(4),), compiled)

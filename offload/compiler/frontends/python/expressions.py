@@ -278,6 +278,10 @@ class ExpressionReader:
         value = getattr(module.value, name, MISSING)
         if value is MISSING or module.original.__name__.partition(".")[0] == "builtins":
             raise NotCompilable(f"{module.original.__name__} has no {name}")
+        if name in vars(module.original):  # A program may patch it after the build.
+            inputs = self.builder.inputs
+            present = inputs.constant(vars(module.original)[name])
+            inputs.expect(f"{inputs.constant(module.original)}.{name} is {present}")
         if type(value) in (bool, int, float):
             return literal_number(value)
         return Known(value, self.builder.inputs.target.original(value))
