@@ -27,11 +27,12 @@ PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
 PARTS = frozenset({"absolute", "real", "imag"})  # These give a real number for a complex one.
 _MOST_EXPANDED = 4  # A product of two sums is multiplied out if that gives few terms.
 _LINEAR = frozenset({"add", "subtract", "negative", "multiply"})
-# The operations that NumPy has no ufunc for. The first two are Python's `max` and `min`.
+# The operations that no ufunc of NumPy's matches. The first two are Python's `max` and `min`.
 _OWN: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: b if b > a else a,
     "smaller": lambda a, b: b if b < a else a,
     "wrap": lambda i, n: i % n if -n <= i < n else 0,
+    "power": lambda a, b: a**b,
     "complex": complex,
     "erf": math.erf,
     "erfc": math.erfc,

@@ -488,3 +488,20 @@ def test_a_patched_library_is_seen(monkeypatch):
     for patch in (math, "pi", 3.0), (math, "cos", math.sin), (np, "e", 2.0):
         monkeypatch.setattr(*patch)
         assert assert_agrees(turns, lambda: (ramp(4),), compiled)
+
+
+def test_clip_keeps_the_sign_of_zero():
+    def clips(a):
+        return 1 / np.clip(a, 0, 1), 1 / np.clip(a, -1, 0), np.clip(a, np.nan, 1) * 2
+
+    assert assert_agrees(clips, lambda: (np.array([-0.0, 0.0, np.nan, 2]),)) == 1
+
+
+def test_numpys_booleans_cannot_be_rounded():
+    with pytest.raises(TypeError, match="__round__"):
+        offload(jit=True)(in_a_loop("x = round(a[0])", result="x"))(np.array([True]), 0)
+
+
+def test_a_constant_power_is_folded_as_a_scalars():
+    program = in_a_loop("a[0] = np.float64(-np.inf) ** 0.5", result="a")
+    assert assert_agrees(program, lambda: (ramp(2), 0))

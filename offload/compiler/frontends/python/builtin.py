@@ -34,7 +34,7 @@ from offload.compiler.frontends.python.values import (
     literal_number,
     number,
 )
-from offload.compiler.ir import INDEX, NotCompilable, Term
+from offload.compiler.ir import BOOL, INDEX, NotCompilable, Term
 from offload.compiler.prange import prange
 
 # For each function: its operation, and an argument outside its domain, at a pole, and too large.
@@ -90,6 +90,8 @@ def _to_integer(op: str, builder: IRBuilder, value: Any, /) -> Number:
     if isinstance(value, ArrayView) and op != "trunc":
         raise NotCompilable("an array is rounded to a Python integer")
     given = a_number(builder, value)
+    if op == "rint" and BOOL in given.kinds:
+        raise NotCompilable("one of NumPy's booleans is rounded")
     term, is_python = given.term, given.kinds == ("int",)
     if term.dtype[0] == "f":
         term = apply(op, term)

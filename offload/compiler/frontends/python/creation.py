@@ -221,10 +221,12 @@ def _clip(builder: IRBuilder, a: Any, low: Any, high: Any, /) -> Any:
     ends = {op: x for op, x in (("maximum", low), ("minimum", high)) if not indexing.is_none(x)}
     operands = [a, *ends.values()]
     dtype = ufuncs.promoted([arrays.kinds_of(each) for each in operands])
+    # Of two equal zeros NumPy keeps the value between two single limits, and otherwise the limit.
+    keeps_value = all(isinstance(x, Number) or getattr(x, "ndim", 1) == 0 for x in (low, high))
 
     def clipped(value: Term, *limits: Term) -> Term:
         for op, limit in zip(ends, limits, strict=True):
-            value = ufuncs.on_terms(op, [value, limit])
+            value = ufuncs.on_terms(op, [limit, value] if keeps_value else [value, limit])
         return value
 
     return arrays.as_scalar(
