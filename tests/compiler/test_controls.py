@@ -14,7 +14,6 @@ from compiler.comparing import spying
 import offload as package
 from offload import CheckError, offload, prange, resident
 from offload.compiler import cache
-from offload.runtime.call.compiling import IS_DEFAULT_ON_GPU
 
 
 def smooth(u, steps):
@@ -36,9 +35,9 @@ def is_compiled(function, n=8):
     return bool(runs)
 
 
-def test_the_keyword_wins_over_the_variable(backend, monkeypatch):
+def test_the_keyword_wins_over_the_variable(monkeypatch):
     function = offload(smooth)
-    assert is_compiled(function) == (IS_DEFAULT_ON_GPU and backend == "cuda")
+    assert not is_compiled(function)
     for value in "01":
         package.shutdown()
         monkeypatch.setenv("OFFLOAD_JIT", value)
