@@ -372,3 +372,136 @@ def test_a_returned_argument_is_the_callers_own():
     with resident(inout=u):
         assert step(u) is u
     assert u.tolist() == [3, 3, 3]
+
+
+def in_a_loop(*lines, result):
+    """A function of `a` and `k` in which some lines are one region, if they can be compiled."""
+    body = "".join(f"        {line}\n" for line in lines)
+    text = f"def program(a, k):\n    for _ in range(2):\n{body}    return {result}"
+    return programs.function_from(text)
+
+
+def cube(*axes):
+    return lambda: (ramp(3, 3, 3).transpose(axes), np.array([2, 0]))
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_a_new_array_has_numpys_order_in_memory(gpu, axes):
+    made = "a * 2, a.T + 1, a.copy(), np.copy(a), np.zeros_like(a), a.sum(1), np.roll(a, 1, 0)"
+    program = in_a_loop(f"made = {made}, a[0] @ a[1], a - a[0, 0]", result="made")
+    with spying("run") as runs:
+        offload(jit=True)(program)(*cube(*axes)())
+    assert len(runs) == 1
+    result = "[(x, x.strides) for x in made]"
+    assert assert_agrees(in_a_loop(f"made = {made}", result=result), cube(*axes))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["x = a[:, k] * 2"],
+        ["x = a + a.T"],
+        ["x = np.concatenate([a.T, a.T]) * 2"],
+        ["x = np.sort(a.T * 2)"],
+        ["x = a.T + 1", "x.reshape(-1)[0] = 77"],
+        ["x = a.T + 1", "x.T.ravel()[0] = 77"],
+        ["x = a = a.T * 2"],
+        ["x = a = a[::-1] * 2"],
+        ["x = a * 2 if a[0, 0, 0] > 0 else a.T * 2", "x = x + 1"],
+    ],
+    ids="; ".join,
+)
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0)])
+def test_the_order_in_memory_is_never_another(lines, axes):
+    assert_agrees(in_a_loop(*lines, result="x, x.strides"), cube(*axes))
+
+
+def test_a_view_is_an_object_of_its_own():
+    views = "a[:], a[:], a[...], a[:0], a[:0], a.T.T, a.ravel().reshape(a.shape), x[:], v"
+    lines = "x = a * 2", "v = x[...]", f"made = a, np.asarray(a), x, v, {views}"
+    program = in_a_loop(*lines, result="[p is q for p in (a, *made) for q in made]")
+    assert assert_agrees(program, cube(0, 1, 2)) == 1
+
+
+@pytest.mark.parametrize(
+    "line", ["x = a[:] if k[0] else a", "x = a if k[0] else a[:]", "x = a = a[:]; a = a[:]"]
+)
+def test_a_view_on_one_path_is_an_object_of_its_own(line):
+    assert_agrees(in_a_loop(line, result="x is a"), cube(0, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_power_takes_numpys_shortcuts_and_no_others(gpu, dtype):
+    def powers(a, half, minus):
+        scalars, calls = np.empty_like(a), np.empty_like(a)
+        for i in range(len(a)):
+            scalars[i] = a[i] ** 0.5
+        for i in range(len(a)):
+            calls[i] = np.power(a[i], half)
+        return scalars, calls, a**0.5, a**half, np.power(a, 0.5), a[0, ...] ** half, a**minus
+
+    def args():
+        return np.array([-np.inf, -0.0, 4, np.inf] * 4, dtype), 0.5, -1
+
+    assert assert_agrees(powers, args) == 1
+    if dtype != "c16":
+        assert not np.signbit(offload(jit=True)(powers)(*args())[0]).any()
+
+
+def test_any_byte_but_zero_is_true(gpu):
+    def counts(mask):
+        return (mask * 1).sum(), (~mask).sum(), mask ^ mask[::-1], np.where(mask == mask[1], 2, 3)
+
+    assert assert_agrees(counts, lambda: (np.array([0, 255, 2, 1] * 9, "u1").view(bool),)) == 1
+
+
+@pytest.mark.parametrize("size", ["k", "a[0]"])
+@pytest.mark.parametrize(
+    "made",
+    [
+        "np.zeros((n, n))",
+        "np.empty([n, n])",
+        "np.eye(n)",
+        "np.arange(n << 29)",
+        "np.ones(2).repeat(n << 29)",
+    ],
+)
+def test_an_array_that_is_too_big_is_refused(gpu, made, size):
+    program = in_a_loop(f"n = {size}", f"x = {made}", "x[1] += 1", result="x.sum()")
+    with pytest.raises(ValueError, match="too big"):
+        offload(jit=True)(program)(np.array([2**32]), 2**32)
+
+
+def test_a_region_that_python_keeps_repeating_is_given_up():
+    compiled = offload(jit=True)(outgrows_64_bits)
+    runs = [assert_agrees(outgrows_64_bits, lambda: (ramp(12),), compiled) for _ in range(200)]
+    assert runs[-1] < runs[0]
+
+
+def test_a_patched_library_is_seen(monkeypatch):
+    def turns(a):
+        for i in range(len(a)):
+            a[i] = math.pi + math.cos(a[i]) + np.e
+
+    compiled = offload(jit=True)(turns)
+    assert assert_agrees(turns, lambda: (ramp(4),), compiled)
+    for patch in (math, "pi", 3.0), (math, "cos", math.sin), (np, "e", 2.0):
+        monkeypatch.setattr(*patch)
+        assert assert_agrees(turns, lambda: (ramp(4),), compiled)
+
+
+def test_clip_keeps_the_sign_of_zero():
+    def clips(a):
+        return 1 / np.clip(a, 0, 1), 1 / np.clip(a, -1, 0), np.clip(a, np.nan, 1) * 2
+
+    assert assert_agrees(clips, lambda: (np.array([-0.0, 0.0, np.nan, 2]),)) == 1
+
+
+def test_numpys_booleans_cannot_be_rounded():
+    with pytest.raises(TypeError, match="__round__"):
+        offload(jit=True)(in_a_loop("x = round(a[0])", result="x"))(np.array([True]), 0)
+
+
+def test_a_constant_power_is_folded_as_a_scalars():
+    program = in_a_loop("a[0] = np.float64(-np.inf) ** 0.5", result="a")
+    assert assert_agrees(program, lambda: (ramp(2), 0))

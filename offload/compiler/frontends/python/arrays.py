@@ -7,18 +7,21 @@ computing it again would cost more than storing it.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from offload.compiler import algebra, costs
 from offload.compiler.algebra import ONE, ZERO, cast
-from offload.compiler.frontends.python import numbers, ufuncs
-from offload.compiler.frontends.python.builder import IRBuilder
+from offload.compiler.emit.printer import dense_strides
+from offload.compiler.frontends.python import numbers, orders, ufuncs
+from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.values import (
     ArrayView,
     Axis,
+    AxisOrder,
     Contents,
     Index,
     Masked,
@@ -34,18 +37,81 @@ from offload.compiler.ir import (
     Store,
     Tensor,
     Term,
+    size_of,
 )
 from offload.compiler.proofs import range_facts
 
 _MOST_REPEATED_WORK = 80  # Both limits are in the units of `costs.weight`.
 _MOST_BROADCAST_WORK = 12
+_MOST_BYTES = 2.0**48  # No machine has more, so NumPy is left to raise its own error.
+_TOO_BIG = "array is too big"
 
 Formula = Callable[[Index], Term]
+Ordering = Callable[[], AxisOrder]
 
 
-def in_memory(tensor: Tensor, is_dense: bool = True) -> ArrayView:
-    """The array that is a whole tensor."""
-    return whole(Contents(tensor.dtype, tensor.shape, tensor, is_dense=lambda: is_dense))
+def in_memory(tensor: Tensor, order: Ordering | None = None, is_dense: bool = True) -> ArrayView:
+    """The array that is a whole tensor. By default NumPy has it in C order."""
+    contents = Contents(tensor.dtype, tensor.shape, order or in_c_order(tensor.shape), tensor)
+
+    def is_dense_in_numpy() -> bool:
+        try:
+            return is_dense and (len(tensor.shape) < 2 or orders.is_c(contents.order()))
+        except NotCompilable:
+            return False
+
+    contents.is_dense = is_dense_in_numpy
+    return whole(contents)
+
+
+def in_c_order(shape: Index) -> Ordering:
+    """For a new array that is in C order whatever it is made from."""
+    return lambda: tuple(range(len(shape)))
+
+
+def in_order_of(builder: IRBuilder, array: ArrayView) -> Ordering:
+    """For a new array that keeps the order of another."""
+    return lambda: orders.of(builder, array)
+
+
+def _watched(builder: IRBuilder, site: Hashable, shape: Index, order: Ordering) -> Ordering:
+    """A new array is stored in C order, until a pass has asked for its order and found another."""
+
+    @functools.cache
+    def watched() -> AxisOrder:
+        found = order() if len(shape) > 1 else tuple(range(len(shape)))
+        if not orders.is_c(found):
+            builder.decide("ordered", site)
+        return found
+
+    return watched
+
+
+def require_size(builder: IRBuilder, dtype: str, shape: Index) -> None:
+    """Checks that a new array is not too big, in doubles, since its size may overflow."""
+
+    def is_below(extents: Iterable[Term], limit: float) -> Term:
+        nbytes = algebra.real(size_of(dtype))
+        for each in extents:
+            nbytes = algebra.apply(
+                "multiply", nbytes, algebra.apply("larger", each, algebra.real(1))
+            )
+        return algebra.apply("less", nbytes, algebra.real(limit))
+
+    if all(map(builder.prover.is_fixed, shape)):
+        if not builder.prover.guard(is_below(map(algebra.real, shape), _MOST_BYTES)):
+            raise WillFail(_TOO_BIG)
+        return
+    bounds = (numbers.magnitude(builder, each) or algebra.real(each) for each in shape)
+    if not builder.prover.guard(is_below(bounds, _MOST_BYTES)):
+        builder.require(is_below(map(algebra.real, shape), 2.0**63), ValueError, _TOO_BIG)
+
+
+def _may_outgrow(shape: Index, operands: Sequence[Any]) -> bool:
+    """Whether a result may be larger than its operands, by more than a small factor."""
+    shapes = [each.shape for each in operands if isinstance(each, ArrayView)]
+    extents = Counter(each for each in shape if each is not ONE)
+    return not any(extents.total() < 2 or extents <= Counter(each) for each in shapes)
 
 
 def computed(
@@ -54,14 +120,24 @@ def computed(
     shape: Index,
     formula: Formula,
     operands: Sequence[Any] = (),
+    order: Ordering | None = None,
+    is_checked: bool = False,
     **traits: Any,
 ) -> ArrayView:
-    """A new array, which is stored at once if an earlier pass has found that it must be."""
+    """A new array, which is stored at once if an earlier pass has found that it must be.
+
+    With no `order`, it is in C order if its operands are, and otherwise its order is not known.
+    It `is_checked` if the caller knows that it is not too big.
+    """
     site = builder.site()
     builder.operations += 1
+    if not is_checked and _may_outgrow(shape, operands):
+        require_size(builder, dtype, shape)
+    order = order or functools.partial(orders.require_c, builder, operands, len(shape))
     if builder.decided("store", site):
-        return _stored_now(builder, dtype, shape, formula, site)
-    made = Contents(dtype, shape, None, formula, site, builder.clock, builder.loops)
+        return stored_now(builder, dtype, shape, formula, order, site)
+    order = _watched(builder, site, shape, order)
+    made = Contents(dtype, shape, order, None, formula, site, builder.clock, builder.loops)
     for each in (x.contents for x in operands if isinstance(x, ArrayView)):
         made.sources |= {each.tensor} if each.tensor else each.sources
         made.reduces |= each.reduces
@@ -72,22 +148,48 @@ def computed(
     return whole(made)
 
 
-def _stored_now(
-    builder: IRBuilder, dtype: str, shape: Index, formula: Formula, site: Any = None
+def stored_now(
+    builder: IRBuilder,
+    dtype: str,
+    shape: Index,
+    formula: Formula | None,
+    order: Ordering,
+    site: Hashable = None,
 ) -> ArrayView:
-    tensor = builder.allocate(dtype, shape, site)
-    builder.emit(*builder.sweep(shape, lambda at: builder.emit(Store(tensor, at, formula(at)))))
-    return in_memory(tensor)
+    """A new array with memory of its own, which is left empty if there is no formula."""
+    site = site or builder.site()
+    order = _watched(builder, site, shape, order)
+    axes = order() if builder.decided("ordered", site) else tuple(range(len(shape)))
+    places = [axes.index(axis) for axis in range(len(shape))]
+    nest = tuple(shape[axis] for axis in axes)
+    tensor = builder.allocate(dtype, nest, site)
+    if not orders.is_c(axes):
+        strides = tuple(dense_strides(nest)[each] for each in places)
+        tensor = alias(builder, tensor, shape, ZERO, strides, (site, "ordered"))
+
+    if formula is not None:
+
+        def step(counters: Index) -> None:
+            at = tuple(counters[each] for each in places)
+            builder.emit(Store(tensor, at, formula(at)))
+
+        builder.emit(*builder.sweep(nest, step))
+    return in_memory(tensor, order)
 
 
-def copy_of(builder: IRBuilder, array: ArrayView, dtype: str | None = None) -> ArrayView:
+def copy_of(
+    builder: IRBuilder, array: ArrayView, dtype: str | None = None, keeps_order: bool = True
+) -> ArrayView:
     """A new array with the same elements, in the same type or another."""
     wanted = dtype or array.dtype
     if array.dtype[0] == "c" and wanted[0] not in "cb":
         raise NotCompilable("a complex array is cast to a real type")
-    return computed(
-        builder, wanted, array.shape, lambda at: cast(element(builder, array, at), wanted), [array]
-    )
+
+    def formula(at: Index) -> Term:
+        return cast(element(builder, array, at), wanted)
+
+    order = in_order_of(builder, array) if keeps_order else in_c_order(array.shape)
+    return computed(builder, wanted, array.shape, formula, [array], order)
 
 
 def demand(builder: IRBuilder, contents: Contents) -> Tensor:
@@ -252,7 +354,8 @@ def elementwise(
 
     samples = (algebra.variable("operand", each) for each in types)
     dtype = operation(*samples).dtype
-    return computed(builder, dtype, shape, formula, parts)
+    order = functools.partial(orders.of_ufunc, builder, operands, shape)
+    return computed(builder, dtype, shape, formula, parts, order)
 
 
 def kinds_of(value: Any) -> tuple[str, ...]:
@@ -271,13 +374,18 @@ def as_scalar(builder: IRBuilder, value: Any) -> Any:
     return value
 
 
-def _power_with_shortcuts(base: Term, exponent: Term) -> Term:
-    """For one exponent of a half NumPy takes the root, which differs at minus infinity."""
-    result = ufuncs.on_terms("power", [base, exponent])
-    for special, name in ((0.5, "sqrt"), (2.0, "square")):
-        is_special = algebra.apply("equal", exponent, algebra.const(special, base.dtype))
-        result = algebra.select(is_special, ufuncs.on_terms(name, [base]), result)
-    return result
+def power(builder: IRBuilder, base: Any, exponent: Any) -> Any:
+    """`base ** exponent`. For an array and a Python number it is not quite the ufunc."""
+    kinds = {"int", "float"}.intersection(kinds_of(exponent))
+    if isinstance(base, Number) or not kinds:
+        return call_ufunc(builder, np.power, [base, exponent])
+    types = ufuncs.loop_for(np.power, [kinds_of(base), exponent.kinds])
+    if kinds_of(base) == ("b1",) and "int" in kinds:
+        raise NotCompilable("the type of a power of booleans depends on the exponent")
+    if kinds_of(base)[0][0] not in "fc" or (types[0][0] == "f" and exponent.kinds[1:]):
+        return call_ufunc(builder, np.power, [base, exponent])
+    operation = functools.partial(ufuncs.power_by_python_number, exponent.kind)
+    return as_scalar(builder, elementwise(builder, [base, exponent], types, operation))
 
 
 def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
@@ -293,7 +401,7 @@ def call_ufunc(builder: IRBuilder, ufunc: np.ufunc, operands: Sequence[Any]) -> 
         rises = algebra.apply("greater_equal", exponent.term, algebra.const(0, exponent.term.dtype))
         builder.require(rises, None, "an integer has a negative power")
     elif ufunc is np.power and types[0][0] == "f" and isinstance(operands[1], Number):
-        return elementwise(builder, operands, types, _power_with_shortcuts)
+        return elementwise(builder, operands, types, ufuncs.power_by_one_exponent)
     return elementwise(builder, operands, types, lambda *args: ufuncs.on_terms(name, args))
 
 
@@ -308,9 +416,16 @@ def strides_of(array: ArrayView, tensor: Tensor) -> tuple[Term, Index]:
     return offset, tuple(strides)
 
 
-def alias(builder: IRBuilder, base: Tensor, shape: Index, offset: Term, strides: Index) -> Tensor:
+def alias(
+    builder: IRBuilder,
+    base: Tensor,
+    shape: Index,
+    offset: Term,
+    strides: Index,
+    site: Hashable = None,
+) -> Tensor:
     """A new tensor over the memory of another."""
-    made = builder.tensor(base.dtype, shape, unit=not shape or strides[-1] is ONE)
+    made = builder.tensor(base.dtype, shape, not shape or strides[-1] is ONE, site)
     for other in list(builder.overlaps.of(base)):
         builder.overlaps.add(made, other)
     builder.emit(Alias(made, base, offset, strides))
@@ -321,6 +436,6 @@ def as_tensor(builder: IRBuilder, array: ArrayView) -> Tensor:
     """A tensor with an array's elements, for a library to read."""
     if array.contents.shares is not None and array.contents.tensor is None:
         formula = functools.partial(element, builder, array)
-        array = _stored_now(builder, array.dtype, array.shape, formula)
+        array = stored_now(builder, array.dtype, array.shape, formula, in_c_order(array.shape))
     base = demand(builder, array.contents)
     return base if array.is_whole else alias(builder, base, array.shape, *strides_of(array, base))

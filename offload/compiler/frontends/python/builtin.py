@@ -34,7 +34,7 @@ from offload.compiler.frontends.python.values import (
     literal_number,
     number,
 )
-from offload.compiler.ir import INDEX, NotCompilable, Term
+from offload.compiler.ir import BOOL, INDEX, NotCompilable, Term
 from offload.compiler.prange import prange
 
 # For each function: its operation, and an argument outside its domain, at a pole, and too large.
@@ -90,6 +90,8 @@ def _to_integer(op: str, builder: IRBuilder, value: Any, /) -> Number:
     if isinstance(value, ArrayView) and op != "trunc":
         raise NotCompilable("an array is rounded to a Python integer")
     given = a_number(builder, value)
+    if op == "rint" and BOOL in given.kinds:
+        raise NotCompilable("one of NumPy's booleans is rounded")
     term, is_python = given.term, given.kinds == ("int",)
     if term.dtype[0] == "f":
         term = apply(op, term)
@@ -135,6 +137,8 @@ def operate(builder: IRBuilder, name: str, operands: list[Any]) -> Any:
     """An operator on numbers or arrays, by the name of its ufunc."""
     if all(isinstance(each, Number) for each in operands):
         return numbers.operate(builder, name, operands)
+    if name == "power":
+        return arrays.power(builder, *operands)
     return arrays.call_ufunc(builder, getattr(np, name), operands)
 
 

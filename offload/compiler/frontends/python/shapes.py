@@ -1,6 +1,7 @@
 """The functions that rearrange arrays: transposes, reshapes, shifts and joins."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ def _flattened(builder: IRBuilder, array: ArrayView, shape: Index, **traits: Any
             flat = rest
         return arrays.element(builder, array, (flat, *index[::-1])[: array.ndim])
 
-    return arrays.computed(builder, array.dtype, shape, formula, [array], **traits)
+    return arrays.computed(builder, array.dtype, shape, formula, [array], is_checked=True, **traits)
 
 
 @compiles(np.reshape)
@@ -119,7 +120,7 @@ def _reshape(builder: IRBuilder, a: Any, shape: Any, /) -> ArrayView:
             arrays.alias(builder, contents.tensor, new, ZERO, dense_strides(new))
         )
         view.contents.named = contents.named
-        return view
+        return replace(view, identity=object())
     return _flattened(builder, array, new, **view_traits(array))
 
 
@@ -164,7 +165,8 @@ def _roll(builder: IRBuilder, a: Any, shift: Any, axis: Any = None) -> ArrayView
             index[each] = apply("wrap", subtract(at[each], distance), array.shape[each])
         return arrays.element(builder, array, tuple(index))
 
-    return arrays.computed(builder, array.dtype, array.shape, formula, [array])
+    order = arrays.in_order_of(builder, array)
+    return arrays.computed(builder, array.dtype, array.shape, formula, [array], order)
 
 
 @compiles(np.repeat, "repeat")
@@ -173,6 +175,7 @@ def _repeat(builder: IRBuilder, a: Any, repeats: Any, axis: Any = None) -> Array
     along = an_axis(builder, axis, array.ndim)
     if not builder.prover.at_most(1, times):
         raise WillFail("a count of repeats may not be positive")
+    arrays.require_size(builder, array.dtype, (*array.shape, times))
     arrays.read_repeatedly(builder, array)
 
     def formula(at: Index) -> Term:
@@ -182,7 +185,7 @@ def _repeat(builder: IRBuilder, a: Any, repeats: Any, axis: Any = None) -> Array
     shape = tuple(
         algebra.multiply(n, times) if at == along else n for at, n in enumerate(array.shape)
     )
-    return arrays.computed(builder, array.dtype, shape, formula, [array])
+    return arrays.computed(builder, array.dtype, shape, formula, [array], arrays.in_c_order(shape))
 
 
 @compiles(np.diff)
