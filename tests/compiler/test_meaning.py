@@ -412,6 +412,7 @@ def test_a_new_array_has_numpys_order_in_memory(gpu, axes):
     ids="; ".join,
 )
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0)])
+@pytest.mark.emulated  # On a GPU the lines that are declined run in CuPy, which gives C order.
 def test_the_order_in_memory_is_never_another(lines, axes):
     assert_agrees(in_a_loop(*lines, result="x, x.strides"), cube(*axes))
 

@@ -1,6 +1,7 @@
 """NumPy's errors, and when they surface."""
 
 import contextlib
+import warnings
 
 import numpy as np
 import pytest
@@ -173,3 +174,21 @@ def test_a_call_that_waits_for_a_late_failure_does_not_run():
     with pytest.raises(IndexError):
         offload(lambda x: x.fill(1), wait=job)(kept)
     same(kept, 0)
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda a: a.repeat(1 << 61),
+        lambda a: np.tile(a, (1 << 31, 1 << 30)),
+        lambda a: np.resize(a, (1 << 31, 1 << 31)),
+        lambda a: np.pad(a, 1 << 61),
+    ],
+)
+def test_a_result_whose_size_overflows_is_refused_as_in_numpy(grow):
+    with pytest.raises((ValueError, MemoryError)) as expected:
+        grow(np.ones(2))
+    with warnings.catch_warnings(), pytest.raises(expected.type) as found:
+        warnings.simplefilter("ignore")
+        offload(grow)(np.ones(2))
+    assert str(found.value) == str(expected.value)

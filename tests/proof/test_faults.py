@@ -84,6 +84,7 @@ def test_a_failure_at_each_backend_call(directive, signal, monkeypatch):
     saboteur.install(monkeypatch, state.current().platform)
     for point in itertools.count():
         new, old = np.ones(1 << 18), np.zeros(N)  # `new` needs a slab of its own
+        gc.collect()  # The last round's `Pool` may hold a slab, which would change the calls.
         ol.trim()
         offload_transfer(in_=Var(old, ALLOC))
         earlier = bump.options(signal=True)(old)

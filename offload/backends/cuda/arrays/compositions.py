@@ -11,7 +11,7 @@ from offload.backends.cuda.arrays import indexing
 from offload.backends.cuda.arrays.classes import Unsupported, as_array, is_device
 from offload.backends.cuda.arrays.conversions import NUMBERS, host_value, operand, upload
 from offload.backends.cuda.arrays.functions import concatenate
-from offload.backends.cuda.arrays.routine import ANY, BetterOnHost, checked, implements
+from offload.backends.cuda.arrays.routine import ANY, BetterOnHost, check_size, checked, implements
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.writes import apart_from, assign, store, target_of, written
 
@@ -180,6 +180,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     (array, axis), repeats = _with_axis(a, axis), host_value(repeats)
     if np.ndim(repeats):
         return take(array, upload(np.repeat(np.arange(array.shape[axis]), repeats)), axis)
+    check_size(array, array.size, repeats)
     return checked(array, ANY + "e").repeat(repeats.__index__(), axis)
 
 

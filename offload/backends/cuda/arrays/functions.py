@@ -22,6 +22,7 @@ from offload.backends.cuda.arrays.routine import (
     INEXACT,
     REAL,
     BetterOnHost,
+    check_size,
     checked,
     forward_all,
     forwarding,
@@ -247,6 +248,23 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return cupy.interp(x, xp, fp, host_value(left), host_value(right))
 
 
+_cupys_tile, _cupys_resize = implementations[np.tile], implementations[np.resize]
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    array = operand(A)
+    check_size(array, array.size, host_value(reps))
+    return _cupys_tile(array, reps)
+
+
+@implements(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    array = operand(a)
+    check_size(array, host_value(new_shape))
+    return _cupys_resize(array, new_shape)
+
+
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
@@ -255,6 +273,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     # NumPy and CuPy continue an array differently where the padding is longer than the array.
     if not array.ndim or (mode not in ("constant", "edge") and widths.max() >= min(array.shape)):
         raise Unsupported
+    sides = np.broadcast_to(widths, (array.ndim, 2)).tolist()
+    check_size(array, *[n + sum(added) for n, added in zip(array.shape, sides, strict=True)])
     options = {key: host_value(value) for key, value in options.items()}
     if "constant_values" in options:
         options["constant_values"] = np.array(options["constant_values"], array.dtype)

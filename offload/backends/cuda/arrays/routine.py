@@ -1,11 +1,13 @@
 """A function of NumPy or SciPy as a body sees it: tried on the device, and else run on the host."""
 
 import inspect
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import cupy
+import numpy as np
 
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
@@ -159,6 +161,15 @@ def checked(array: Any, dtypes: str, empty: bool = False) -> Any:
     if array.dtype.char not in dtypes or not (empty or array.size):
         raise Unsupported if array.size else BetterOnHost
     return array
+
+
+def check_size(array: Any, *factors: Any) -> None:
+    """Declines a result of `array`'s itemsize times these, if its bytes overflow 64 bits.
+
+    CuPy would allocate too little for it and fault the GPU, where NumPy raises.
+    """
+    if math.prod([array.itemsize, *(int(n) for each in factors for n in np.ravel(each))]) >> 63:
+        raise Unsupported
 
 
 def forwarding(
