@@ -6,7 +6,6 @@ very addresses, so a freed or moved buffer can never be reached through an old c
 """
 
 import operator
-import sys
 import threading
 import warnings
 from collections import OrderedDict
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from offload.backends.error_handling import ERROR_STATE
 from offload.backends.protocol import Backend, Graph, NotWarm
 from offload.runtime.call.changes import Change
 from offload.runtime.call.code_cache import CachedCode
@@ -33,8 +33,6 @@ from offload.runtime.scheduling.operation import Operation
 from offload.runtime.sites import file_and_line
 
 MOST_CAPTURES = 16  # Each function keeps this many captures on each device.
-# NumPy 2 keeps its error state here, and reading that is ten times faster than `np.geterr`.
-_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 
 
 class _CapturedValue(Export):
@@ -94,7 +92,7 @@ class _Captures:
 
 def _error_state() -> Hashable:
     """What `np.errstate` has set, which decides whether kernels look for floating-point errors."""
-    return (*np.geterr().values(),) if _ERROR_STATE is None else _errors(_ERROR_STATE.get())
+    return (*np.geterr().values(),) if ERROR_STATE is None else _errors(ERROR_STATE.get())
 
 
 @lru_cache(maxsize=8)
@@ -119,7 +117,7 @@ class _SameScalars:
 
     def holds(self, values: Sequence[Any]) -> bool:
         """Whether the error state and the scalars are those that the graph was captured with."""
-        now = [object() if _ERROR_STATE is None else _ERROR_STATE.get()]
+        now = [object() if ERROR_STATE is None else ERROR_STATE.get()]
         for read in self._code.scalars:
             now.append(read())
         for position in self._positions:

@@ -8,12 +8,12 @@ less than a view.
 import dis
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import cupy
 import numpy as np
 
+from offload.backends.error_handling import package_of
 from offload.layout import Layout
 
 # These packages are told the real class of a device array, because their code tests for CuPy's
@@ -29,11 +29,6 @@ _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 
 class Unsupported(Exception):
     """The device has no way to give NumPy's answer, so the host is to make the call."""
-
-
-def package_of(frame: FrameType) -> str:
-    """The top-level package whose code a frame runs."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 class Value(cupy.ndarray):  # type: ignore[misc]

@@ -1,7 +1,6 @@
 """`np.errstate(...="raise")`. A GPU sets no flags, so the errors are read off the results."""
 
 import functools
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,9 @@ import numpy as np
 
 from offload.backends.cuda.arrays.classes import is_device
 from offload.backends.cuda.arrays.run import current
+from offload.backends.error_handling import ERROR_STATE
 
-# NumPy replaces the value of this context variable whenever the error settings change, and reading
-# it is far quicker than `np.geterr`.
-variable = importlib.import_module("numpy._core.umath")._extobj_contextvar
-state = variable.get
+state = ERROR_STATE.get
 
 _WORDS = {
     "divide": "divide by zero",

@@ -21,7 +21,6 @@ from offload.backends.cuda.arrays.classes import (
     is_device,
     is_writeable,
     layout_on_device,
-    package_of,
     plain,
     view_at,
     watched,
@@ -42,6 +41,7 @@ from offload.backends.cuda.arrays.routine import attempt
 from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.tracked_copies import aligned_copy
 from offload.backends.cuda.arrays.writes import apart_from, assign, target_of, written
+from offload.backends.error_handling import package_of
 from offload.layout import layout_of
 
 _BOUNDS = frozenset({int, type(None), np.int64, np.int32})

@@ -4,11 +4,10 @@ A kernel cannot raise. Instead it writes the number of the failed check to a rec
 memory. The host reads that record when the host has to wait anyway, or else when the call ends.
 """
 
-import dis
 import linecache
 import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -18,7 +17,8 @@ import numpy as np
 
 from offload.backends.body import Services, active
 from offload.backends.cuda.arrays import custom_kernels
-from offload.backends.cuda.arrays.classes import package_of, watched
+from offload.backends.cuda.arrays.classes import watched
+from offload.backends.error_handling import may_be_caught, package_of
 from offload.backends.protocol import NotWarm
 from offload.errors import OffloadError
 from offload.layout import Array as HostArray
@@ -147,7 +147,7 @@ class Run:
     def _check(self, launch: Callable[..., Any], kind: type[Exception], message: str) -> None:
         frame = user_frame()
         record = self.record = self.record or ErrorRecord()
-        at_once = self.may_wait and (self.services is None or _may_be_caught(frame, self.services))
+        at_once = self.may_wait and (self.services is None or may_be_caught(frame, self.services))
         check = Check(kind, message, frame.f_code, frame.f_lineno, at_once)
         launch(record.checks.setdefault(check, len(record.checks) + 1), record.words)
         self._unread = True
@@ -209,18 +209,3 @@ def user_frame() -> FrameType:
     while package_of(frame) in _NOT_THE_USER and frame.f_back is not None:
         frame = frame.f_back
     return frame
-
-
-def _may_be_caught(frame: FrameType | None, services: Services) -> bool:
-    """Whether some frame of the body is inside a `try` or a `with`."""
-    while frame is not None and not services.is_outside(frame):
-        if package_of(frame) != "offload" and _is_handled(frame.f_code, frame.f_lasti):
-            return True
-        frame = frame.f_back
-    return False
-
-
-@lru_cache(maxsize=4096)
-def _is_handled(code: CodeType, offset: int) -> bool:
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    return any(entry.start <= offset < entry.end for entry in entries)

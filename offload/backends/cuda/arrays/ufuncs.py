@@ -25,6 +25,7 @@ from offload.backends.cuda.arrays.loops import Loop, loop_for, type_of
 from offload.backends.cuda.arrays.routine import Routine, implementations
 from offload.backends.cuda.arrays.run import is_final
 from offload.backends.cuda.arrays.writes import assign, target_of, written
+from offload.backends.error_handling import ERROR_STATE
 
 _INTEGERS = frozenset(np.dtype(char).type for char in "bhilqBHILQ")
 _quiet: list[object] = [object()]  # It holds the latest `errstate` that was seen to raise nothing.
@@ -62,7 +63,7 @@ def _dispatcher() -> Any:
         compiled = importlib.import_module("offload.backends.cuda.arrays._dispatch")
     except ImportError:  # The package was installed without a compiler.
         return _Dispatcher
-    return compiled.configure(Array, Scalar, Guarded, watched, floating.variable, _quiet, become)
+    return compiled.configure(Array, Scalar, Guarded, watched, ERROR_STATE, _quiet, become)
 
 
 class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from offload.backends.error_handling import ERROR_STATE, is_handled
 from offload.compiler import passes
 from offload.compiler.frontends.python.crawling import CrawlingLoop
 from offload.compiler.frontends.python.inputs import Reader
 from offload.compiler.frontends.python.lowering import LAST, Declined, Lowered, lower
 from offload.compiler.frontends.python.session import Session
 from offload.compiler.frontends.python.source import FunctionSource
-from offload.compiler.frontends.python.variants import MISS, Variant, is_handled
+from offload.compiler.frontends.python.variants import MISS, Variant
 from offload.compiler.ir import NotCompilable
 from offload.compiler.launcher import Executable
 from offload.compiler.toolchain import BuildError
@@ -30,8 +31,6 @@ _MOST_REFUSALS = 64  # After these, a site that has never run anything stops bei
 _RACE = "iterations {} and {} of a prange loop touch one element, and one of them writes it"
 # Before Python 3.13 a frame keeps the dict of its variables, which would keep old arrays alive.
 _COPIES_LOCALS = sys.version_info < (3, 13)
-# NumPy 2 replaces this variable's value at every change, and it is far quicker than `geterr`.
-_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 
 
 @functools.lru_cache(maxsize=16)
@@ -44,7 +43,7 @@ class RegionSite:
     """Before one statement or expression. `body` is that, and the statements that follow it."""
 
     def __init__(self, session: Session, source: FunctionSource, body: list[ast.stmt], first: int):
-        self.active = _ERROR_STATE is not None  # NumPy 1 promotes by value, which is not compiled.
+        self.active = ERROR_STATE is not None  # NumPy 1 promotes by value, which is not compiled.
         self._source, self._body = source, body
         self._session, self._first = session, first
         self._here = source.code.co_filename, body[0].lineno
@@ -54,7 +53,7 @@ class RegionSite:
 
     def enter(self) -> Any:
         """Runs the region for the calling frame, and gives the variables that it sets, or None."""
-        if _is_strict(_ERROR_STATE.get()):  # type: ignore[union-attr]
+        if _is_strict(ERROR_STATE.get()):
             return None
         frame = sys._getframe(1)
         local, module = frame.f_locals, frame.f_globals

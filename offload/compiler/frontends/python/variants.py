@@ -5,12 +5,12 @@ when only Python knows what comes next, as when an integer outgrows 64 bits or a
 the exception, the arrays are put back as they were and Python runs the region from its start.
 """
 
-import dis
 import functools
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, cast
 
 from offload.backends.body import active
+from offload.backends.error_handling import may_be_caught
 from offload.backends.target import KernelTarget
 from offload.compiler import algebra, costs
 from offload.compiler.emit.state import packing_of
@@ -58,7 +58,7 @@ class Variant:
             if not target.is_writeable(arrays[position]):
                 return None
         if self._may_raise and (may_wait := target.may_wait()):
-            is_watched = may_be_caught(frame)
+            is_watched = may_be_caught(frame, active.caller)
             if is_watched or self._speculates:
                 if self._is_too_dear_to_save(words, arrays):
                     return None
@@ -142,21 +142,3 @@ def _exception_for(fault: Fault) -> tuple[type[Exception], str]:
         f"Compiled code cannot go on, because {fault.message}. Python would take over in a "
         "synchronous call, but not in a signalled one, a pipeline or a graph. Pass jit=False."
     )
-
-
-def may_be_caught(frame: FrameType | None) -> bool:
-    """Whether some frame of the body is inside a `try` or a `with`."""
-    services = active.caller
-    while frame is not None and not (services is not None and services.is_outside(frame)):
-        module = frame.f_globals.get("__name__") or ""
-        if not module.startswith("offload.") and is_handled(frame.f_code, frame.f_lasti):
-            return True
-        frame = frame.f_back
-    return False
-
-
-@functools.lru_cache(maxsize=4096)
-def is_handled(code: CodeType, offset: int) -> bool:
-    """Whether an instruction is inside a `try` or a `with`."""
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    return any(entry.start <= offset < entry.end for entry in entries)
