@@ -102,7 +102,9 @@ class Retirement:
     def let_device_catch_up(self) -> None:
         """Waits a little for the oldest operation, unless that has proved slow before."""
         oldest = self._oldest()
-        if oldest is None or self._is_held(oldest) or oldest is (self._too_slow or type(None))():
+        if oldest is None or self._is_held(oldest):
+            return
+        if self._too_slow is not None and self._too_slow() is oldest:
             return
         if not self.wait(oldest, time.monotonic() + _CATCH_UP_SECONDS):
             self._too_slow = weakref.ref(oldest)
