@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from offload.csource import c_function
+from offload.compiler.frontends.c import c_function
 
 pytestmark = pytest.mark.gpu
 
@@ -50,7 +50,7 @@ extern "C" __global__ void stencil(int nx, int ny, const double *__restrict__ u,
 def cupy(monkeypatch):
     """CuPy, in force as it is inside a body."""
     module = pytest.importorskip("cupy")
-    monkeypatch.setattr("offload.csource.translation.array_module", lambda: module)
+    monkeypatch.setattr("offload.compiler.frontends.c.translation.array_module", lambda: module)
     return module
 
 

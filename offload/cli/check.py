@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from offload.legacy.project import Project
+    from offload.porting.reading.project import Project
 
 HELP = "list and check the offload directives in C, C++ and Fortran"
 
@@ -39,8 +39,8 @@ def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
 def with_project(arguments: argparse.Namespace, action: Callable[["Project"], int]) -> int:
     """Reads the sources and runs `action` on them. Wrong usage prints a message and returns 2."""
     try:
-        from offload.legacy.commands import load
-        from offload.legacy.files import UsageError
+        from offload.compiler.frontends.c.reading.files import UsageError
+        from offload.porting.commands import load
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith(_PORT_EXTRA):
             raise
@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     def action(project: "Project") -> int:
-        from offload.legacy.commands import check
+        from offload.porting.commands import check
 
         return check(project, arguments.json, arguments.all)
 

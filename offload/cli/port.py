@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from offload.cli.check import add_source_arguments, with_project
 
 if TYPE_CHECKING:
-    from offload.legacy.project import Project
+    from offload.porting.reading.project import Project
 
 HELP = "write Python modules from the offload directives in C, C++ and Fortran"
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     def action(project: "Project") -> int:
-        from offload.legacy.commands import port
+        from offload.porting.commands import port
 
         return port(project, arguments.output, arguments.force)
 

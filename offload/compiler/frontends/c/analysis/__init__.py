@@ -1,0 +1,1 @@
+"""What a tree means: its names, types, effects and data flow."""

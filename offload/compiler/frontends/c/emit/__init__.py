@@ -1,0 +1,1 @@
+"""Writes the host build, the GPU's driver and its kernels. The headers here start each one."""

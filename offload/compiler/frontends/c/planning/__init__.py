@@ -1,0 +1,1 @@
+"""Decides which statements may become kernels, and on which conditions."""

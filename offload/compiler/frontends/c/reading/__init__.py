@@ -1,0 +1,1 @@
+"""From text to a syntax tree: the preprocessor, the parser and the OpenMP reader."""

@@ -1,0 +1,1 @@
+"""Writes each directive as a Python function."""
