@@ -17,7 +17,7 @@ from offload.api.profiling import profile
 from offload.api.signals import Signal, offload_wait, signaled
 from offload.api.transfer import offload_transfer, resident
 from offload.clauses import ALLOC, FREE, RETAIN, REUSE, Var
-from offload.compiler.frontends.c import c_function
+from offload.compiler.frontends.c.function import c_function
 from offload.compiler.prange import prange
 from offload.errors import (
     CheckError,

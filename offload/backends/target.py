@@ -55,7 +55,7 @@ class KernelTarget(CodeTarget, Protocol):
     def compiler_identity(self) -> str:
         """Changes whenever `compile` could give another image for the same source."""
 
-    def compile(self, source: str) -> bytes:
+    def compile(self, source: str, standard: str = "c++17") -> bytes:
         """An image of CUDA source. Any thread may call this."""
 
     def load(self, image: bytes, names: Sequence[str]) -> LoadedKernels:
@@ -69,6 +69,15 @@ class KernelTarget(CodeTarget, Protocol):
 
     def upload(self, device: int, host: int, nbytes: int) -> None:
         """Copies to the device. The host's memory is free when this returns."""
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        """Queues a copy between two places on the device, which must not overlap."""
+
+    def borrow(self, layout: Layout) -> Any:
+        """An array of the device's own library, over memory that the caller keeps alive."""
+
+    def wait(self) -> None:
+        """Waits for the work on the current stream."""
 
     def fail_later_if(self, word: Any, value: int, kind: type[Exception], message: str) -> None:
         """Fails the call, with no wait now, if an element on the device has this value."""

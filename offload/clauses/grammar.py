@@ -57,6 +57,7 @@ _CONSTANTS: dict[str, dict[str, Any]] = {
     "fortran": {".true.": True, ".false.": False},
 }
 _BUILTINS = {"len", "min", "max"}
+_CONVERSIONS = {"int", "float", "float32"}  # Python's dialect has these in place of casts.
 _CPP_CASTS = {"static_cast", "reinterpret_cast", "const_cast", "dynamic_cast"}
 _FORTRAN_CASTS = {"int": "long", "real": "double", "dble": "double"}
 _FORTRAN_INQUIRIES = {"allocated", "associated", "present", "loc", "sizeof", "lbound", "ubound"}
@@ -185,7 +186,7 @@ class Parser(Cursor):
         if first.word != "(":
             return None
         if self.dialect == "python":
-            raise self.error("Only len, min and max can be called. For more, pass a lambda.")
+            raise self.error("Only len, min and max can be called, and int, float and float32. For more, pass a lambda.")
         if self.dialect == "fortran" and self.peek().word != ")":
             return self.subscript(")")
         return self.node(first, "call", None, *self._arguments())
@@ -283,11 +284,13 @@ class Parser(Cursor):
             return None
         if self.dialect == "fortran":
             return self._intrinsic(name)
-        return self._builtin(name, word, self._arguments()) if word in _BUILTINS else None
+        is_known = word in _BUILTINS or (word in _CONVERSIONS and self.dialect == "python")
+        return self._builtin(name, word, self._arguments()) if is_known else None
 
     def _builtin(self, name: Token, word: str, arguments: list[ExprNode]) -> ExprNode:
-        if not arguments or (word == "len" and len(arguments) > 1):
-            wanted = "one argument" if word == "len" else "at least one argument"
+        takes_one = word not in ("min", "max")
+        if not arguments or (takes_one and len(arguments) > 1):
+            wanted = "one argument" if takes_one else "at least one argument"
             raise self.error(f"{word} takes {wanted}.", name)
         return self.node(name, "builtin", word, *arguments)
 

@@ -171,7 +171,12 @@ UNARY: dict[str, Callable[[Any], Any]] = {
     "~": lambda value: _bounded(~integer(value)),
     "not": operator.not_,
 }
-BUILTINS: dict[str, Callable[..., Any]] = {"len": len, "min": min, "max": max}
+BUILTINS: dict[str, Callable[..., Any]] = {
+    **{"len": len, "min": min, "max": max},
+    "int": lambda value: _bounded(int(number(value))),
+    "float": lambda value: float(number(value)),
+    "float32": lambda value: cast(value, np.dtype(np.float32)),
+}
 
 
 def cast(value: Any, dtype: np.dtype[Any]) -> Any:

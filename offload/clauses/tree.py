@@ -8,7 +8,7 @@
     subscript    the dialect it counts in       indices and slices, as written
     call                                        the arguments
     slice                                       its three parts; a missing one is a literal None
-    builtin      "len", "min" or "max"          the arguments
+    builtin      "len", "min", "int" and so on  the arguments
     tuple                                       the items
     unary        - + ~ not & * ++ --            the operand
     chain        the operators, left to right   the operands

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 HELP = "list and check the offload directives in C, C++ and Fortran"
 
-_PORT_EXTRA = ("pcpp", "ruff", "tree_sitter")
+_PORT_EXTRA = ("pcpp", "tree_sitter")
 
 
 def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
@@ -40,6 +41,7 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
     """Reads the sources and runs `action` on them. Wrong usage prints a message and returns 2."""
     try:
         from offload.compiler.frontends.c.reading.files import UsageError
+        from offload.compiler.frontends.c.review import deep_recursion
         from offload.porting.commands import load
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith(_PORT_EXTRA):
@@ -49,7 +51,14 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
         return 2
     gc.disable()  # A large input makes millions of objects and no garbage.
     try:
-        return action(load(arguments.paths, arguments.include, arguments.defines))
+        with deep_recursion():
+            status = action(load(arguments.paths, arguments.include, arguments.defines))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has gone. Python flushes once more as it exits, so that has to succeed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except UsageError as error:
         print(f"offload: {error}", file=sys.stderr)
         return 2

@@ -1,4 +1,4 @@
-"""Builds a driver with the host's C compiler, and kernels with a target's, both at once."""
+"""Builds host code with the system's C or C++ compiler, and kernels with a target's."""
 
 import ctypes
 import os
@@ -10,15 +10,36 @@ import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from offload.backends.target import KernelTarget
 from offload.compiler.cache import cached
 from offload.errors import OffloadError
 
+_SHARED = ("-ftree-vectorize", "-fno-math-errno", "-fno-strict-aliasing", "-shared", "-fPIC", "-w")
+
+
+class HostLanguage(NamedTuple):
+    """How to find a compiler for one language, and how to call it."""
+
+    name: str
+    variable: str
+    commands: tuple[str, ...]
+    flags: tuple[str, ...]
+
+
 # Products and sums stay separate operations, as they are in NumPy.
-_FLAGS = (
-    *("-std=gnu11", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=off"),
-    *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-shared", "-fPIC", "-w"),
+C = HostLanguage(
+    *("C", "CC", ("cc", "gcc", "clang")),
+    ("-x", "c", "-std=gnu11", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-trapping-math"),
+)
+# The last two flags make a C++ compiler accept what a C compiler would.
+CPP = HostLanguage(
+    *("C++", "CXX", ("c++", "g++", "clang++")),
+    (
+        *("-x", "c++", "-std=gnu++17", "-O2", "-ffp-contract=off", "-fvisibility=hidden"),
+        *("-U_FORTIFY_SOURCE", "-fpermissive", "-Wno-narrowing"),
+    ),
 )
 
 
@@ -26,34 +47,59 @@ class BuildError(OffloadError):
     """There is no compiler, or it has refused the generated code."""
 
 
-def c_compiler() -> list[str]:
-    """The command of the host's C compiler."""
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for name in chosen[:1] or ("cc", "gcc", "clang"):
+def c_compiler(language: HostLanguage = C) -> list[str]:
+    """The command of the host's compiler."""
+    chosen = shlex.split(os.environ.get(language.variable, ""))
+    for name in chosen[:1] or language.commands:
         if found := shutil.which(name):
             return [found, *chosen[1:]]
-    wanted = chosen[0] if chosen else "cc"
-    raise BuildError(f"no C compiler was found: install gcc or clang, or name one in CC ({wanted})")
+    usual, gnu, clang = language.commands
+    raise BuildError(
+        f"no {language.name} compiler was found: install {gnu} or {clang}, or name one in "
+        f"{language.variable} ({chosen[0] if chosen else usual})"
+    )
 
 
-def build_driver(source: str) -> ctypes.CDLL:
-    """Builds C source as a shared library, unless the cache has it, and loads it."""
-    command = c_compiler()
+def build_library(source: str, language: HostLanguage) -> ctypes.CDLL:
+    """Builds source as a shared library, unless the cache has it, and loads it."""
+    command = [*c_compiler(language), *language.flags, *_SHARED]
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            built = Path(folder, "driver.so")
-            arguments = [*command, *_FLAGS, "-x", "c", "-", "-o", str(built), "-lm"]
-            done = subprocess.run(arguments, input=source, capture_output=True, text=True)
+            built = Path(folder, "library.so")
+            done = subprocess.run(
+                [*command, "-", "-o", str(built), "-lm"],
+                input=source,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                env={**os.environ, "LC_ALL": "C"},
+            )
             if done.returncode:
-                raise BuildError(f"{command[0]} refused the code: {done.stderr[:2000]}")
+                errors = [line for line in done.stderr.splitlines() if "error" in line]
+                log = "\n".join(errors) or done.stderr
+                raise BuildError(f"{command[0]} refused the code:\n{log[:2000]}")
             return built.read_bytes()
 
-    identity = source, command, os.stat(command[0]).st_mtime_ns, _FLAGS, platform.machine()
+    identity = source, command, os.stat(command[0]).st_mtime_ns, platform.machine()
     try:
         return ctypes.CDLL(str(cached(identity, ".so", build)[0]))
     except OSError as error:
         raise BuildError(f"the code could not be built or loaded: {error}") from error
+
+
+def build_driver(source: str) -> ctypes.CDLL:
+    """Builds and loads a driver that is written in C."""
+    return build_library(source, C)
+
+
+def build_kernels(source: str, target: KernelTarget, *options: str) -> bytes:
+    """The image of CUDA source, from the cache if it is there. `options` go to the target."""
+    identity = source, target.compiler_identity(), *options
+    try:
+        return cached(identity, ".cubin", lambda: target.compile(source, *options))[1]
+    except OffloadError as error:
+        raise BuildError(str(error)) from error
 
 
 def build_both(host: str, device: str, target: KernelTarget) -> tuple[ctypes.CDLL, bytes]:
@@ -68,11 +114,7 @@ def build_both(host: str, device: str, target: KernelTarget) -> tuple[ctypes.CDL
     with suppress(RuntimeError):  # No thread can start while the interpreter exits.
         helper.start()
     try:
-        _, image = cached(
-            (device, target.compiler_identity()), ".cubin", lambda: target.compile(device)
-        )
-    except OffloadError as error:
-        raise BuildError(str(error)) from error
+        image = build_kernels(device, target)
     finally:
         if helper.is_alive():
             helper.join()

@@ -13,6 +13,7 @@ from offload.porting import summary
 from offload.porting.checking.diagnose import diagnose
 from offload.porting.codes import Diagnostic
 from offload.porting.reading.directives import LegacyDirective
+from offload.porting.reading.model import Obstacle
 from offload.porting.reading.project import Project
 from offload.porting.to_python import output
 from offload.porting.to_python import writer as python_writer
@@ -55,21 +56,23 @@ def _record(directive: LegacyDirective, port: Port | None) -> dict[str, Any]:
         "text": directive.text,
         "read": directive.pragma is not None,
         "computes": port.computes if port else None,
-        "automatic": not port.problem if port else None,
-        "reason": port.problem.reason if port and port.problem else None,
-        "detail": str(port.problem) if port and port.problem else None,
+        "automatic": not port.obstacles if port else None,
+        "reason": port.obstacles[0].reason if port and port.obstacles else None,
+        "detail": port.obstacles[0].detail if port and port.obstacles else None,
+        "runs": summary.where(port) if port else None,
+        "obstacles": _records(port.obstacles) if port else [],
+        "on_host": _records(port.on_host) if port and not port.obstacles else [],
     }
 
 
+def _records(obstacles: Sequence[Obstacle]) -> list[dict[str, Any]]:
+    return [each._asdict() | {"file": str(each.file)} for each in obstacles]
+
+
 def check(project: Project, as_json: bool, everything: bool) -> int:
-    diagnostics, planner = diagnose(project), PortPlanner(project)
-    ports: dict[LegacyDirective, Port] = {}
-    regions = 0
-    for directive in project.directives:
-        if regions >= MAX_REGIONS_TRIED and not everything:
-            break
-        ports[directive] = planner.port(directive)
-        regions += ports[directive].computes
+    diagnostics = diagnose(project)
+    planner = PortPlanner(project, None if everything else MAX_REGIONS_TRIED)
+    ports = {each.directive: each for each in planner.ports()}
     tried, untried = list(ports.values()), len(project.directives) - len(ports)
     if as_json:
         result = {
@@ -82,8 +85,8 @@ def check(project: Project, as_json: bool, everything: bool) -> int:
     lines = []
     for directive in project.directives:
         lines.append(printable(f"{directive.file}:{directive.line}: {directive.text}"))
-        if (port := ports.get(directive)) and (port.problem or port.computes):
-            lines.append(f"    {summary.verdict(port)}")
+        if (port := ports.get(directive)) and (port.obstacles or port.computes):
+            lines += [f"    {line}" for line in summary.verdict(port)]
     lines += [""] * bool(lines and diagnostics)
     lines += [line for each in diagnostics for line in _shown(project, each)]
     errors = sum(each.severity == "error" for each in diagnostics)
@@ -99,9 +102,9 @@ def check(project: Project, as_json: bool, everything: bool) -> int:
 def _report(ports: Sequence[Port], modules: dict[Path, str]) -> Iterator[str]:
     yield from summary.overview(ports)
     for port in ports:
-        if port.problem or port.notes:
+        if port.obstacles or port.computes or port.notes:
             yield f"\n{python_writer.origin_of(port)}: {modules[port.directive.file]}.{port.name}"
-            yield f"    {summary.verdict(port)}"
+            yield from (f"    {line}" for line in summary.verdict(port))
             yield from (f"    {printable(note)}" for note in port.notes)
 
 
@@ -125,7 +128,9 @@ def port(project: Project, folder: Path, force: bool) -> int:
         )
         output.save(folder, texts, project.files, force)
     manual = [
-        f"{summary.location(each)}: {summary.verdict(each)}" for each in ports if each.problem
+        f"{summary.location(each)}: " + "\n".join(summary.verdict(each))
+        for each in ports
+        if each.obstacles or each.computes
     ]
     written = [printable(f"Wrote {folder / name}") for name in texts]
     ending = summary.overview(ports) if ports else ["No offload directives were found."]

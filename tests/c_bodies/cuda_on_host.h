@@ -13,6 +13,7 @@ static Three gridDim, blockDim, blockIdx, threadIdx;
 
 // Threads run to their end in falling order, so each finds done what a barrier would wait for.
 inline void __syncthreads() {}
+inline void __threadfence() {}
 inline void __trap() { __builtin_trap(); }
 inline bool __isGlobal(const void *) { return true; }
 inline float __int_as_float(int bits) { return *(float *)&bits; }

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from offload.compiler.frontends.c import c_function, compile_all, host_loops
+from offload import c_function
+from offload.compiler.frontends.c.function import translate
 
 FILE = Path(__file__).with_name("programs.c")
 CASES = re.findall(r"void case_(\w+)", FILE.read_text())
@@ -36,28 +37,25 @@ def inputs(n):
 @pytest.mark.parametrize("n", [7, 301])
 @pytest.mark.parametrize("case", CASES)
 def test_matches_gcc(device, original, case, n):
-    expected, actual = inputs(n), inputs(n)
+    expected = inputs(n)
     getattr(original, f"case_{case}")(n, *(ctypes.c_void_p(each.ctypes.data) for each in expected))
-    assert any((a != b).any() for a, b in zip(expected, actual, strict=True))
-    device.call(c_function(SOURCE), CASES.index(case), n, *actual)
-    for ours, theirs in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11)
+    assert any((a != b).any() for a, b in zip(expected, inputs(n), strict=True))
+    for rule in device.rules:
+        actual = inputs(n)
+        device.call(c_function(SOURCE), CASES.index(case), n, *actual, rule=rule)
+        for ours, theirs in zip(actual, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11, err_msg=rule)
 
 
 def test_only_loops_that_need_the_host_are_left_there():
-    notes = host_loops(SOURCE)
-    assert [re.sub(r"\d+", "N", note.partition(", as ")[2]) for note in notes] == [
+    notes = translate(SOURCE, None).plan.notes
+    assert [re.sub(r"\d+", "N", note.why) for note in notes] == [
         "line N needs a lock",
         "each thread allocates memory on line N",
     ]
 
 
 def test_time_loop_never_waits(lowered):
-    lowered.call(c_function(SOURCE), CASES.index("time_loop"), 40, *inputs(40))
-    assert (len(lowered.xp.launches), lowered.xp.waits) == (10, 0)
-    assert lowered.xp.launches[0].threads == (64, 39, 1)
-
-
-def test_compiles_for_a_real_gpu():
-    pytest.importorskip("cuda.bindings.nvrtc")
-    assert compile_all(SOURCE) is None
+    lowered.call(c_function(SOURCE), CASES.index("time_loop"), 40, *inputs(40), rule="cost")
+    assert (len(lowered.gpu.launches), lowered.gpu.waits) == (10, 0)
+    assert lowered.gpu.launches[0].threads == (64, 39, 1)

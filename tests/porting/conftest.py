@@ -65,7 +65,7 @@ class Folder:
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, capsys):
-    for package in ("pcpp", "ruff", "tree_sitter_c", "tree_sitter_cpp", "tree_sitter_fortran"):
+    for package in ("pcpp", "ruff", "tree_sitter_cpp", "tree_sitter_fortran"):
         pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
     return Folder(tmp_path, capsys)

@@ -17,7 +17,7 @@ from offload.errors import OffloadError
 from offload.layout import Layout
 
 # A fused multiply-add would round differently from NumPy.
-OPTIONS = ("--std=c++17", "--fmad=false", "-w")
+OPTIONS = ("--fmad=false", "-w")
 
 
 def _address_of(name: str) -> int:
@@ -69,16 +69,16 @@ class GpuTarget:
     def compiler_identity(self) -> str:
         return repr((cupy.cuda.nvrtc.getVersion(), self._options))
 
-    def compile(self, source: str) -> bytes:
+    def compile(self, source: str, standard: str = "c++17") -> bytes:
         nvrtc = cupy.cuda.nvrtc
         program = nvrtc.createProgram(source, "kernels.cu", (), ())
         try:
-            nvrtc.compileProgram(program, self._options)
+            nvrtc.compileProgram(program, (f"--std={standard}", *self._options))
             # CuPy takes an image for text, and drops its last byte if that is zero.
             return bytes(nvrtc.getCUBIN(program)) + b"\0"
         except nvrtc.NVRTCError as error:
             log = nvrtc.getProgramLog(program)
-            raise OffloadError(f"NVRTC refused the kernels: {log[:2000]}") from error
+            raise OffloadError(f"NVRTC refused the kernels:\n{log[:2000]}") from error
         finally:
             nvrtc.destroyProgram(program)
 
@@ -99,8 +99,21 @@ class GpuTarget:
 
     def upload(self, device: int, host: int, nbytes: int) -> None:
         # The source is pageable, so CUDA has taken its copy by the time this returns.
+        current().refuse_capture("it sends the device a value that the host has computed")
         stream = cupy.cuda.get_current_stream()
         runtime.memcpyAsync(device, host, nbytes, runtime.memcpyHostToDevice, stream.ptr)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        runtime.memcpyAsync(to, source, nbytes, runtime.memcpyDeviceToDevice, self.stream())
+
+    def borrow(self, layout: Layout) -> Any:
+        memory = cupy.cuda.UnownedMemory(layout.lo, layout.hi - layout.lo, None, runtime.getDevice())
+        pointer = cupy.cuda.MemoryPointer(memory, layout.address - layout.lo)
+        return cupy.ndarray(layout.shape, layout.dtype, pointer, layout.strides)
+
+    def wait(self) -> None:
+        current().before_wait()
+        cupy.cuda.get_current_stream().synchronize()
 
     def fail_later_if(self, word: Any, value: int, kind: type[Exception], message: str) -> None:
         current().require(cupy.not_equal(classes.plain(word), value), kind, message)

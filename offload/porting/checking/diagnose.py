@@ -19,7 +19,14 @@ from offload.compiler.frontends.c.reading.macros import NAME
 from offload.errors import ClauseError
 from offload.porting.checking.host_code import HostCode, HostUse
 from offload.porting.codes import Diagnostic, DiagnosticCode, Severity
-from offload.porting.reading.directives import LegacyDirective, device_side, flag, flags, names_in
+from offload.porting.reading.directives import (
+    LegacyDirective,
+    device_side,
+    flag,
+    flags,
+    names_in,
+    pointers_without_length,
+)
 from offload.porting.reading.model import SourcePlace, Subprogram, Variable
 from offload.porting.reading.project import Project
 
@@ -165,8 +172,24 @@ class _RoutineCheck:
                     grouped[device_side(clause).root].append(clause)
             for name, clauses in grouped.items():
                 yield from self._buffer(directive, name, clauses)
+            for name in self._short_pointers(directive):
+                message = (
+                    f"the region indexes the pointer {name}, but no clause gives it a length, so "
+                    f"only one element goes to the device; add inout({name} : length(...))"
+                )
+                yield self._say(directive, DiagnosticCode.NO_LENGTH, message)
             if pragma.signal:
                 yield from self._early_reads(directive, pragma.signal)
+
+    def _short_pointers(self, directive: LegacyDirective) -> list[str]:
+        place = _place(directive)
+        if directive.kind != "offload" or directive.fortran or not place.body:
+            return []
+        return [
+            name
+            for name in pointers_without_length(directive, place.body)
+            if name not in self.facts.kept and (directive.file, name) not in self.facts.device_allocated
+        ]
 
     def _say(
         self, directive: LegacyDirective, code: DiagnosticCode, message: str, error: bool = False

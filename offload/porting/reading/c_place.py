@@ -1,83 +1,164 @@
-"""Finds which outer variables a C region reads, writes, or only uses as scratch.
+"""The code around a directive in C or C++, and what its region does with each outer variable.
 
 Intel's compiler sent every scalar in sight both ways. A port that did the same would take and
-return each loop counter, so this pass finds the variables whose values matter. The pass errs
-towards keeping a variable: an assignment counts as certain only outside every loop and branch.
+return each loop counter, so the front end's data flow finds the variables whose values matter.
 """
 
-import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
-from tree_sitter import Node
-
-from offload.clauses import dtype_of
-from offload.compiler.frontends.c.reading.macros import NAME
-from offload.porting.reading.c_syntax import CVariable, field_text, parts, split_name, text_of
+from offload.compiler.frontends.c.analysis import sharing
+from offload.compiler.frontends.c.analysis.flow import jumps_out
+from offload.compiler.frontends.c.analysis.lvalues import (
+    CHANGES,
+    STORES,
+    LvalueUse,
+    index_of,
+    is_lvalue,
+    use_of,
+    whole,
+)
+from offload.compiler.frontends.c.analysis.symbols import look_up, unwrap
+from offload.compiler.frontends.c.analysis.updates import is_store
+from offload.compiler.frontends.c.reading import library
+from offload.compiler.frontends.c.reading.parsing import parse_expression
+from offload.compiler.frontends.c.reading.tree import (
+    FUNCTION,
+    LOOPS,
+    POINTER,
+    CType,
+    Struct,
+    Symbol,
+    SyntaxNode,
+    library_name,
+)
+from offload.compiler.frontends.c.reading.types import type_of, value_of
 from offload.porting.reading.c_unit import Unit
-from offload.porting.reading.model import Branch, RegionBody
-
-_ALLOCATION = re.compile(r"\b(?:new\b|\w*(?:alloc|memalign)\s*\()")
-_OMP_CLAUSE = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
-_SHARED_LOOP = re.compile(r"//#pragma omp (?!.*lastprivate).*\bfor\b")
-_COUNTER = re.compile(r"for\s*\(\s*(\w+)\s*=")
-_ELEMENT = re.compile(r"(\w+)\s*\[")
-_SIZEOF = re.compile(r"(\**)\s*(\w[\w ]*?)\s*(\**|\[[^\]]*\])")
+from offload.porting.reading.model import Branch, RegionBody, Shape, Storage, Variable
 
 
-def omp_names(pragma: str) -> list[tuple[str, str]]:
-    """Each (clause, name) in an OpenMP pragma, except in clauses like `shared` that do nothing."""
-    if not re.match(r"//#pragma (?:omp|simd)\b", pragma):
-        return []
-    return [
-        (clause, name)
-        for clause, listed in _OMP_CLAUSE.findall(pragma)
-        if clause not in ("shared", "default", "critical", "aligned")
-        for name in NAME.findall(listed.partition(":")[2] if clause == "reduction" else listed)
-    ]
+@dataclass(eq=False, slots=True, kw_only=True)
+class CVariable(Variable):
+    symbol: Symbol
+    unit: Unit
+
+    @classmethod
+    def of(cls, symbol: Symbol, unit: Unit) -> "CVariable":
+        type_ = symbol.type
+        shape: Shape = "object" if isinstance(type_.base, Struct) else "scalar"
+        if type_.layers and type_.base != FUNCTION:
+            shape = "array" if type_.is_array else "pointer"
+        storage: Storage = "parameter" if symbol.is_parameter else "local"
+        if not symbol.function or symbol.words & {"static", "extern"}:
+            storage = "global"
+        sizes = [each and (each.get("size") or each).text.strip("[]") for each in own_layers(symbol)]
+        sizes = [size if size is None or "[" not in size else "" for size in sizes]
+        return cls(
+            *(symbol.name, shape, storage, spell(base_text(symbol), symbol.name, sizes)),
+            *(symbol.node.start, bool(symbol.words & {"const", "constexpr"})),
+            rank=0 if shape == "scalar" else len(type_.layers),
+            code=CType(type_.base).code,
+            symbol=symbol,
+            unit=unit,
+        )
+
+
+def own_layers(symbol: Symbol) -> tuple[SyntaxNode | None, ...]:
+    """The pointers and arrays that a symbol's declarator adds to the type that it names."""
+    declarators = symbol.declaration.all("declarator")
+    named = (each for each in declarators if (n := unwrap(each, CType())[0]) and n.text == symbol.name)
+    return unwrap(next(named, None), CType())[1].layers
+
+
+def base_text(symbol: Symbol) -> str:
+    """The type that a symbol's declaration starts with."""
+    named = symbol.declaration.get("type")
+    text = " ".join(named.text.partition("{")[0].split()) if named else "int"
+    return "const " * bool(symbol.words & {"const", "constexpr"}) + text
+
+
+def spell(base: str, name: str, sizes: list[str | None]) -> str:
+    """The text of a declaration. Each size is that of an array, or None for a pointer."""
+    for size in sizes:
+        if size is POINTER:
+            name = f"*{name}"
+        else:
+            name = f"({name})[{size}]" if name.startswith(("*", "&")) else f"{name}[{size}]"
+    return f"{base} {name}"
+
+
+def is_variable(symbol: Symbol) -> bool:
+    """Whether a symbol is more than a type, an enumerator or a template's parameter."""
+    parent = symbol.declaration.parent
+    is_template = parent and parent.kind == "template_parameter_list"
+    return not (symbol.is_type or is_template or symbol.declaration.kind == "enumerator")
+
+
+def named_in(code: SyntaxNode) -> Iterator[SyntaxNode]:
+    """The names in some code, with those in the clauses that give variables private copies."""
+    for node in code.walk():
+        for directive in node.directives:
+            lists = (names for clause, names in directive.lists.items() if clause != "shared")
+            yield from (name for names in lists for name in names)
+        if node.kind in ("identifier", "type_identifier", "primitive_type"):
+            yield node
+
+
+def is_assigned(mention: SyntaxNode) -> bool:
+    """Whether a mention may give a scalar or a pointer a new value."""
+    return not type_of(mention).is_array and whole(mention) is mention and use_of(mention) in CHANGES
+
+
+def is_allocation(mention: SyntaxNode) -> bool:
+    """Whether a mention is given new memory, or a null pointer."""
+    if not is_store(mention.user):
+        return False
+    value = mention.user["right"].bare
+    while value.kind == "cast_expression":
+        value = value["value"].bare
+    if value.kind == "call_expression":
+        return library_name(value) in library.ALLOCATING
+    return value.kind in ("null", "new_expression") or value_of(value) == 0
 
 
 class CPlace:
-    """The `SourcePlace` of a directive in C or C++."""
+    """The `SourcePlace` of the directive at an offset."""
 
-    def __init__(self, unit: Unit, row: int) -> None:
+    def __init__(self, unit: Unit, offset: int) -> None:
         self.unit = unit
-        self.start = self.end = unit.offsets[row]
-        self.scopes = unit.scopes(unit.function_at(self.start))
-        self.routine = self.scopes.routine
-        self.branches: tuple[Branch, ...] = ()
-        self.statement: Node | None = None
-        if found := self.scopes.statements.get(unit.statement_after[row]):
-            self.statement, self.branches = found
-            self.end = max(self.statement.end_byte, unit.offsets[row + 1])
+        self.start = self.end = offset
+        following = unit.statement_offsets.get(unit.root.source.line_at(offset), offset)
+        path = unit.path_to(following)
+        self.function = unit.function_around(path)
+        self.routine = unit.routine(self.function)
+        self.statement = next((n for n in path if n.start == following and n.directives), None)
+        if self.statement:
+            self.end = self.statement.end
+            path = path[: path.index(self.statement) + 1]
+        scopes = [unit.names.scopes[node] for node in path if node in unit.names.scopes]
+        self._scope = scopes[-1] if scopes else unit.names.globals
+        self.branches = tuple(filter(None, map(_branch, path, path[1:])))
+
+    def symbol(self, name: str) -> Symbol | None:
+        return look_up(self._scope, name, self.start)
 
     def variable(self, name: str) -> CVariable | None:
-        return self.scopes.variable(name, self.start)
+        symbol = self.symbol(name)
+        return CVariable.of(symbol, self.unit) if symbol and is_variable(symbol) else None
 
     def constant(self, name: str) -> int | None:
-        return self.scopes.constant(name, self.start)
+        found = self.evaluate(name)
+        return found[0] if found and isinstance(found[0], int) else None
+
+    def evaluate(self, text: str) -> tuple[float, str] | None:
+        expression = parse_expression(text)
+        self.unit.names.bind_expression(expression, self._scope, self.start)
+        value = value_of(expression)
+        return None if value is None else (value, type_of(expression).code)
 
     def line_at(self, position: int) -> int:
-        return self.unit.line_at(position)
-
-    def size_of(self, operand: str) -> int | None:
-        match = _SIZEOF.fullmatch(operand.strip())
-        if not match:
-            return None
-        stars, name, tail = match.groups()
-        kind = None
-        layers: list[str] = []
-        if variable := self.variable(name):
-            kind, layers = self.unit.resolve(variable.type)
-            layers = (variable.declarator.kinds + layers)[len(stars) + bool(tail) :]
-        elif tail:
-            layers = ["pointer"]
-        elif known := self.unit.types.get(name):
-            kind, layers = self.unit.resolve(known.node.child_by_field_name("type"))
-            layers = (known.declarator.kinds if known.declarator else []) + layers
-        if layers:
-            return 8 if layers[0] == "pointer" else None
-        dtype = dtype_of(text_of(kind) or name)
-        return None if dtype is None else dtype.itemsize
+        return self.unit.origin(position)[1]
 
     @property
     def has_body(self) -> bool:
@@ -87,142 +168,61 @@ class CPlace:
     def body(self) -> RegionBody | None:
         if (statement := self.statement) is None:
             return None
-        text = re.sub(r"//#.*", "", text_of(statement))
-        first, last = self.unit.line_at(self.start), self.unit.line_at(statement.end_byte - 1)
-        body = RegionBody(first, last, empty=not text.strip("{}; \t\n"))
-        try:
-            body.assigned = _Flow(self, body).statement(statement, set(), frozenset())
-        except RecursionError:
-            return None
-        for name in body.used.keys() - body.inputs:
-            variable = self.variable(name)
-            if name not in body.written or not (
-                variable and self.scopes.seen_outside(variable, self.start, self.end)
-            ):
-                body.scratch.add(name)
+        first, last = self.line_at(self.start), self.line_at(statement.end - 1)
+        body = RegionBody(first, last, empty=not statement.text.strip("{}; \t\n"))
+        symbols = dict.fromkeys(name.variable for name in named_in(statement))
+        for symbol in symbols:
+            if symbol and is_variable(symbol) and not statement.holds(symbol.node):
+                body.used[symbol.name] = CVariable.of(symbol, self.unit)
+                self._follow(statement, symbol, body)
         return body
 
+    def _follow(self, statement: SyntaxNode, symbol: Symbol, body: RegionBody) -> None:
+        name, flow = symbol.name, self.unit.flow
+        mentions = [m for m in symbol.mentions_in(statement) if sharing.reaches_original(m, statement)]
+        stores = [each for each in mentions if is_assigned(each)]
+        effect = flow.effect(statement, symbol)
+        is_left_early = any(jumps_out(statement, f"{k}_statement") for k in ("break", "continue"))
+        elements = [whole(each.user) if is_lvalue(each.user) else each for each in mentions]
+        for names, holds in (
+            (body.inputs, effect.reads),
+            (body.written, stores),
+            (body.assigned, effect.sets and not is_left_early),
+            (body.stored, symbol.type.layers and any(use_of(each) in STORES for each in elements)),
+            (body.allocated, symbol.type.layers and any(map(is_allocation, stores))),
+            (body.indexed, symbol.type.layers and any(map(_may_pass_first_element, mentions))),
+            (body.scratch, not effect.reads and not (stores and self._is_seen(statement, symbol))),
+        ):
+            names.update([name] if holds else ())
 
-class _Flow:
-    def __init__(self, place: CPlace, body: RegionBody) -> None:
-        self.place, self.body = place, body
+    def _is_seen(self, statement: SyntaxNode, symbol: Symbol) -> bool:
+        """Whether anything else may read what the region leaves in a variable."""
+        flow, text = self.unit.flow, self.unit.root.source.code
+        if flow.is_read_after(statement, symbol):
+            return True
+        outside = (m for m in symbol.mentions if not statement.holds(m))
+        if flow.is_lent(symbol) and any(use_of(whole(m)) is LvalueUse.ADDRESS for m in outside):
+            return True
+        # The tree has nothing of the other directives' clauses, so their text is searched.
+        in_pragmas = (at for at in self.routine.mentions.get(symbol.name, ()) if text[at] == " ")
+        return any(not self.start <= at < self.end for at in in_pragmas if self._is_in_offload(at))
 
-    def _outer(self, name: str, position: int) -> bool:
-        variable = self.place.scopes.variable(name, position)
-        if variable is None or self.place.start <= variable.position < self.place.end:
-            return False
-        self.body.used.setdefault(name, variable)
-        return True
-
-    def statement(self, node: Node | None, assigned: set[str], private: frozenset[str]) -> set[str]:
-        """Follows one statement, and gives the names that are surely assigned after it."""
-        if node is None:
-            return assigned
-        own: set[str] = set()
-        for pragma in self.place.unit.governed.get(node.start_byte, ()):
-            if _SHARED_LOOP.match(pragma) and (counter := _COUNTER.match(text_of(node))):
-                own.add(counter[1])
-            for clause, name in omp_names(pragma):
-                if not self._outer(name, node.start_byte):
-                    continue
-                if clause != "private" and name not in private and name not in assigned:
-                    self.body.inputs.add(name)
-                if clause in ("private", "firstprivate"):
-                    own.add(name)
-        after = self._follow(node, assigned, private | own)
-        return after - (own - assigned) if own else after
-
-    def _follow(self, node: Node, assigned: set[str], private: frozenset[str]) -> set[str]:
-        kind, child = node.type, node.child_by_field_name
-        if kind == "compound_statement":
-            for part in parts(node):
-                jumped_to = part.type in ("case_statement", "labeled_statement")
-                assigned = self.statement(part, set() if jumped_to else assigned, private)
-        elif kind == "if_statement":
-            assigned = self._expression(child("condition"), assigned, private)
-            one = self.statement(child("consequence"), assigned, private)
-            other = next(iter(parts(child("alternative"))), None)
-            assigned = one & self.statement(other, assigned, private)
-        elif kind == "for_statement":
-            assigned = self._expression(child("initializer"), assigned, private)
-            for name in ("condition", "body", "update"):
-                self.statement(child(name), assigned, private)
-        elif kind.endswith("_statement") and kind != "expression_statement":
-            inner = assigned
-            for part in parts(node):
-                after = self.statement(part, inner, private)
-                inner = after if kind == "case_statement" else inner
-        else:
-            assigned = self._expression(node, assigned, private)
-        return assigned
-
-    def _expression(
-        self, root: Node | None, assigned: set[str], private: frozenset[str]
-    ) -> set[str]:
-        if root is None:
-            return assigned
-        if root.type in ("expression_statement", "comma_expression"):
-            for part in parts(root):
-                assigned = self._expression(part, assigned, private)
-            return assigned
-        pending, certain, added = [root], root, set()
-        while pending:
-            node = pending.pop()
-            kind = node.type
-            if kind in ("identifier", "type_identifier"):
-                # A type's name may be a variable, because `(n) - 1` is parsed as a cast.
-                name = text_of(node)
-                outer = self._outer(name, node.start_byte)
-                if outer and name not in assigned and name not in private:
-                    self.body.inputs.add(name)
-                continue
-            for target in written_by(node, self.place.unit):
-                name = text_of(target)
-                if self._outer(name, target.start_byte) and name not in private:
-                    self.body.written.add(name)
-            if kind == "assignment_expression" and (array := _ELEMENT.match(text_of(node))):
-                self.body.stored.add(array[1])
-            if name := self._plain_assignment(node):
-                value = node.child_by_field_name("right")
-                if name in self.body.used and _ALLOCATION.search(text_of(value)):
-                    self.body.allocated.add(name)
-                if node == certain and value is not None:
-                    added.add(name)
-                    certain = value
-                pending += [value] if value else []
-            else:
-                pending += reversed(node.named_children)
-        return assigned | added if added else assigned
-
-    def _plain_assignment(self, node: Node) -> str:
-        if node.type != "assignment_expression" or field_text(node, "operator") != "=":
-            return ""
-        left = node.child_by_field_name("left")
-        if left is None or left.type != "identifier":
-            return ""
-        return text_of(left) if self._outer(text_of(left), left.start_byte) else ""
+    def _is_in_offload(self, offset: int) -> bool:
+        text = self.unit.text
+        return text.startswith("#pragma offload", text.rfind("\n", 0, offset) + 1)
 
 
-def written_by(node: Node, unit: Unit) -> list[Node]:
-    """The plain names that this one node may assign."""
-    kind, child = node.type, node.child_by_field_name
-    targets: list[Node | None]
-    if kind == "assignment_expression":
-        targets = [child("left")]
-    elif kind in ("update_expression", "pointer_expression") and text_of(child("operator")) != "*":
-        targets = [child("argument")]
-    elif kind == "init_declarator" and field_text(node, "declarator").startswith("&"):
-        targets = [child("value")]
-    elif kind == "call_expression":
-        name, arguments = split_name(child("function"))[1], parts(child("arguments"))
-        indices = {0, 1} if name == "swap" else unit.by_reference.get(name, ())
-        targets = [arguments[index] for index in indices if index < len(arguments)]
-    else:
-        return []
-    names = []
-    for target in targets:
-        while target is not None and target.type == "parenthesized_expression":
-            target = next(iter(parts(target)), None)
-        if target is not None and target.type == "identifier":
-            names.append(target)
-    return names
+def _may_pass_first_element(pointer: SyntaxNode) -> bool:
+    user = pointer.user
+    if user.kind == "subscript_expression":
+        return value_of(index_of(user)) != 0 or use_of(whole(user)) is LvalueUse.ADDRESS
+    is_tested = user.operator in ("==", "!=", "!", "&&", "||") or user.kind == "condition_clause"
+    return not (is_lvalue(user) or is_tested or use_of(pointer) in (LvalueUse.NONE, LvalueUse.WRITE))
+
+
+def _branch(parent: SyntaxNode, child: SyntaxNode) -> Branch | None:
+    if parent.kind in LOOPS:
+        return Branch(parent.start, parent.end, parent.end, loop=True)
+    if parent.kind in ("if_statement", "try_statement") or child.kind == "case_statement":
+        return Branch(child.start, child.end, parent.end)
+    return None

@@ -22,7 +22,7 @@ from offload.compiler.frontends.c.reading.macros import NAME, Macros
 from offload.compiler.frontends.c.reading.preprocess import OFFLOAD, Reading, Setup
 from offload.errors import ClauseError
 from offload.porting.codes import Diagnostic, DiagnosticCode, Severity
-from offload.porting.reading.model import SourcePlace
+from offload.porting.reading.model import RegionBody, SourcePlace
 
 _PRESETS = re.compile(r"(?<=[\s:)])(ALLOC|REUSE|FREE|RETAIN)\b(?!\s*[(\[])")
 # Undocumented clauses that pinned host memory. They are read as `nocopy`, and not ported.
@@ -82,6 +82,18 @@ def flags(clause: Clause) -> tuple[bool | None, bool | None]:
     return flag(clause.alloc_if, default), flag(clause.free_if, default)
 
 
+def pointers_without_length(directive: LegacyDirective, body: RegionBody) -> list[str]:
+    """The pointers that a region indexes, although Intel's rules give it only one element."""
+    sized = {
+        ref.root
+        for clause in directive.clauses
+        for ref in (clause.ref, device_side(clause))
+        if clause.length or clause.alloc or ref.steps or flags(clause) != (True, True)
+    }
+    indexed = sorted(body.indexed & body.inputs - sized)
+    return [name for name in indexed if body.used[name].shape == "pointer"]
+
+
 def names_in(tree: ExprNode | None) -> Iterator[str]:
     return (node.value for node in tree.walk() if node.kind == "name") if tree else iter(())
 
@@ -92,7 +104,7 @@ def _parse(text: str, fortran: bool) -> Pragma:
 
 
 def read_directive(
-    control: ControlLine, reading: Reading, place: SourcePlace | None, disabled: bool
+    file: Path, control: ControlLine, reading: Reading, place: SourcePlace | None, disabled: bool
 ) -> LegacyDirective:
     """Parses the directive on a control line. `disabled` means that the line is under `#if 0`."""
     text = " ".join(control.text.split())
@@ -101,7 +113,7 @@ def read_directive(
     kind = cast(Kind, keyword[0].split()[-1].lower())
     fortran = control.word == "dir"
     directive = LegacyDirective(
-        reading.path, control.line, control.last, kind, text, fortran, reading.setup, place
+        file, control.line, control.last, kind, text, fortran, reading.setup, place
     )
     directive.disabled = disabled
     error = _try(directive)

@@ -10,23 +10,27 @@ from itertools import accumulate
 import tree_sitter_fortran
 from tree_sitter import Language, Node, Parser
 
+from offload.clauses.c_types import DOUBLE, FLOAT, LONG
 from offload.compiler.frontends.c.reading.lines import ControlLine
 from offload.compiler.frontends.c.reading.macros import NAME, integer_value
 from offload.compiler.frontends.c.reading.preprocess import Reading
-from offload.porting.reading.c_syntax import parts, text_of
 from offload.porting.reading.model import Branch, RegionBody, Storage, Subprogram, Variable
 
 _UNITS = {"program", "module", "submodule", "subroutine", "function", "module_procedure"}
 _DECLARATIONS = {"variable_declaration", "variable_modification", "common_statement"}
 _ARMS = {"else_clause", "elseif_clause", "case_statement"}
 _BLOCKS = {"do_loop", "if_statement", "select_case_statement", "block_construct", *_ARMS}
-_ROW = re.compile(r"(?://#(dir|omp) )?\s*(.*)", re.DOTALL)
+_ROW = re.compile(r"(?:#(dir|omp) )?\s*(.*)", re.DOTALL)
 _BEGIN = re.compile(r"offload\s+begin\b", re.IGNORECASE)
 _REGION = re.compile(r"(?:omp\s+)?offload\b", re.IGNORECASE)
 _END = re.compile(r"end\s*offload\b", re.IGNORECASE)
 _TEAM = re.compile(r"(end\s*)?parallel\b(?!\s*do\b)", re.IGNORECASE)
 _SUBSCRIPTED = re.compile(r"\s*\(")
 _LIBRARY = re.compile(r"omp_lib|mic_lib|mpi|iso_\w+")
+_REALS = {
+    **dict.fromkeys(["real", "real*4", "real(4)"], FLOAT),
+    **dict.fromkeys(["doubleprecision", "real*8", "real(8)"], DOUBLE),
+}
 _PRIVATE = re.compile(r"\bprivate\s*\(([^()]*)\)", re.IGNORECASE)
 
 
@@ -35,11 +39,20 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_fortran.language()))
 
 
-def statements(reading: Reading) -> Iterator[ControlLine]:
-    """Yields statements and directives with continuations joined. A statement's `word` is ""."""
-    word, line, last = "", 0, 0
+def text_of(node: Node | None) -> str:
+    return node.text.decode() if node is not None and node.text else ""
+
+
+def parts(node: Node | None) -> list[Node]:
+    """The named children, without comments."""
+    return [child for child in node.named_children if child.type != "comment"] if node else []
+
+
+def statements(reading: Reading) -> Iterator[tuple[int, ControlLine]]:
+    """Yields each statement and directive with its first row. A statement's `word` is ""."""
+    word, first, line, last = "", 0, 0, 0
     pieces: list[str] = []
-    for row, number in zip(reading.rows, reading.lines, strict=True):
+    for index, (row, (_, number)) in enumerate(zip(reading.rows, reading.origins, strict=True)):
         match = _ROW.fullmatch(row)
         assert match is not None
         kind, text = match[1] or "", match[2].rstrip()
@@ -49,10 +62,10 @@ def statements(reading: Reading) -> Iterator[ControlLine]:
             last = number
         elif text:
             if pieces:
-                yield ControlLine(word, "".join(pieces), line, last)
-            word, pieces, line, last = kind, [text], number, number
+                yield first, ControlLine(word, "".join(pieces), line, last)
+            word, pieces, first, line, last = kind, [text], index, number, number
     if pieces:
-        yield ControlLine(word, "".join(pieces), line, last)
+        yield first, ControlLine(word, "".join(pieces), line, last)
 
 
 @dataclass(eq=False)
@@ -61,16 +74,19 @@ class FortranScope:
     outer: "FortranScope | None"
     arguments: set[str] = field(default_factory=set)
     variables: dict[str, Variable] = field(default_factory=dict)
+    common: set[str] = field(default_factory=set)
     values: dict[str, str] = field(default_factory=dict)
     integers: dict[str, int | None] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
+    unit: "FortranUnit | None" = None
 
 
 class FortranUnit:
     def __init__(self, reading: Reading, find: Callable[[str], FortranScope | None]) -> None:
-        """`find` looks up a module that another file defines."""
+        """`find` looks up "module NAME" or "routine NAME" in the other files."""
         self.reading, self._find = reading, find
-        self.statements = list(statements(reading))
+        joined = dict(statements(reading))
+        self.rows, self.statements = list(joined), list(joined.values())
         rows = [
             f"!{each.word}$ {each.text}" if each.word else each.text for each in self.statements
         ]
@@ -78,7 +94,7 @@ class FortranUnit:
         self.text = data.decode()
         self.offsets = [0, *accumulate(len(row) + 1 for row in rows)]
         self.root = _parser().parse(data).root_node
-        self.modules: dict[str, FortranScope] = {}
+        self.scopes: dict[str, FortranScope] = {}  # Its keys are like those of `find`.
         self.nodes: dict[int, Node] = {}
         self.contexts: dict[int, tuple[FortranScope, tuple[Branch, ...]]] = {}
         self.top = FortranScope(
@@ -118,16 +134,19 @@ class FortranUnit:
         scope.arguments = {
             text_of(p).lower() for p in parts(heading.child_by_field_name("parameters"))
         }
-        if node.type == "module":
-            self.modules[name] = scope
+        scope.unit = self
+        self.scopes[f"{'module' if node.type == 'module' else 'routine'} {name}"] = scope
         return scope
+
+    def scope(self, key: str) -> FortranScope | None:
+        return self.scopes.get(key) or self._find(key)
 
     def knows_all(self, scope: FortranScope | None) -> bool:
         """Whether every module and include file that a scope uses was found."""
         if scope is None:
             return not self.reading.missing
         used = (each for each in scope.modules if not _LIBRARY.fullmatch(each))
-        found = all(self.modules.get(each) or self._find(each) for each in used)
+        found = all(self.scope(f"module {each}") for each in used)
         return found and self.knows_all(scope.outer)
 
     def owner(self, name: str, scope: FortranScope) -> FortranScope | None:
@@ -138,7 +157,7 @@ class FortranUnit:
             if name in current.variables or name in current.values:
                 return current
             seen.add(current)
-            used = (self.modules.get(each) or self._find(each) for each in current.modules)
+            used = (self.scope(f"module {each}") for each in current.modules)
             pending += [each for each in (current.outer, *used) if each and each not in seen]
         return None
 
@@ -184,9 +203,11 @@ def _declare(node: Node, scope: FortranScope) -> None:
             name, Variable(name, "scalar", storage, "", identifier.start_byte)
         )
         variable.storage = "global" if shared else variable.storage
+        scope.common.update([name] * common)
         variable.const |= bool(words & {"parameter", "intent(in)"})
         if kind is not None:
             variable.declaration = f"{text_of(kind).lower()} {name}"
+            variable.code = _code(text_of(kind))
             if kind.type == "derived_type" and variable.shape == "scalar":
                 variable.shape = "object"
         if sizes:
@@ -197,6 +218,12 @@ def _declare(node: Node, scope: FortranScope) -> None:
             variable.declaration = (variable.declaration or name) + text_of(sizes[-1]).lower()
         if value is not None and "parameter" in words:
             scope.values[name] = text_of(value).lower()
+
+
+def _code(kind: str) -> str:
+    """The code of a Fortran type, or "" if it is no number or its kind is given by a name."""
+    kind = "".join(kind.lower().split()).replace("kind=", "")
+    return LONG if kind.startswith("integer") else _REALS.get(kind, "")
 
 
 def _in_module(declaration: Node) -> bool:
@@ -268,7 +295,8 @@ class FortranPlace:
         if not self.unit.knows_all(self.scope):
             return None
         storage: Storage = "parameter" if name in self.scope.arguments else "local"
-        return Variable(name, "scalar", storage, "", mentions[0])
+        code = LONG if "i" <= name[0] <= "n" else ""  # An IMPLICIT statement may change the rest.
+        return Variable(name, "scalar", storage, "", mentions[0], code=code)
 
     def constant(self, name: str, depth: int = 0) -> int | None:
         scope = self.unit.owner(name, self.scope)
@@ -283,8 +311,9 @@ class FortranPlace:
     def line_at(self, position: int) -> int:
         return self.unit.statements[bisect_right(self.unit.offsets, position) - 1].line
 
-    def size_of(self, operand: str) -> int | None:
-        return None
+    def evaluate(self, text: str) -> tuple[float, str] | None:
+        value = self.constant(text)
+        return None if value is None else (value, LONG)
 
     @property
     def has_body(self) -> bool:
@@ -307,7 +336,21 @@ class FortranPlace:
             self._note(node, body)
             pending += reversed(node.named_children)
         body.inputs = body.used.keys() - body.scratch
+        body.indirect = {name: v for name, v in self._shared_by_callees() if name not in body.used}
         return body
+
+    def _shared_by_callees(self) -> Iterator[tuple[str, Variable]]:
+        """The variables of modules and common blocks that the routines called here name."""
+        names = list(dict.fromkeys(NAME.findall(self.unit.text[self.start : self.end].lower())))
+        for called in names:
+            callee = self.unit.scope(f"routine {called}")
+            for name in callee.routine.mentions if callee and callee is not self.scope else ():
+                names += [name] * (name not in names)
+                owner = callee.unit.owner(name, callee) if callee and callee.unit else None
+                variable = owner.variables.get(name) if owner else None
+                if variable and variable.storage == "global" and not variable.const:
+                    if owner is not callee or name in callee.common:
+                        yield name, variable
 
     def _outermost(self) -> Iterator[int]:
         done = 0

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from offload.compiler.frontends.c.reading.lines import STRING
@@ -22,6 +23,15 @@ class Unportable(Exception):
         self.reason = reason
 
 
+class Obstacle(NamedTuple):
+    """Why something is not ported, or runs on the host. `reason` is a short, stable category."""
+
+    reason: str
+    detail: str
+    file: Path
+    line: int
+
+
 @dataclass(eq=False, slots=True)
 class Variable:
     """A variable of the old program.
@@ -38,6 +48,8 @@ class Variable:
     rank: int = 0
     lower_bounds: tuple[str, ...] = ()
     """A Fortran array's lower bounds as text, with "" where only the allocation knows the bound."""
+    code: str = ""
+    """The type of its numbers, as in `offload.clauses.c_types`, or "" if that is not known."""
 
     @property
     def on_heap(self) -> bool:
@@ -93,7 +105,8 @@ class RegionBody:
     The variables in `inputs` may be read before they are assigned. Those in `written` may be
     assigned, and those in `assigned` always are. Those in `stored` have elements assigned, and
     those in `allocated` are given memory by device code. The host cannot see the final value of a
-    variable in `scratch`.
+    variable in `scratch`. The pointers in `indexed` may be followed past their first elements. In
+    Fortran, `indirect` has the module variables that only the region's callees name.
     """
 
     first: int
@@ -106,6 +119,8 @@ class RegionBody:
     stored: set[str] = field(default_factory=set)
     allocated: set[str] = field(default_factory=set)
     scratch: set[str] = field(default_factory=set)
+    indexed: set[str] = field(default_factory=set)
+    indirect: dict[str, Variable] = field(default_factory=dict)
 
 
 class SourcePlace(Protocol):
@@ -132,6 +147,7 @@ class SourcePlace(Protocol):
     def constant(self, name: str) -> int | None:
         """The value of a named integer constant."""
 
-    def size_of(self, operand: str) -> int | None: ...
+    def evaluate(self, text: str) -> tuple[float, str] | None:
+        """The value and the type of a constant expression."""
 
     def line_at(self, position: int) -> int: ...

@@ -1,25 +1,29 @@
 """All the given files: their directives, and the definitions that one file needs from another."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from offload.compiler.frontends.c.analysis.symbols import qualifiers
 from offload.compiler.frontends.c.reading.files import (
     Language,
     Refused,
     Tree,
     distance,
+    is_fragment,
     is_header,
     language_of,
+    nearest_first,
     read_text,
 )
 from offload.compiler.frontends.c.reading.lines import STRING, ControlLine
 from offload.compiler.frontends.c.reading.preprocess import OFFLOAD, Preprocessor, Reading, Setup
+from offload.compiler.frontends.c.reading.tree import FunctionSymbol
 from offload.porting.codes import Diagnostic, DiagnosticCode
-from offload.porting.reading.c_place import CPlace
-from offload.porting.reading.c_syntax import FunctionDefinition
+from offload.porting.reading.c_place import CPlace, CVariable
 from offload.porting.reading.c_unit import Unit
 from offload.porting.reading.directives import LegacyDirective, read_directive
 from offload.porting.reading.fortran import FortranPlace, FortranScope, FortranUnit
@@ -29,6 +33,12 @@ _DEFINITION = re.compile(
 )
 _CONDITIONAL_ROW = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _CILK_OFFLOAD = re.compile(r"\b_Cilk_offload(?:_to)?\b")
+_ROUTINE = re.compile(r"\b(?:subroutine|function)[ \t]+(\w+)", re.IGNORECASE)
+_DIRECTIVE_ROW = re.compile(
+    r"^[ \t]*(?:(#)[ \t]*pragma|[!c*]d(?:ir|ec)\$)[ \t]+(?:omp[ \t]+)?offload(?:_transfer|_wait)?\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_LARGEST_OTHER = 4 << 20  # A larger file of no known language is taken to be data.
 _MODULE = re.compile(r"^[ \t]*module[ \t]+(\w+)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -46,21 +56,45 @@ class Project:
         self.notices: list[Diagnostic] = []
         self._preprocessor = Preprocessor(tree, defines)
         self._units: dict[tuple[Path, Setup], Unit] = {}
-        self._modules: dict[str, FortranScope | None] = {}
+        self._scopes: dict[str, FortranScope | None] = {}
         self._lines: dict[Path, list[str]] = {}
+        self._sources = {path.resolve() for path in self.files}
+        self._listed: set[tuple[Path, int]] = set()
         for path in self.files:
-            try:
-                self.directives += self._read(path)
-            except Refused as refusal:
-                message = f"not read: {refusal}"
-                self.notices.append(
-                    Diagnostic(path, refusal.line, DiagnosticCode.UNREADABLE, "error", message)
-                )
+            self._add(path, _language(path))
+        for path in tree.others:
+            self._add_other(path)
 
-    def _read(self, path: Path) -> list[LegacyDirective]:
-        found: dict[tuple[int, int], LegacyDirective] = {}
+    def _add(self, path: Path, language: Language) -> None:
+        try:
+            found = self._read(path, language)
+        except Refused as refusal:
+            message = f"not read: {refusal}"
+            self.notices.append(
+                Diagnostic(path, refusal.line, DiagnosticCode.UNREADABLE, "error", message)
+            )
+            return
+        places = [(self._preprocessor.real_path(each.file), each.line) for each in found]
+        self.directives += [d for d, at in zip(found, places, strict=True) if at not in self._listed]
+        self._listed.update(places)
+
+    def _add_other(self, path: Path) -> None:
+        """Reads or reports a file of no known language, if it has a directive not yet listed."""
+        text = self._text(path) if path.stat().st_size < _LARGEST_OTHER else ""
+        found = [(text.count("\n", 0, m.start()) + 1, m[1]) for m in _DIRECTIVE_ROW.finditer(text)]
+        missed = [each for each in found if (path.resolve(), each[0]) not in self._listed]
+        if missed and is_fragment(path):
+            self._add(path, "c++" if missed[0][1] else "fortran")
+        elif missed:
+            message = "this file has a directive, but its name gives no language, so it was not read"
+            self.notices.append(
+                Diagnostic(path, missed[0][0], DiagnosticCode.SKIPPED_FILE, "warning", message)
+            )
+
+    def _read(self, path: Path, language: Language) -> list[LegacyDirective]:
+        found: dict[tuple[bool, Path, int, int], LegacyDirective] = {}
         runs, first, disabled = [], None, set()
-        for reading in self._preprocessor.readings(path, _language(path)):
+        for reading in self._preprocessor.readings(path, language):
             if first is None:
                 first = reading
                 disabled = {
@@ -70,42 +104,73 @@ class Project:
                 }
             self.notices += _cilk_offloads(reading)
             run: list[LegacyDirective] = []
-            count: dict[int, int] = defaultdict(int)
-            for control, place in self._sites(reading):
-                run.append(read_directive(control, reading, place, control.line in disabled))
-                count[control.line] += 1
-                found.setdefault((control.line, count[control.line]), run[-1])
+            count: Counter[tuple[Path, int]] = Counter()
+            for file, control, place in self._sites(reading, language):
+                is_off = file == path and control.line in disabled
+                run.append(read_directive(file, control, reading, place, is_off))
+                count[file, control.line] += 1
+                found.setdefault((file != path, file, control.line, count[file, control.line]), run[-1])
             runs.append(run)
         for line, item, _ in first.unseen() if first else ():
-            if first and isinstance(item, ControlLine) and (line, 1) not in found:
+            if first and isinstance(item, ControlLine) and (False, path, line, 1) not in found:
                 text = first.macros.expand(item.text)
                 control = ControlLine(item.word, text, item.line, item.last)
                 if OFFLOAD.match(text):
-                    found[line, 1] = read_directive(control, first, None, line in disabled)
+                    directive = read_directive(path, control, first, None, line in disabled)
+                    found[False, path, line, 1] = directive
         self.runs += runs
         return [found[key] for key in sorted(found)]
 
-    def _sites(self, reading: Reading) -> Iterator[tuple[ControlLine, CPlace | FortranPlace]]:
-        rows = [row for row, control in reading.pragmas.items() if OFFLOAD.match(control.text)]
-        if not rows:
-            return
-        if _language(reading.path) != "fortran":
-            unit = self._unit_of(reading)
-            yield from ((reading.pragmas[row], CPlace(unit, row)) for row in rows)
-            return
-        fortran = FortranUnit(reading, self._module)
-        for index, each in enumerate(fortran.statements):
-            if each.word == "dir" and each.line and (keyword := OFFLOAD.match(each.text)):
-                yield each, FortranPlace(fortran, index, governs="_" not in keyword[0])
-
-    def _unit_of(self, reading: Reading) -> Unit:
-        unit = Unit(reading, cpp=_language(reading.path) == "c++")
-        self._units[reading.path, reading.setup] = unit
-        return unit
+    def _sites(
+        self, reading: Reading, language: Language
+    ) -> Iterator[tuple[Path, ControlLine, CPlace | FortranPlace]]:
+        """Each directive with its file. An included file is left out if it is read by itself."""
+        files = {
+            row: file
+            for row, control in reading.pragmas.items()
+            if OFFLOAD.match(control.text) and (file := reading.origins[row][0])
+            if reading.lines[row] or self._preprocessor.real_path(file) not in self._sources
+        }
+        if files and language != "fortran":
+            unit = self._units[reading.path, reading.setup] = Unit.of(reading, language == "c++")
+            for row, file in files.items():
+                yield file, reading.pragmas[row], CPlace(unit, unit.row_offsets[row])
+        elif files:
+            fortran = FortranUnit(reading, self._fortran_scope)
+            for index, each in enumerate(fortran.statements):
+                if (row := fortran.rows[index]) in files and (keyword := OFFLOAD.match(each.text)):
+                    place = FortranPlace(fortran, index, governs="_" not in keyword[0])
+                    yield files[row], each, place
 
     def unit(self, path: Path, setup: Setup) -> Unit:
-        known = self._units.get((path, setup))
-        return known or self._unit_of(self._preprocessor.read(path, _language(path), setup))
+        if (path, setup) not in self._units:
+            reading = self._preprocessor.read(path, _language(path), setup)
+            self._units[path, setup] = Unit.of(reading, _language(path) == "c++")
+        return self._units[path, setup]
+
+    def place_under(self, directive: LegacyDirective, setup: Setup) -> CPlace | None:
+        """The place of a directive in C when its file is read with other macros, if it is live."""
+        assert isinstance(directive.place, CPlace) and directive.place.unit.reading
+        try:
+            unit = self.unit(directive.place.unit.reading.path, setup)
+        except Refused:
+            return None
+        row = unit.directive_rows.get((directive.file, directive.line))
+        return None if row is None else CPlace(unit, unit.row_offsets[row])
+
+    def definition(self, variable: CVariable) -> CVariable | None:
+        """The variable as it is defined, which for an `extern` one is in another file."""
+        if "extern" not in variable.symbol.words:
+            return variable
+        origin = variable.unit.origin(variable.position)[0]
+        for path in nearest_first(self.files, origin):
+            if _language(path) != "fortran" and variable.name in self._text(path):
+                with suppress(Refused):
+                    unit = self.unit(path, Setup())
+                    symbol = unit.names.globals.get(variable.name)
+                    if symbol and not symbol.words & {"extern", "static"}:
+                        return CVariable.of(symbol, unit)
+        return None
 
     def source_lines(self, path: Path, first: int, last: int) -> list[str]:
         if path not in self._lines:
@@ -121,11 +186,12 @@ class Project:
 
     @cached_property
     def _definers(self) -> dict[str, list[Path]]:
-        """The files that seem to define each function and each Fortran module."""
+        """The files that seem to define each function and each Fortran module and routine."""
         index = defaultdict(list)
         for path in self.files:
             if _language(path) == "fortran":
                 names = {f"module {name.lower()}" for name in _MODULE.findall(self._text(path))}
+                names |= {f"routine {name.lower()}" for name in _ROUTINE.findall(self._text(path))}
             else:
                 names = set(_DEFINITION.findall(_CONDITIONAL_ROW.sub("", self._text(path))))
             for name in names:
@@ -134,7 +200,7 @@ class Project:
 
     def functions(
         self, name: str, origin: Path, setup: Setup
-    ) -> Sequence[tuple[Unit, FunctionDefinition]]:
+    ) -> Sequence[tuple[Unit, FunctionSymbol]]:
         """A function's definitions in the other files that lie nearest to `origin`."""
         found = defaultdict(list)
         for path in self._definers.get(name, ()) if len(self.files) > 1 else ():
@@ -142,22 +208,20 @@ class Project:
                 unit = self.unit(path, Setup(setup.defines)) if path != origin else None
             except Refused:
                 continue
-            for function in unit.functions.get(name, ()) if unit else ():
-                private = function.owner or (function.is_static and not is_header(path))
-                if unit and not private:
+            for function in unit.names.named[name] if unit else ():
+                is_static = "static" in qualifiers(function.node) and not is_header(path)
+                if unit and function.is_defined and not is_static:
                     found[distance(path, origin)].append((unit, function))
         return found[min(found)] if found else ()
 
-    def _module(self, name: str) -> FortranScope | None:
-        if name not in self._modules:
-            self._modules[name] = None
-            for path in self._definers.get(f"module {name}", ())[:1]:
-                try:
+    def _fortran_scope(self, key: str) -> FortranScope | None:
+        if key not in self._scopes:
+            self._scopes[key] = None
+            for path in self._definers.get(key, ())[:1]:
+                with suppress(Refused):
                     reading = self._preprocessor.read(path, "fortran", Setup())
-                except Refused:
-                    continue
-                self._modules[name] = FortranUnit(reading, self._module).modules.get(name)
-        return self._modules[name]
+                    self._scopes[key] = FortranUnit(reading, self._fortran_scope).scopes.get(key)
+        return self._scopes[key]
 
 
 def _cilk_offloads(reading: Reading) -> list[Diagnostic]:
@@ -170,4 +234,4 @@ def _cilk_offloads(reading: Reading) -> list[Diagnostic]:
 
 
 def _language(path: Path) -> Language:
-    return language_of(path) or "c"
+    return language_of(path) or "c++"

@@ -1,414 +1,286 @@
-"""Turns a C or C++ region into self-contained source for `c_function`.
+"""Turns a C or C++ region into self-contained source for `c_function`, and says where it runs.
 
-The region becomes a function whose parameters are the outer variables that it uses. The types,
-constants and functions that it needs are copied in before it, each once, and templates are
-instantiated on the way. A kernel has no globals, so a function that uses a global takes it as an
-extra parameter, and so do that function's callers. Apart from such edits, the text is copied
-unchanged. `offload.compiler.frontends.c` decides whether the result can run on a GPU.
+The region becomes a function whose parameters are the outer variables that it uses. What it needs
+is copied in before it. Calls of one body may overlap, so the body has no globals: a function that
+uses one takes it as an extra parameter, and so do that function's callers. Apart from such edits
+the text is copied unchanged, and the C front end decides what can be made of it.
 """
 
-import re
-import textwrap
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 
-from tree_sitter import Node
-
+from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.macros import NAME
-from offload.porting.reading import c_syntax as syntax
-from offload.porting.reading.c_place import CPlace, omp_names, written_by
-from offload.porting.reading.c_syntax import (
-    RECORDS,
-    CVariable,
-    FunctionDefinition,
-    field_text,
-    parts,
-    split_name,
-    text_of,
-)
-from offload.porting.reading.c_unit import Unit
-from offload.porting.reading.model import Unportable, Variable
-from offload.porting.regions.instances import Bindings, Frame, choose, substitute
+from offload.compiler.frontends.c.reading.preprocess import Setup
+from offload.compiler.frontends.c.reading.tree import SyntaxNode
+from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.compiler.frontends.c.review import Review
+from offload.porting.reading.c_place import CPlace, CVariable, own_layers, spell
+from offload.porting.reading.directives import LegacyDirective, device_side
+from offload.porting.reading.model import Obstacle
+from offload.porting.reading.project import Project
+from offload.porting.regions.excerpts import Edit, SourceRow, excerpt, indented, rows_of
+from offload.porting.regions.gathering import Finder, Gathering, Passage, plain_base
+from offload.porting.regions.instances import MOST_INSTANCES, Bindings, instances
 
-Finder = Callable[[str], Sequence[tuple[Unit, FunctionDefinition]]]
+DEVICE_MACRO = "__MIC__"
+_WIDTH = 96
+_OVERLOADED = {"abs", *library.MATHEMATICS}
 
-_OFFLOAD_ROW = re.compile(r"^;?//#pragma offload.*\n?", re.MULTILINE | re.IGNORECASE)
-_SHARING = re.compile(r",?\s*\b(?:shared|default)\s*\([^()]*\)")
-_CASTS = {"float", "double", "int", "long", "unsigned", "char", "short"}
+Finding = tuple[str, str, int]  # This is a reason, its detail and a line of a body's source.
 
 
-@dataclass(slots=True)
-class Needs:
-    """The outer variables that a piece of code uses, and the names of those that it assigns."""
+@dataclass(frozen=True)
+class CBody:
+    """A region as a C body. With no `obstacles` and no `kernels`, all of it runs on the host."""
 
-    variables: dict[str, tuple[CVariable, Frame]] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
-
-
-@dataclass(slots=True)
-class _Excerpt:
-    """A span of source that is being copied into the kernel, with the edits to make to it."""
-
-    frame: Frame
-    start: int
-    end: int
-    needs: Needs = field(default_factory=Needs)
-    edits: list[tuple[int, int, str]] = field(default_factory=list)
-
-    def replace(self, node: Node, text: str) -> None:
-        self.edits.append((node.start_byte, node.end_byte, text))
-
-    def append(self, listing: Node, items: Iterable[str]) -> None:
-        """Adds to a list of arguments or parameters."""
-        if extra := ", ".join(items):
-            present = [part for part in parts(listing) if text_of(part) != "void"]
-            start = listing.end_byte - 1 if present else listing.start_byte + 1
-            self.edits.append((start, listing.end_byte - 1, ", " * bool(present) + extra))
-
-    def text(self) -> str:
-        source, done = self.frame.scopes.unit.text, self.start
-        pieces: list[str] = []
-        for start, end, replacement in sorted(self.edits):
-            if start >= done:
-                pieces += source[done:start], replacement
-                done = end
-        return "".join(pieces) + source[done : self.end]
+    source: str
+    obstacles: list[Obstacle]
+    kernels: int  # How many loops, teams and library calls may run on a GPU.
+    on_host: list[Obstacle]  # What stays on the host that should not, and why.
 
 
-def _tidy(text: str) -> str:
-    """Turns preprocessed rows back into C, and indents each pragma like the statement after it."""
-    rows = [row.rstrip() for row in _OFFLOAD_ROW.sub("", text).split("\n") if row.strip()]
-    indent = ""
-    for number in range(len(rows) - 1, -1, -1):
-        row = rows[number]
-        if row.startswith("//#"):
-            rows[number] = indent + " ".join(_SHARING.sub("", row[2:]).split())
-        else:
-            code = row.lstrip()
-            indent = row[: len(row) - len(code)].expandtabs(4)
-            rows[number] = indent + code
-    return textwrap.dedent("\n".join(rows))
+def on_device(project: Project, directive: LegacyDirective) -> LegacyDirective:
+    """The directive as the compiler saw it when it built for the coprocessor."""
+    place = directive.place
+    if not isinstance(place, CPlace) or not place.unit.tests(DEVICE_MACRO):
+        return directive
+    setup = Setup((*directive.setup.defines, DEVICE_MACRO), directive.setup.arms)
+    other = project.place_under(directive, setup)
+    return replace(directive, place=other) if other else directive
+
+
+def extract(project: Project, directive: LegacyDirective) -> list["Extraction"]:
+    """The directive's region, once for each instance of its template. Its place must have a body."""
+    place = directive.place
+    assert isinstance(place, CPlace)
+    setup = Setup((*directive.setup.defines, DEVICE_MACRO))
+    find = functools.partial(project.functions, origin=directive.file, setup=setup)
+    named = (place.variable(ref.root) for c in directive.clauses for ref in (c.ref, device_side(c)))
+    return extractions(place, find, [each.name for each in named if each and each.shape != "scalar"])
+
+
+def extractions(place: CPlace, find: Finder, moved: Collection[str]) -> list["Extraction"]:
+    """As `extract`. `find` gives a function's definitions in other files."""
+    found = instances(place.unit, place.function)
+    if 0 < len(found) <= MOST_INSTANCES:
+        return [Extraction(place, bindings, find, moved) for bindings in found]
+    assert place.function
+    name = place.function.name
+    guess = {each.name: "double" if each.is_type else "1" for each in place.function.template}
+    extraction = Extraction(place, guess, find, moved)
+    detail = (
+        f"{name} is a template, and between 1 and {MOST_INSTANCES} instances of it, such as "
+        f"{name}<double>, must be named in its file"
+    )
+    extraction.obstacles.insert(0, Obstacle("C++ template", detail, *place.unit.origin(place.start)))
+    return [extraction]
 
 
 class Extraction:
-    """The kernel source that is extracted from one region, for one instance of its template."""
+    """One region, for one instance of its template.
+
+    `variables` has its outer variables and the globals of its callees. The region's own text names
+    those in `direct`, and its callees those in `indirect`. Those in `written` may be assigned, and the pointers in `rebound` may be given
+    something other than new memory.
+    """
 
     def __init__(self, place: CPlace, bindings: Bindings, find: Finder, moved: Collection[str]):
-        """`moved` lists the arrays that clauses name. They are passed even if they are constant."""
-        assert place.statement is not None
-        self._find, self._moved = find, moved
-        self._definitions: dict[str, str] = {}
-        self._constants: dict[CVariable, bool] = {}
-        self._recursive: set[str] = set()
-        self._started: dict[str, Node] = {}
-        self._functions: dict[tuple[str, ...], tuple[str, Needs | None]] = {}
-        self.units = {place.unit}
-        statement = place.statement
-        piece = _Excerpt(Frame(place.scopes, bindings), place.start, statement.end_byte)
-        pragmas = place.unit.governed[statement.start_byte]
-        if statement.type == "compound_statement" and all(map(_OFFLOAD_ROW.match, pragmas)):
-            piece.start, piece.end = statement.start_byte + 1, statement.end_byte - 1
-        self._visit(statement, piece)
-        self._body = _tidy(piece.text())
-        self.needs = piece.needs
+        self._place, self._found = place, Gathering(place, bindings, find, moved)
+        found = self._found
+        self.instance = ", ".join(bindings.values())
+        self.obstacles, self.written, self.rebound = found.obstacles, found.written, found.rebound
+        self.direct = set(found.region.variables)
+        self._globals = self._globals_of_callees()
+        self.indirect = {name for each in self._globals.values() for name in each}
+        self.variables = dict(found.region.variables)
+        for passage in (found.region, *self._callees()):
+            self._pass_globals(passage)
 
-    def source(self, name: str, passed: Sequence[str], results: Collection[str]) -> str:
-        """The kernel's source, as a function `name` whose parameters are the `passed` variables.
+    def _callees(self) -> Iterator[Passage]:
+        return (each for overloads in self._found.callees.values() for each in overloads)
 
-        The other variables that the region needs become locals.
-        """
-        locals_ = [each for each in self.needs.variables if each not in passed]
-        rows = [self._declaration(self.needs, each, parameter=False) + ";" for each in locals_]
-        listed = [self._declaration(self.needs, each, each in results) for each in passed]
-        head = f"void {name}({', '.join(listed) or 'void'})"
-        if len(head) > 96:
-            head = f"void {name}(\n    " + ",\n    ".join(listed) + ")"
-        body = textwrap.indent("\n".join([*rows, self._body]), "    ")
-        text = "\n\n".join([*self._definitions.values(), f"{head}\n{{\n{body}\n}}\n"])
-        return text.encode("latin-1").decode("utf-8", "replace")
-
-    def _declaration(
-        self, needs: Needs, name: str, reference: bool = False, parameter: bool = True
-    ) -> str:
-        variable, frame = needs.variables[name]
-        piece = _Excerpt(frame, 0, 0)
-        layers: list[tuple[str, str]] = []
-        for kind, layer in zip(variable.declarator.kinds, variable.declarator.layers, strict=True):
-            size = layer.child_by_field_name("size")
-            if kind == "array" and parameter and not layers:
-                layers.append(("pointer", ""))
-            elif kind == "array" and size is not None:
-                layers.append((kind, self._copy(size, piece)))
-            elif kind != "reference":
-                layers.append((kind, "__restrict__" * ("restrict" in text_of(layer))))
-        if unknown := piece.needs.variables.keys() - needs.variables.keys():
-            message = f"the size of {name} depends on {min(unknown)}, which is not a constant"
-            raise Unportable("variable-length array", message)
-        if variable.shape == "object" and parameter:
-            layers = [("pointer", "")]
-        base = "const " * variable.const + self._base(variable, piece)
-        return syntax.spell(base, "&" * reference + name, layers)
-
-    def _base(self, variable: CVariable, outer: _Excerpt) -> str:
-        kind = variable.type
-        if kind is not None and kind.type in RECORDS and field_text(kind, "name"):
-            self._type(f"tag {field_text(kind, 'name')}", outer.frame)
-            return text_of(kind).partition("{")[0].strip()
-        if kind is None or kind.type in RECORDS or kind.type == "placeholder_type_specifier":
-            raise Unportable("unknown type", f"the type of {variable.name} has no name")
-        return " ".join(self._copy(kind, outer).split())
-
-    def _copy(self, node: Node, outer: _Excerpt) -> str:
-        piece = _Excerpt(outer.frame, node.start_byte, node.end_byte, outer.needs)
-        self._visit(node, piece)
-        return piece.text()
-
-    def _visit(self, root: Node, piece: _Excerpt) -> None:
-        unit = piece.frame.scopes.unit
-        source = unit.text[root.start_byte : root.end_byte]
-        if notation := syntax.ARRAY_NOTATION.search(source):
-            raise Unportable("array notation", f"{notation[0]} is Cilk's array notation")
-        if root.has_error:
-            raise Unportable("syntax", f"cannot parse {_first_error(root, unit)}")
-        pending = [root]
-        while pending:
-            node = pending.pop()
-            kind = node.type
-            for pragma in unit.governed.get(node.start_byte, ()):
-                for _, name in omp_names(pragma):
-                    self._name(name, node.start_byte, piece)
-            if kind in ("identifier", "type_identifier"):
-                if (text := self._name(text_of(node), node.start_byte, piece)) is not None:
-                    piece.replace(node, text)
-            elif kind in RECORDS and not node.child_by_field_name("body"):
-                self._type(f"tag {field_text(node, 'name')}", piece.frame)
-            elif kind == "call_expression" and self._call(node, piece):
-                pending += node.named_children[1:]
-            elif kind == "sizeof_expression" and (size := self._array_size(node, piece)):
-                piece.replace(node, size)
-            elif kind == "this":
-                raise Unportable("C++ objects", "the code uses `this`")
-            else:
-                pending += reversed(node.named_children)
-            for target in written_by(node, unit):
-                if self._outer(text_of(target), target.start_byte, piece):
-                    piece.needs.written.add(text_of(target))
-
-    def _array_size(self, node: Node, piece: _Excerpt) -> str | None:
-        """The replacement for `sizeof` of an outer array, which the kernel gets as a pointer."""
-        name = text_of(node).removeprefix("sizeof").strip("() \t\n")
-        variable = self._outer(name, node.start_byte, piece)
-        if variable is None or variable.shape != "array":
-            return None
-        layers = variable.declarator.layers
-        if not layers or (extent := layers[0].child_by_field_name("size")) is None:
-            raise Unportable("unknown type", f"the declaration of {name} does not give its size")
-        self._name(name, node.start_byte, piece)
-        return f"(sizeof({name}[0]) * ({self._copy(extent, piece)}))"
-
-    @staticmethod
-    def _outer(name: str, position: int, piece: _Excerpt) -> CVariable | None:
-        variable = piece.frame.scopes.variable(name, position)
-        return None if not variable or piece.start <= variable.position < piece.end else variable
-
-    def _name(self, name: str, position: int, piece: _Excerpt) -> str | None:
-        """Collects the definition or variable behind a name, and returns any replacement text."""
-        frame = piece.frame
-        if frame.scopes.variable(name, position):
-            variable = self._outer(name, position, piece)
-            if variable and self._is_constant(variable, frame):
-                self._constant(variable, frame)
-            elif variable:
-                self._need(variable, frame, piece.needs)
-                return f"{name}[0]" if variable.shape == "object" else None
-        elif name in frame.bindings:
-            for word in NAME.findall(frame.bindings[name]):
-                self._type(word, frame)
-            return frame.bindings[name]
-        elif record := frame.scopes.unit.enumerators.get(name):
-            self._define(f"tag {field_text(record, 'name') or record.start_byte}", record, frame)
-        elif not (known := frame.scopes.types.get(name)) or known.node.start_byte < piece.start:
-            self._type(name, frame)
-        return None
-
-    def _need(self, variable: CVariable, frame: Frame, needs: Needs) -> None:
-        if variable.name in needs.variables:
-            return
-        for layer in variable.declarator.layers[1:]:
-            for name in NAME.findall(field_text(layer, "size")):
-                self._name(name, variable.position - 1, _Excerpt(frame, 0, 0, needs))
-        needs.variables[variable.name] = variable, frame
-
-    def _is_constant(self, variable: CVariable, frame: Frame) -> bool:
-        if variable not in self._constants:
-            self._constants[variable] = self._has_constant_value(variable, frame)
-        return self._constants[variable]
-
-    def _has_constant_value(self, variable: CVariable, frame: Frame) -> bool:
-        value = variable.declarator.value
-        if not (variable.const and value) or variable.shape == "pointer":
-            return False
-        if variable.name in self._moved or "reference" in variable.declarator.kinds:
-            return False
-        if not _CASTS.issuperset(re.findall(r"(\w+)\s*\(", text_of(value))):
-            return False
-        others = (frame.scopes.variable(n, value.start_byte) for n in NAME.findall(text_of(value)))
-        return all(
-            other is None
-            or (other.position < variable.position and self._is_constant(other, frame))
-            for other in others
-        )
-
-    def _constant(self, variable: CVariable, frame: Frame) -> None:
-        value = variable.declarator.value
-        if value is None or not self._start(f"constant {variable.name}", value):
-            return
-        piece = _Excerpt(frame, 0, 0)
-        sizes = [layer.child_by_field_name("size") for layer in variable.declarator.layers]
-        layers = [("array", self._copy(size, piece) if size else "") for size in sizes]
-        declared = syntax.spell(self._base(variable, piece), variable.name, layers)
-        text = f"static const {declared} = {self._copy(value, piece)};"
-        self._definitions[f"constant {variable.name}"] = text
-
-    def _start(self, key: str, node: Node) -> bool:
-        """Records that a definition is needed, and returns whether this is the first request."""
-        if key not in self._started:
-            self._started[key] = node
-            return True
-        if text_of(self._started[key]).split() != text_of(node).split():
-            raise Unportable("name clash", f"the code needs two different definitions of {key}")
-        return False
-
-    def _type(self, name: str, frame: Frame) -> None:
-        known = frame.scopes.types.get(name) or frame.scopes.unit.types.get(name)
-        if known is None:
-            return
-        if known.template:
-            raise Unportable("C++ objects", f"{name.removeprefix('tag ')} is a class template")
-        node = known.node
-        if node.type in RECORDS:
-            self._define(f"tag {field_text(node, 'name')}", node, frame)
-        elif node.type == "type_descriptor":
-            if self._start(f"type {name}", node):
-                base = self._copy(node, _Excerpt(frame, 0, 0))
-                self._definitions[f"type {name}"] = f"typedef {base} {name};"
-        elif (record := node.child_by_field_name("type")) and _is_tagged_record(record):
-            self._define(f"tag {field_text(record, 'name')}", record, frame)
-        else:
-            self._define(f"type {field_text(node, 'declarator')}", node, frame)
-
-    def _define(self, key: str, node: Node, frame: Frame) -> None:
-        """Copies a typedef or a record. A record inside a typedef is copied with that typedef."""
-        if node.parent is not None and node.parent.type == "type_definition":
-            if not field_text(node, "name"):
-                key = f"type {field_text(node.parent, 'declarator')}"
-            node = node.parent
-        if self._start(key, node):
-            text = _tidy(self._copy(node, _Excerpt(frame, 0, 0)))
-            self._definitions[key] = text.removesuffix(";") + ";"
-
-    def _call(self, call: Node, piece: _Excerpt) -> bool:
-        """Copies the function that a call names, and rewrites the call.
-
-        Returns false for a library's function, whose call is left unchanged.
-        """
-        callee, arguments = call.named_children[0], call.named_children[-1]
-        scope, name, _ = split_name(callee)
-        frame = piece.frame
-        if callee.type == "field_expression":
-            raise Unportable("C++ objects", f"{name} is a method or a function pointer")
-        if scope == "std" or not name.isidentifier() or name in frame.bindings:
-            return False
-        if frame.scopes.variable(name, call.start_byte):
-            raise Unportable("function pointers", f"{name} is called through a variable")
-        unit = frame.scopes.unit
-        owners = ("", scope, frame.scopes.function.owner if frame.scopes.function else "")
-        own = [(unit, each) for each in unit.functions.get(name, ()) if each.owner in owners]
-        candidates = own or self._find(name)
-        if not candidates:
-            return False
-        function, inner = choose(call, frame, candidates)
-        if function.owner in inner.scopes.unit.members:
-            raise Unportable("C++ objects", f"{function.owner}::{name} is a member function")
-        new_name, needs = self._function(function, inner)
-        piece.replace(callee, new_name)
-        omitted = function.parameters[len(parts(arguments)) :]
-        defaults = [substitute(field_text(p, "default_value"), inner.bindings) for p in omitted]
-        for variable, owner in needs.variables.values():
-            seen = frame.scopes.variable(variable.name, call.start_byte)
-            if seen and seen.storage != "global":
-                message = f"{name} uses the global {variable.name}, which a local hides"
-                raise Unportable("name clash", message)
-            self._need(variable, owner, piece.needs)
-        piece.needs.written |= needs.written
-        piece.append(arguments, [*defaults, *needs.variables])
-        return True
-
-    def _function(self, function: FunctionDefinition, frame: Frame) -> tuple[str, Needs]:
-        key = (text_of(function.node), *frame.bindings.values())
-        if key not in self._functions:
-            name = "_".join([function.name, *frame.bindings.values(), *function.special])
-            name = re.sub(r"\W+", "_", name)
-            while name in self._started:
-                name += "_"
-            self._start(name, function.node)
-            self._functions[key] = name, None
-            self._functions[key] = name, self._copy_function(function, frame, name)
-        name, needs = self._functions[key]
-        if needs is None:
-            self._recursive.add(name)
-            return name, Needs()
-        return name, needs
-
-    def _copy_function(self, function: FunctionDefinition, frame: Frame, name: str) -> Needs:
-        node = function.node
-        self.units.add(frame.scopes.unit)
-        piece = _Excerpt(frame, node.start_byte, node.end_byte)
-        declarator = syntax.unwrap(node.child_by_field_name("declarator"))
-        listing = declarator.layers[0].child_by_field_name("parameters")
-        assert declarator.name is not None and listing is not None
-        callers, self._recursive = self._recursive, set()
-        self._visit(node, piece)
-        span = declarator.name.start_byte, declarator.name.end_byte
-        piece.edits = [edit for edit in piece.edits if not span[0] <= edit[0] < span[1]]
-        piece.replace(declarator.name, name)
-        for parameter in function.parameters:
-            if parameter.type == "optional_parameter_declaration":
-                piece.edits.append((parameter.children[-2].start_byte, parameter.end_byte, ""))
-        needs = piece.needs
-        if self._recursive - {name} or (self._recursive and needs.variables):
-            message = f"{function.name} is part of a recursion over several functions or globals"
-            raise Unportable("recursion", message)
-        self._recursive = callers
-        for each in sorted(needs.written):
-            refuse_device_pointer(needs.variables[each][0])
-        extra = [
-            self._declaration(needs, each, _by_reference(needs, each)) for each in needs.variables
-        ]
-        piece.append(listing, extra)
-        self._definitions[name] = _tidy(piece.text())
+    def _globals_of_callees(self) -> dict[str, dict[str, CVariable]]:
+        """The globals that each function needs, for itself or for those that it calls."""
+        needs = {
+            name: {key: v for each in overloads for key, v in each.variables.items()}
+            for name, overloads in self._found.callees.items()
+        }
+        is_growing = True
+        while is_growing:
+            before = sum(map(len, needs.values()))
+            for name, overloads in reversed(self._found.callees.items()):
+                for _, callee in (call for each in overloads for call in each.calls):
+                    needs[name] = needs[name] | {k: v for k, v in needs[callee].items() if k not in needs[name]}
+            is_growing = sum(map(len, needs.values())) > before
         return needs
 
+    def _pass_globals(self, passage: Passage) -> None:
+        declared = self._declared_in(passage)
+        for call, callee in passage.calls:
+            for name, variable in self._globals[callee].items():
+                other = self.variables.setdefault(name, variable)
+                is_private = "static" in variable.symbol.words | other.symbol.words
+                is_another = other.symbol is not variable.symbol and (is_private or other.symbol.function)
+                if name in declared or is_another:
+                    detail = f"{callee} uses the global {name}, and another variable has that name"
+                    self._found.refuse(passage.unit, call, "name clash", detail)
+            if self._globals[callee]:
+                passage.edits.append(_prepended(call["arguments"], self._globals[callee]))
 
-def _by_reference(needs: Needs, name: str) -> bool:
-    return name in needs.written and needs.variables[name][0].shape == "scalar"
+    @staticmethod
+    def _declared_in(passage: Passage) -> set[str]:
+        declared = passage.unit.names.declared
+        return {each.text for each in passage.node.walk("identifier") if each in declared}
+
+    def body(
+        self,
+        passed: Sequence[str],
+        results: Collection[str],
+        loaded: Collection[str] = (),
+        stored: Collection[str] = (),
+    ) -> CBody:
+        """The region as a function whose parameters are the `passed` variables.
+
+        The scalars in `results` are passed by reference, and the variables that are not passed
+        become locals. Each variable in `loaded` or `stored` adds a last parameter, in order of name:
+        an array of one element, from which it takes its first value or in which it leaves its last.
+        """
+        origin = self._place.unit.origin(self._place.start)
+        parameters, start, end = [], [], []
+        for name in passed:
+            parameter, binding = self._received(self.variables[name], name in results)
+            parameters.append(parameter)
+            start += [binding] * bool(binding)
+        for name, variable in self.variables.items():
+            start += [f"{self._declaration(variable, name, is_local=True)};"] * (name not in passed)
+        for name in sorted({*loaded, *stored}):
+            variable = self.variables[name]
+            is_pointer, kept = variable.shape == "pointer", f"{name}_on_device"
+            parameters.append(f"{'uintptr_t' if is_pointer else plain_base(variable.symbol)} *{kept}")
+            cast = f"({self._declaration(variable, '')})" * is_pointer
+            start += [f"{name} = {cast}*{kept};"] * (name in loaded)
+            end += [f"*{kept} = {'(uintptr_t)' * is_pointer}{name};"] * (name in stored)
+        head = f"void region({', '.join(parameters) or 'void'})"
+        if len(head) > _WIDTH:
+            head = "void region(\n    " + ",\n    ".join(parameters) + ")"
+        inside = [SourceRow(each, origin) for each in start] + self._statement(bool(end))
+        inside += [SourceRow(each, origin) for each in end]
+        region = [*rows_of(f"{head}\n{{", origin), *indented(inside), SourceRow("}", origin)]
+        groups = [*self._found.definitions.values(), *self._functions(), region]
+        words = {word for group in groups for row in group for word in NAME.findall(row.text)}
+        if not self._place.unit.cpp and words & _OVERLOADED:
+            groups.insert(0, rows_of("#include <math.h>", origin))
+        rows = [row for group in groups for row in (*group, SourceRow("", origin))]
+        return self._reviewed(rows)
+
+    def _statement(self, is_followed: bool) -> list[SourceRow]:
+        place, region = self._place, self._found.region
+        node, start, end = region.node, place.start, region.node.end
+        is_plain = all("offload" in each.words for each in node.directives if each.start > start)
+        hides = not self._declared_in(region).isdisjoint(self.variables)
+        if node.kind == "compound_statement" and is_plain and not (hides or is_followed):
+            start, end = node.start + 1, node.end - 1
+        return excerpt(place.unit, start, end, region.edits)
+
+    def _functions(self) -> Iterator[list[SourceRow]]:
+        """The callees, each after those that it calls, or else after their prototypes."""
+        callees = self._found.callees
+        graph = {
+            name: [callee for each in overloads for _, callee in each.calls if callee != name]
+            for name, overloads in callees.items()
+        }
+        try:
+            order = list(TopologicalSorter(graph).static_order())
+        except CycleError:
+            order = list(reversed(callees))
+            for name in order:
+                yield from (self._function(each, is_prototype=True) for each in callees[name])
+        for name in order:
+            yield from map(self._function, sorted(callees[name], key=lambda each: each.node.start))
+
+    def _function(self, passage: Passage, is_prototype: bool = False) -> list[SourceRow]:
+        assert passage.function
+        function, edits = passage.function, list(passage.edits)
+        if needs := self._globals[function.name]:
+            declared = [self._shared(variable) for variable in needs.values()]
+            edits.append(_prepended(function.head["parameters"], declared))
+        if not function.node.get("type"):
+            edits.append((function.head.start, function.head.start, "int "))
+        end = function.head.end if is_prototype else passage.node.end
+        *rows, last = excerpt(passage.unit, passage.node.start, end, [e for e in edits if e[0] < end])
+        return [*rows, last._replace(text=last.text + ";" * is_prototype)]
+
+    # Declarations
+
+    def _declaration(self, variable: CVariable, name: str, is_local: bool = False) -> str:
+        """Declares `name` with a variable's type. Unless it `is_local`, an array is a pointer."""
+        symbol = variable.symbol
+        sizes = [each and (each["size"].text if each.get("size") else "") for each in own_layers(symbol)]
+        if sizes[:1] == [""] and symbol.value:
+            sizes[0] = str(len(symbol.value.children))
+        if sizes and (symbol.is_parameter or not is_local):
+            sizes[0] = None
+        return spell(plain_base(symbol), name, sizes).rstrip()
+
+    def _shared(self, variable: CVariable) -> str:
+        """The parameter through which a function shares a global with its caller."""
+        if self._is_object(variable):
+            return self._declaration(variable, f"&{variable.name}", is_local=True)
+        return self._declaration(variable, "&" * (variable.name in self.written) + variable.name)
+
+    def _is_object(self, variable: CVariable) -> bool:
+        """Whether code needs the variable itself, although a body is only given a pointer to it."""
+        return variable.shape == "object" or variable.name in self._found.whole
+
+    def _received(self, variable: CVariable, is_result: bool) -> tuple[str, str]:
+        """A parameter of the region, and any statement that makes the variable from it."""
+        name, symbol, data = variable.name, variable.symbol, f"{variable.name}_data"
+        if symbol.type.is_variable_array and name in self._found.whole:
+            detail = f"the threads cannot have their own copies of {name}, as it is also passed"
+            self._found.refuse(variable.unit, symbol.node, "variable-length array", detail)
+        elif variable.shape == "object":
+            return f"{plain_base(symbol)} *{data}", f"{self._shared(variable)} = *{data};"
+        elif self._is_object(variable):
+            pointer = self._declaration(variable, "*", is_local=True)
+            return self._declaration(variable, data), f"{self._shared(variable)} = *({pointer}){data};"
+        elif symbol.type.has_variable_rows:  # The sizes may come later in the list of parameters.
+            value = f"({self._declaration(variable, '')}){data}"
+            return f"{plain_base(symbol)} *{data}", f"{self._declaration(variable, name)} = {value};"
+        return self._declaration(variable, "&" * is_result + name), ""
+
+    def _reviewed(self, rows: list[SourceRow]) -> CBody:
+        def placed(findings: Sequence[Finding]) -> list[Obstacle]:
+            origins = (rows[min(line, len(rows)) - 1].origin for _, _, line in findings)
+            return [Obstacle(*each[:2], *at) for each, at in zip(findings, origins, strict=True)]
+
+        source = "\n".join(row.text for row in rows)
+        refusals, kernels, notes = _review(source)
+        # The front end's words for a line that is already refused would only repeat the reason.
+        known = {(each.file, each.line) for each in self.obstacles}
+        further = [each for each in placed(refusals) if (each.file, each.line) not in known]
+        obstacles = list(dict.fromkeys([*self.obstacles, *further]))
+        return CBody(source, obstacles, kernels, placed(notes))
 
 
-def _is_tagged_record(node: Node) -> bool:
-    return bool(node.child_by_field_name("body") and node.child_by_field_name("name"))
+def _prepended(listing: SyntaxNode, items: Collection[str]) -> Edit:
+    """Puts items at the start of a list in brackets, so that default arguments still come last."""
+    start, text = listing.start + 1, ", ".join(items)
+    if listing.text.strip("() \t\n") in ("", "void"):
+        return start, listing.end - 1, text + "\n" * listing.text.count("\n")
+    return start, start, f"{text}, "
 
 
-def refuse_device_pointer(variable: Variable) -> None:
-    if variable.shape == "pointer":
-        raise Unportable(
-            "device pointer",
-            f"device code sets the pointer {variable.name}, which later offloads may use; "
-            "give that memory a name with offload.allocate",
-        )
-
-
-def _first_error(node: Node, unit: Unit) -> str:
-    while broken := next((child for child in node.children if child.has_error), None):
-        node = broken
-    start = unit.text.rfind("\n", 0, node.start_byte) + 1
-    return "`" + unit.text[start : unit.text.find("\n", start)].strip()[:60] + "`"
+@functools.lru_cache(maxsize=256)
+def _review(source: str) -> tuple[list[Finding], int, list[Finding]]:
+    """A source's obstacles, the number of its kernels, and why the rest of it is on the host."""
+    try:
+        plan = Review(source, None).plan
+    except Untranslatable as error:
+        return [(each.reason, each.detail, each.line) for each in error.obstacles], 0, []
+    kernels = len(plan.parallel_kernels) + plan.uses_blas
+    notes = plan.notes if kernels else plan.notes or sorted(plan.serial_loops)
+    found = [(each.what, each.why, each.line) for each in notes]
+    return [], kernels, found or [("region", "it has no loop that is worth a kernel", 0)] * (not kernels)

@@ -6,21 +6,25 @@ from dataclasses import replace
 from keyword import iskeyword
 
 from offload.clauses import Expr, ExprNode, Ref, expression, parse_pragma, to_python
+from offload.clauses.c_types import DOUBLE, FLOAT, INT, LONG, converted
 from offload.errors import ClauseError
 from offload.porting.reading.directives import LegacyDirective, names_in
 from offload.porting.reading.model import Unportable, Variable
+from offload.porting.to_python import arithmetic
+from offload.porting.to_python.arithmetic import Typed
 
 # The names that a generated module imports, and so cannot use for anything else.
 IMPORTS = (
     *("ALLOC", "FREE", "REUSE", "Var", "c_function", "is_present"),
     *("offload", "offload_transfer", "offload_wait"),
 )
+NUMPY_IMPORTS = ("float32", "full")
 _ONE = ExprNode("literal", 1)
 
 
 def identifier(name: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_]", "_", name) or "_"
-    taken = iskeyword(name) or name in (*IMPORTS, "self", "NotImplementedError", "__debug__")
+    taken = iskeyword(name) or name in (*IMPORTS, *NUMPY_IMPORTS, "self", "NotImplementedError", "__debug__")
     return ("_" if name[:1].isdigit() else "") + name + "_" * taken
 
 
@@ -37,6 +41,7 @@ class Expressions:
         self.parameters: dict[str, str] = {}
         self.notes: list[str] = []
         self._names: dict[str, str] = {}
+        self._codes: dict[str, str] = {}  # These are the types of the added parameters.
         self._order: dict[str, tuple[int, int]] = {}
 
     def variable(self, name: str) -> Variable | None:
@@ -70,44 +75,57 @@ class Expressions:
         names = sorted(self.parameters, key=lambda name: self._order.get(name, (2, 0)))
         return {name: self.parameters[name] for name in names}
 
-    def value(self, given: Expr, role: str) -> str:
-        """`given` as Python text.
+    def value(self, given: Expr, role: str, is_truth: bool = False) -> str:
+        """`given` as Python text, which is an integer unless only its truth matters.
 
         An expression that Python cannot state, such as a call, becomes a parameter named `role`.
         """
         if given.tree is None:
             return given.text
-        return to_python(self._value(given.tree, role))
+        return to_python(self._value(given.tree, role, is_truth))
 
-    def _value(self, tree: ExprNode, role: str) -> ExprNode:
+    def _value(self, tree: ExprNode, role: str, is_truth: bool = False) -> ExprNode:
         names, parameters = dict(self._names), dict(self.parameters)
         try:
-            converted = self._convert(tree)
-            text = to_python(converted)
-            if converted.kind == "chain" and not any(names_in(converted)):
-                converted = ExprNode("literal", expression(text, (), role).evaluate({}))
+            typed = arithmetic.typed(tree, self._leaf)
+            made = typed.node if is_truth else arithmetic.whole_number(typed)
+            text = to_python(made)
+            if made.children and not any(names_in(made)):
+                made = ExprNode("literal", expression(text, (), role).evaluate({}))
         except ClauseError:
             self._names, self.parameters = names, parameters
             return ExprNode("name", self.parameter(role, f"the value of `{tree.text}`"))
-        return converted
+        return made
 
-    def _convert(self, node: ExprNode) -> ExprNode:
+    def _leaf(self, node: ExprNode) -> Typed | None:
+        is_fixed = node.kind in ("name", "opaque") or isinstance(node.value, int | float)
+        text = node.value if node.kind == "name" else node.text
+        if is_fixed and text and self.place and (known := self.place.evaluate(text)):
+            return arithmetic.constant(*known)
+        if node.kind == "literal":
+            return self._literal(node)
         if node.kind == "name":
-            known = self.place.constant(node.value) if self.place else None
-            if known is not None:
-                return ExprNode("literal", known)
             variable = self.variable(node.value)
             if variable and variable.shape != "scalar":
                 raise ClauseError("an array has no truth or value in Python")
-            return replace(node, value=self.parameter(node.value))
-        if node.kind == "opaque" and (sized := re.fullmatch(r"sizeof\s*\((.*)\)", node.text)):
-            size = self.place.size_of(sized[1]) if self.place else None
-            return ExprNode("literal", size) if size else node
-        if node.kind == "path":
-            if node.children[0].value not in self._operands:
-                raise ClauseError("passing this array or object would copy it to the device")
-            return self._path(node)
-        return replace(node, children=tuple(map(self._convert, node.children)))
+            name = replace(node, value=self.parameter(node.value))
+            return arithmetic.named(name, variable.code if variable else self._codes.get(text, ""))
+        if node.kind != "path":
+            return None
+        base, *steps = node.children
+        if base.value not in self._operands:
+            raise ClauseError("passing this array or object would copy it to the device")
+        array = self.variable(base.value)
+        code = array.code if array and all(each.kind == "subscript" for each in steps) else ""
+        is_size = any(each.value in ("size", "shape") for each in steps) and self.directive.fortran
+        return arithmetic.named(self._path(node), LONG if is_size else code)
+
+    def _literal(self, node: ExprNode) -> Typed:
+        if isinstance(node.value, float):
+            is_single = self.directive.fortran and not re.search(r"[d_]", node.text.lower())
+            code = FLOAT if is_single else DOUBLE
+            return arithmetic.constant(converted(node.value, code), code)
+        return Typed(node, INT, node.value >= 0) if isinstance(node.value, int) else Typed(node, "")
 
     def reference(self, ref: Ref) -> str:
         """A reference to data, or to a section of it, as Python text.
@@ -202,6 +220,7 @@ class Expressions:
             return "1"
         bound = f"{name}_lbound{axis + 1}"
         self._names[bound] = self.parameter(bound, f"the value of `lbound({name}, {axis + 1})`")
+        self._codes[bound] = LONG
         return bound
 
     def tag(self, given: Expr) -> str:

@@ -43,14 +43,18 @@ class PortOperands:
     """
 
     def __init__(
-        self, expressions: Expressions, kept: Collection[str], allocated: Collection[str]
+        self, expressions: Expressions, kept: Collection[str], allocated: Collection[str], unsized: Collection[str]
     ) -> None:
         """Starts with no operands.
 
         `kept` names the data that any directive leaves on the device or expects there. `allocated`
-        names the data that this routine's own directives leave there.
+        names the data that this routine's own directives leave there. `unsized` names the pointers
+        that the region indexes although no clause gives their lengths.
         """
         self._text, self._kept, self._allocated = expressions, kept, allocated
+        self._unsized = [name for name in unsized if name not in kept]
+        for name in self._unsized:
+            expressions.notes.append(f"No clause gives the length of {name}, so all of it is copied.")
         self.items: list[PortOperand] = []
         self.resident: list[str] = []
 
@@ -107,7 +111,7 @@ class PortOperands:
         operand = PortOperand("in" if variable.const else "inout", name)
         if not direct:
             operand = PortOperand("nocopy", name, False, False, "0")
-        elif variable.shape == "pointer":
+        elif variable.shape == "pointer" and variable.name not in self._unsized:
             operand = replace(operand, length="1")
             self._text.notes.append(
                 f"No clause names the pointer {name}, so one element is copied, by Intel's rule."
@@ -140,7 +144,7 @@ class PortOperands:
 
     def _flag(self, clause: Clause, value: Expr | None, role: str) -> str | bool:
         known = flag(value, clause.direction != "nocopy")
-        return bool(known) if value is None or known is not None else self._text.value(value, role)
+        return bool(known) if value is None or known is not None else self._text.value(value, role, True)
 
     def _length(self, clause: Clause, variable: Variable | None) -> str | None:
         alloc, free = flags(clause)
@@ -151,5 +155,5 @@ class PortOperands:
         if clause.length:
             return self._text.value(clause.length, f"{clause.ref.root}_length")
         if variable and variable.shape == "pointer" and not clause.ref.steps:
-            return "1"
+            return None if variable.name in self._unsized else "1"
         return None

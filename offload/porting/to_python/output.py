@@ -13,8 +13,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ruff import find_ruff_bin
-
 from offload.compiler.frontends.c.reading.files import UsageError
 from offload.porting.to_python.expressions import identifier
 
@@ -45,7 +43,11 @@ def module_names(files: Sequence[Path]) -> dict[Path, str]:
 
 
 def formatted(source: str) -> str:
-    """`source` with unused imports removed, formatted by ruff."""
+    """`source` with unused imports removed, formatted by ruff. With no ruff it stays as it is."""
+    try:
+        from ruff import find_ruff_bin
+    except ImportError:
+        return source
     fix = [
         "check",
         "--select",

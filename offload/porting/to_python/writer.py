@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from offload import tabular
-from offload.porting.to_python.expressions import IMPORTS
+from offload.porting.reading.model import Obstacle
+from offload.porting.to_python.expressions import IMPORTS, NUMPY_IMPORTS, identifier
 from offload.porting.to_python.operands import PortOperand
 from offload.porting.to_python.planner import Port
 
@@ -51,9 +52,17 @@ def origin_of(port: Port) -> str:
 
 def call_of(port: Port) -> str:
     call = f"{port.name}({', '.join(port.parameters)})"
-    if port.results and not _is_signalled(port):
-        return f"{', '.join(port.results)} = {call}"
+    if _returned(port) and not _is_signalled(port):
+        return f"{', '.join(_returned(port))} = {call}"
     return call
+
+
+def _returned(port: Port) -> list[str]:
+    return [*port.results, *port.fetched]
+
+
+def described(obstacle: Obstacle) -> str:
+    return printable(f"{obstacle.file.name}:{obstacle.line}: {obstacle.detail}")
 
 
 def _is_signalled(port: Port) -> bool:
@@ -62,13 +71,13 @@ def _is_signalled(port: Port) -> bool:
 
 def _docstring(port: Port) -> list[str]:
     lines = _wrapped(f"{origin_of(port)}: {port.directive.text}", "    ")
-    described = "; ".join(text or name for name, text in port.parameters.items())
-    returns = ", ".join(port.results)
+    taken = "; ".join(text or name for name, text in port.parameters.items())
+    returns = ", ".join(_returned(port))
     if returns and _is_signalled(port):
         returns = f"a Signal, whose result() is {returns}"
     sections = [
-        [f"Takes {described}."] * bool(described) + [f"Returns {returns}."] * bool(returns),
-        port.notes,
+        [f"Takes {taken}."] * bool(taken) + [f"Returns {returns}."] * bool(returns),
+        [*port.notes, *(f"Also not ported: {described(each)}." for each in port.obstacles[1:])],
     ]
     for section in filter(None, sections):
         lines += ["", *(line for text in section for line in _wrapped(text, "    "))]
@@ -127,8 +136,8 @@ def _decorator(port: Port) -> str:
 
 
 def _refusal(port: Port, original: Sequence[str]) -> list[str]:
-    assert port.problem is not None
-    message = printable(f"{origin_of(port)} is not ported ({port.problem.reason}): {port.problem}")
+    first = port.obstacles[0]
+    message = printable(f"{origin_of(port)} is not ported ({first.reason}): {first.detail}")
     pieces = textwrap.wrap(message, _WIDTH - 12, drop_whitespace=False, break_on_hyphens=False)
     shown = textwrap.dedent("\n".join(map(printable, original))).split("\n")
     comment = ["# The original:", *(f"#   {line}".rstrip() for line in shown)] if original else []
@@ -163,16 +172,21 @@ def _c_escaped(row: str) -> str:
 
 
 def _body(port: Port, original: Sequence[str]) -> list[str]:
-    if port.problem:
+    if port.obstacles:
         return _refusal(port, original)
-    if not port.computes:
-        return ["pass"]
-    kernel = f"_{port.name}_kernel" + (f"[{port.instance}]" if port.instance else "")
-    return [f"{'return ' * bool(port.results)}{kernel}({', '.join(port.arguments)})"]
+    lines, values = list(port.moves), list(port.fetched.values())
+    if port.computes:
+        kernel = f"_{port.name}_kernel" + (f"[{port.instance}]" if port.instance else "")
+        call = f"{kernel}({', '.join(port.arguments)})"
+        if port.results and values:
+            names = list(map(identifier, port.results))
+            call, values = f"{', '.join(names)} = {call}", names + values
+        lines.append("return " * bool(port.results and not values) + call)
+    return lines + [f"return {', '.join(values)}"] * bool(values) or ["pass"]
 
 
 def _preparation(port: Port) -> list[str]:
-    """The lines that run before the directive: its waits, and the uploads of static arrays.
+    """The lines that run before the directive: its waits, and the uploads of static data.
 
     Intel's `wait` blocked the host, and Intel's runtime always had static arrays on the device.
     """
@@ -186,6 +200,10 @@ def _preparation(port: Port) -> list[str]:
     for name in port.resident:
         lines.append(f"if not is_present({', '.join([name, *where])}):")
         lines.append(f"    offload_transfer({', '.join([f'in_=Var({name}, ALLOC)', *where])})")
+    for value in port.kept.values():
+        first = f"Var(full(1, {value.initial!r}, {value.dtype!r}), ALLOC, into={value.buffer!r})"
+        lines.append(f"if not is_present({', '.join([repr(value.buffer), *where])}):")
+        lines.append(f"    offload_transfer({', '.join([f'in_={first}', *where])})")
     if lines and "if_" in port.control:
         return [f"if {port.control['if_']}:", *_indented(lines)]
     return lines
@@ -198,7 +216,7 @@ def _define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> list[
 def _function(port: Port, original: Sequence[str]) -> list[str]:
     docstring, steps = _docstring(port), _preparation(port)
     if not port.decorated:
-        if port.problem:
+        if port.obstacles:
             steps = [*_refusal(port, original), *steps]
         if port.directive.pragma and port.directive.kind != "offload_wait":
             arguments = [*_data(port, _values), *_keywords(port.control | port.launch)]
@@ -206,16 +224,17 @@ def _function(port: Port, original: Sequence[str]) -> list[str]:
                 f"{'return ' * _is_signalled(port)}offload_transfer({', '.join(arguments)})"
             )
         return _define(port.name, port.parameters, [*docstring, *steps])
-    lines = _kernels(port) if port.computes and not port.problem else []
+    lines = _kernels(port) if port.computes and not port.obstacles else []
     lines.append(_decorator(port))
     if not steps and not port.launch:
         return lines + _define(port.name, port.parameters, docstring + _body(port, original))
-    lines += _define(f"_{port.name}", port.inner, _body(port, original))
-    if port.problem and _is_signalled(port):
+    lines += _define(f"_{port.name}", [*port.inner, *port.kept], _body(port, original))
+    if port.obstacles and _is_signalled(port):
         steps = [f"# Remove this once _{port.name} has a body.", *_refusal(port, ()), *steps]
     options = f".options({', '.join(_keywords(port.launch))})" if port.launch else ""
-    gives = "return " * bool(port.results or _is_signalled(port))
-    steps.append(f"{gives}_{port.name}{options}({', '.join(port.inner)})")
+    gives = "return " * bool(_returned(port) or _is_signalled(port))
+    arguments = [*port.inner, *(repr(each.buffer) for each in port.kept.values())]
+    steps.append(f"{gives}_{port.name}{options}({', '.join(arguments)})")
     return lines + _define(port.name, port.parameters, [*docstring, *steps])
 
 
@@ -227,7 +246,7 @@ def module(name: str, ports: Sequence[Port], quote: Quote) -> str:
     calls = [
         line
         for port in ports
-        for line in _wrapped(call_of(port) + "  # not ported" * bool(port.problem), "    ")
+        for line in _wrapped(call_of(port) + "  # not ported" * bool(port.obstacles), "    ")
     ]
     heading = [
         f"The offload directives of {printable(name)}, as functions.",
@@ -238,7 +257,8 @@ def module(name: str, ports: Sequence[Port], quote: Quote) -> str:
         "",
     ]
     functions = [
-        line for port in ports for line in _function(port, quote(port) if port.problem else ())
+        line for port in ports for line in _function(port, quote(port) if port.obstacles else ())
     ]
     code = "\n".join(functions)
-    return f"{_block(heading)}\nfrom offload import {', '.join(IMPORTS)}\n{code}\n"
+    imports = f"from numpy import {', '.join(NUMPY_IMPORTS)}\nfrom offload import {', '.join(IMPORTS)}"
+    return f"{_block(heading)}\n{imports}\n{code}\n"

@@ -1,22 +1,40 @@
-"""The callable that `c_function` returns."""
+"""`c_function`, and the callable that it returns."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from offload.errors import ClauseError
+from offload.errors import ClauseError, OffloadError
 
 if TYPE_CHECKING:
+    from offload.compiler.frontends.c.parameters import Parameter
     from offload.compiler.frontends.c.translation import Translation
 
 
 def translate(source: str, name: str | None) -> Translation:
     """Imports the translator when it is first needed, so that `import offload` stays quick."""
-    from offload.compiler.frontends.c.translation import translation
-
+    try:
+        from offload.compiler.frontends.c.translation import translation
+    except ModuleNotFoundError as error:
+        hint = "pip install '.[port]' in a clone"
+        raise OffloadError(f"C bodies need {error.name}: {hint}") from error
     return translation(source, name)
+
+
+def c_function(source: str, name: str | None = None) -> Callable[..., Any]:
+    """A C function, to call from an `@offload` body or to decorate as one.
+
+    `source` is self-contained C with OpenMP pragmas, and `name` its entry, by default the last
+    function. On a GPU its parallel loops become kernels; elsewhere the host's compiler builds it.
+    Nothing is parsed or compiled until it is needed.
+
+    Pass arrays for pointers and numbers for the rest. The call gives the function's own value, if
+    it has one, then the final value of each reference parameter (`double &sum`).
+    """
+    return CFunction(source, name)
 
 
 class CFunction:
@@ -42,6 +60,10 @@ class CFunction:
     @property
     def __signature__(self) -> inspect.Signature:
         return self._translation.signature
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self._translation.parameters
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._translation.call(args, kwargs)

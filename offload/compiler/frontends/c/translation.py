@@ -2,56 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from offload.compiler.frontends.c import compiler
-from offload.compiler.frontends.c.analysis.program import CProgram
-from offload.compiler.frontends.c.analysis.symbols import qualifiers
+from offload.backends.target import KernelTarget
 from offload.compiler.frontends.c.emit import serial
-from offload.compiler.frontends.c.planning.plan import KernelPlan
-from offload.compiler.frontends.c.refusal import Untranslatable
-from offload.compiler.frontends.c.running.calls import CompiledCall, address
-from offload.compiler.frontends.c.running.gpu import GpuBuild
-from offload.compiler.frontends.c.running.parameters import Parameter, result_dtype
+from offload.compiler.frontends.c.planning.reach import Reach
+from offload.compiler.frontends.c.review import Review, deep_recursion
+from offload.compiler.frontends.c.running import building, gpu
+from offload.compiler.frontends.c.running.calls import CompiledCall, address, serve
+from offload.layout import Layout
 from offload.runtime.context import array_module, device_number
 
 
-@contextlib.contextmanager
-def _explained(source: str) -> Iterator[None]:
-    try:
-        yield
-    except Untranslatable as error:
-        raise error.quoting(source) from None
-    except RecursionError:
-        detail = "an expression or a nest of statements is too deep: split it"
-        raise Untranslatable("unsupported construct", detail) from None
-
-
-class Translation:
+class Translation(Review):
     def __init__(self, source: str, name: str | None) -> None:
-        with _explained(source):
-            self.program = CProgram(source, name)
-            self.host_source = serial.host_source(self.program)
-            self.gpu = GpuBuild(KernelPlan(self.program))
-            entry = self.program.entry
-            self.parameters = [Parameter.of(entry, variable) for variable in entry.parameters]
-            self.result = result_dtype(entry)
-        self._host: ctypes.CDLL | None = None
+        super().__init__(source, name)
+        self.gpu = gpu.GpuBuild(self.plan)
+        with deep_recursion():
+            reach = Reach(self.program)
+            self._is_written = [reach.is_stored_through(each.variable) for each in self.parameters]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature(
             [inspect.Parameter(each.name, kind) for each in self.parameters]
         )
 
+    @functools.cached_property
     def host(self) -> ctypes.CDLL:
-        self._host = self._host or compiler.load(self.host_source, self.program.source)
-        return self._host
+        with deep_recursion():
+            text = serial.host_source(self.plan.teams)
+        return building.load(text, self.program.source)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs or len(args) != len(self.parameters):
@@ -59,38 +44,57 @@ class Translation:
                 args = self.signature.bind(*args, **kwargs).args
             except TypeError as error:
                 raise TypeError(f"{self.program.entry.name}{self.signature}: {error}") from None
-        xp = array_module()
-        on_gpu = xp.__name__ == "cupy"
         pairs = [*zip(self.parameters, args, strict=True)]
-        scalars = {p.variable.name: p.scalar(value) for p, value in pairs if not p.is_pointer}
+        scalars = {p.variable: p.scalar(value) for p, value in pairs if not p.is_pointer}
         for parameter, value in pairs:
             if parameter.is_pointer and value is not None:
-                parameter.check_array(value, xp.ndarray if on_gpu else np.ndarray, scalars)
-        values = [scalars.get(p.variable.name, value) for p, value in pairs]
+                parameter.check_array(value, array_module().ndarray, scalars)
+        values = [scalars.get(p.variable, value) for p, value in pairs]
         result = None if self.result is None else np.zeros((), self.result)
-        if on_gpu:
-            values = self.gpu.call(xp, [*zip(self.parameters, values, strict=True)], result)
+        if target := gpu.current_gpu():
+            self._call_on_gpu(target, values, 0 if result is None else address(result))
         else:
-            self._call_on_host(values, result)
+            self._call_on_host(values, 0 if result is None else address(result))
         outputs = [] if result is None else [result]
         outputs += [value for p, value in zip(self.parameters, values, strict=True) if p.is_result]
         outputs = [each[()] if type(each) is np.ndarray else each for each in outputs]
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
-    def _call_on_host(self, values: list[Any], result: Any) -> None:
+    def run_on_host(self, at: Sequence[int], result: int = 0) -> None:
+        """Calls the host build. `at` has each pointer, and the address of each other parameter."""
+        library = self.host
+        with CompiledCall():
+            library.ofl_call(serve, (ctypes.c_size_t * len(at))(*at), ctypes.c_void_p(result))
+
+    def _call_on_gpu(self, target: KernelTarget, values: list[Any], result: int) -> None:
+        """Replaces each reference in `values` whose final value is only on the device."""
+        at, spans = [], []
+        for parameter, value in zip(self.parameters, values, strict=True):
+            is_array = parameter.is_pointer and value is not None
+            at.append(target.address(value) if is_array else 0 if value is None else address(value))
+            spans += [(at[-1], value.nbytes)] if is_array else []
+        for number, (place, owner) in self.gpu.load(target).start(at, spans, result).items():
+            dtype = self.parameters[number].dtype
+            if dtype.names:
+                target.download(at[number], place, dtype.itemsize)
+            else:
+                values[number] = target.element(owner, Layout(place, (), (), dtype))
+        for parameter, value, is_written in zip(self.parameters, values, self._is_written, strict=True):
+            if is_written and parameter.is_pointer and value is not None:
+                target.written(value)
+
+    def _call_on_host(self, values: list[Any], result: int) -> None:
         # Outside a device the values are the caller's own arrays, and C ignores their read-only
         # flag. So the C code gets a copy of each read-only array, and the copy is checked for
         # writes afterwards.
         copies = {
             number: value.copy()
-            for number, (each, value) in enumerate(zip(self.parameters, values, strict=True))
+            for number, value in enumerate(values)
             if value is not None and not value.flags.writeable
-            if device_number() < 0 and "const" not in qualifiers(each.variable.declaration)
+            if device_number() < 0 and self._is_written[number]
         }
         used = [copies.get(number, value) for number, value in enumerate(values)]
-        CompiledCall().run(
-            self.host().ofl_call, [0 if v is None else address(v) for v in used], result
-        )
+        self.run_on_host([0 if each is None else address(each) for each in used], result)
         for number, copy in copies.items():
             if copy.tobytes() != values[number].tobytes():
                 raise self.parameters[number].error("wrote to it, and the array is read-only.")

@@ -2,249 +2,208 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from offload.compiler.frontends.c import library
-from offload.compiler.frontends.c.analysis.symbols import (
+from offload.compiler.frontends.c.analysis.checks import is_vla_size, obstacles
+from offload.compiler.frontends.c.analysis.flow import Flow
+from offload.compiler.frontends.c.analysis.lvalues import origin
+from offload.compiler.frontends.c.analysis.symbols import SymbolTable
+from offload.compiler.frontends.c.reading import library
+from offload.compiler.frontends.c.reading.source_text import read_body
+from offload.compiler.frontends.c.reading.tree import (
+    LOOPS,
+    CType,
     FunctionSymbol,
-    SymbolTable,
-    callee,
-    qualifiers,
-    takes_a_call,
-    unwrap,
+    Symbol,
+    SyntaxNode,
+    library_name,
+    targets,
 )
-from offload.compiler.frontends.c.reading import parsing
-from offload.compiler.frontends.c.reading.syntax import POINTER, CType, Symbol, SyntaxNode
-from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.compiler.frontends.c.reading.types import type_of
+from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
 
-_OBJECTS = {
-    "class_specifier", "new_expression", "delete_expression", "this", "lambda_expression",
-    "try_statement", "throw_statement", "for_range_loop", "template_type", "namespace_definition",
-    "using_declaration", "operator_name", "base_class_clause", "destructor_name",
-    "template_method",
-}  # fmt: skip
-_REFUSED = {
-    **dict.fromkeys(_OBJECTS, "C++ objects"),
-    "gnu_asm_expression": "intrinsics",
-    "bitfield_clause": "unsupported type",
-    "abstract_function_declarator": "function pointers",
-    "variadic_parameter_declaration": "unsupported construct",
-}
+# Besides these, a feature is the name of a library function, or "omp" and a word of a directive.
+LOOP = "<loop>"
+RECURSION = "<recursion>"
+GLOBAL = "<mutable global>"
+STORE = "<store through a pointer or a reference>"
+INDIRECTION = "<pointer kept in memory>"
+POINTER_CAST = "<cast between a pointer and an integer>"
+BACKWARDS = "<pointer that may lie before its array>"
+VLA_SIZE = "<size of a variable-length array>"
+
+
+def top(node: SyntaxNode) -> SyntaxNode:
+    """The top-level declaration that holds `node`."""
+    while node.parent and node.parent.kind not in ("translation_unit", "declaration_list"):
+        node = node.parent
+    return node
+
+
+def is_mutable_global(variable: Symbol) -> bool:
+    return not (variable.function or variable.is_type or variable.is_const)
 
 
 class CProgram:
     """A parsed source, with its entry function and the declarations that the entry needs.
 
-    The constructor raises `Untranslatable` unless the entry, and all that it reaches, can run on a
-    GPU.
+    The constructor raises `Untranslatable`, with every obstacle in the code that the entry reaches.
     """
 
     def __init__(self, source: str, name: str | None) -> None:
         self.source = source
-        self.root = parsing.parse(source)
+        self.root = read_body(source)
         self.names = SymbolTable(self.root)
+        self.flow = Flow()
         self.entry = self._find_entry(name)
         self.items = self._needed()
-        self.functions = [f for f in self.names.functions if self.top(f.node) in self.items]
-        for item in self.items:
-            for node in item.walk():
-                self._check(node)
-        for variable in self.names.variables:
-            if self.top(variable.node) in self.items:
-                _check_variable(variable)
-
-    def named(self, name: str) -> list[FunctionSymbol]:
-        """The definitions that a call of `name` may reach."""
-        return [function for function in self.names.functions if function.name == name]
-
-    def targets(self, call: SyntaxNode) -> list[FunctionSymbol]:
-        return [] if call["function"].kind == "qualified_identifier" else self.named(callee(call))
+        raise_all(obstacles(self.root, self.items, self.names))
+        needed = set(self.items)
+        self.functions = {f.node: f for f in self.names.functions if top(f.node) in needed}
+        self.definitions = {top(node): each for node, each in self.functions.items()}
+        self.globals = [
+            each
+            for each in self.names.variables
+            if not (each.function or each.is_type or each.is_constant or each.is_formula)
+            and each.declaration.kind == "declaration"
+            and top(each.node) in needed
+        ]
+        self._callees = {each: _called(each.node) for each in self.functions.values()}
+        self._summaries = self._summarise()
+        self._features: dict[SyntaxNode, frozenset[str]] = {}
+        # Whether a pointer can outlive a call, in a global or as an integer.
+        self.keeps_pointers = POINTER_CAST in self.features(self.entry.node) or any(
+            each.type.holds_pointer for each in self.globals
+        )
 
     def reached(self, node: SyntaxNode) -> list[FunctionSymbol]:
         """Every function that running `node` may call."""
-        found: list[FunctionSymbol] = []
-        pending = [node]
-        while pending:
-            for call in pending.pop().walk("call_expression"):
-                new = [function for function in self.targets(call) if function not in found]
-                found += new
-                pending += [function.node for function in new]
+        found = _called(node)
+        seen = set(found)
+        for function in found:
+            found += [each for each in self._callees[function] if each not in seen]
+            seen.update(self._callees[function])
         return found
 
-    def executed(self, node: SyntaxNode) -> Iterator[SyntaxNode]:
+    def executed(self, node: SyntaxNode, *kinds: str) -> Iterator[SyntaxNode]:
         """The nodes under `node` and in every function that it may call."""
         for part in (node, *(function.node for function in self.reached(node))):
-            yield from part.walk()
+            yield from part.walk(*kinds)
 
-    def library_calls(self, node: SyntaxNode) -> set[str]:
-        calls = (each for each in self.executed(node) if each.kind == "call_expression")
-        return {callee(call) for call in calls if not self.targets(call)}
+    def features(self, node: SyntaxNode) -> frozenset[str]:
+        """What `node` holds, with the functions that it may call."""
+        if node not in self._features:
+            found = frozenset(_own_features(node))
+            parts = [*node.children, *(e for each in node.directives for e in each.expressions)]
+            inner = [self.features(part) for part in parts]
+            if node.kind == "call_expression":
+                inner += [frozenset(self._summaries[each]) for each in targets(node)]
+            self._features[node] = found.union(*inner)
+        return self._features[node]
 
-    def top(self, node: SyntaxNode) -> SyntaxNode:
-        """The top-level declaration that holds `node`."""
-        while node.parent and node.parent.kind not in ("translation_unit", "declaration_list"):
-            node = node.parent
-        return node
+    def is_pure(self, code: SyntaxNode) -> bool:
+        """Whether an expression has no side effect, and its callees use no variable outside."""
+        if any(code.walk("assignment_expression", "update_expression")):
+            return False
+        calls = (self._summaries[f] for call in code.walk("call_expression") for f in targets(call))
+        features = self.features(code) - {GLOBAL, INDIRECTION}
+        return features.union(*calls) <= {LOOP, *library.PURE}
+
+    def _summarise(self) -> dict[FunctionSymbol, set[str]]:
+        """The features of each function, which include those of its callees."""
+        found = {
+            function: {feature for node in function.node.walk() for feature in _own_features(node)}
+            for function in self._callees
+        }
+        callers: dict[FunctionSymbol, list[FunctionSymbol]] = defaultdict(list)
+        for function, callees in self._callees.items():
+            for each in callees:
+                callers[each].append(function)
+        waiting = {function: len(callees) for function, callees in self._callees.items()}
+        finished = [function for function, count in waiting.items() if not count]
+        for function in finished:
+            for caller in callers[function]:
+                found[caller] |= found[function]
+                waiting[caller] -= 1
+                finished += [caller] * (not waiting[caller])
+        for function in (each for each, count in waiting.items() if count):
+            found[function].update({RECURSION}, *(found[f] for f in self.reached(function.node)))
+        return found
 
     def _find_entry(self, name: str | None) -> FunctionSymbol:
-        functions = self.names.functions
-        found = functions[-1:] if name is None else self.named(name)
+        functions = [each for each in self.names.functions if not each.owner]
+        found = functions[-1:] if name is None else [f for f in functions if f.name == name]
         if len(found) != 1:
+            raise_all(obstacles(self.root, [], self.names))
             has = ", ".join(function.name for function in functions) or "none"
             wanted = f"one function named {name}" if name else "a function"
             raise Untranslatable("no entry", f"expected {wanted}; it defines {has}")
-        if self.top(found[0].node).kind == "template_declaration":
+        if top(found[0].node).kind == "template_declaration":
             detail = "the entry cannot be a template: add a function that calls it"
             raise found[0].node.refuse("C++ objects", detail)
         return found[0]
 
     def _needed(self) -> list[SyntaxNode]:
         """The top-level declarations that the entry depends on, in source order."""
-        prototypes: dict[str, list[SyntaxNode]] = {}
-        for node in self.root.walk("function_declarator", "struct_specifier", "union_specifier"):
-            name = node.get("declarator") or node.get("name")
-            if name and (node.get("body") or node.kind == "function_declarator"):
-                top = self.top(node)
-                if node.get("body") or self.named(name.text):
-                    in_body = any(each.kind == "compound_statement" for each in node.ancestors())
-                    prototypes.setdefault(name.text, []).extend([] if in_body else [top])
+        definitions = {top(each.node): each for each in self.names.functions}
         needed: set[SyntaxNode] = set()
-        pending = [self.top(self.entry.node)]
+        expanded: set[str] = set()
+        pending = [top(self.entry.node)]
         while pending:
             item = pending.pop()
-            if item not in needed:
-                needed.add(item)
-                for node in item.walk("identifier", "type_identifier"):
-                    if node.variable:
-                        pending.append(self.top(node.variable.node))
-                    if not node.variable or node.variable.is_type:
-                        pending += prototypes.get(node.text, [])
+            if item in needed:
+                continue
+            needed.add(item)
+            if item in definitions:
+                self.names.bind(definitions[item])
+            for node in item.walk("identifier", "type_identifier", "primitive_type"):
+                if node.variable:
+                    pending += top(node.variable.node), top(node.variable.declaration)
+                elif node.text not in expanded and any(f.is_defined for f in node.functions):
+                    expanded.add(node.text)
+                    pending += [top(each.node) for each in node.functions if _is_global(each)]
+            for node in item.walk():
+                listed = (v for each in node.directives for v in each.listed(*each.lists))
+                pending += [top(each.node) for each in listed]
         return sorted(needed, key=lambda item: item.start)
 
-    def _check(self, node: SyntaxNode) -> None:
-        assert node.parent
-        if node.kind in _REFUSED:
-            what = node.kind.replace("_", " ")
-            raise node.refuse(_REFUSED[node.kind], f"a {what} cannot be part of a kernel")
-        for (statement, name), variable in self.names.listed.items() if node.directives else ():
-            if statement is node and not variable:
-                raise node.refuse("unknown name", f"the pragma names {name}, which is not declared")
-        if node.kind == "call_expression":
-            self._check_call(node)
-        elif node.kind in ("identifier", "type_identifier", "qualified_identifier"):
-            self._check_name(node)
-        elif node.kind == "sized_type_specifier" and "double" in node.text:
-            raise node.refuse("unsupported type", "a GPU has no long double")
-        elif node.kind == "function_declarator":
-            if node["declarator"].kind == "parenthesized_declarator" or any(
-                each.kind == "parameter_list" for each in node.ancestors()
-            ):
-                raise node.refuse("function pointers", "a kernel cannot use a function pointer")
-            if any(each.kind == "field_declaration_list" for each in node.ancestors()):
-                raise node.refuse("C++ objects", "a struct must be plain data, with no methods")
-            if node.parent.kind == "reference_declarator":
-                raise node.refuse("C++ objects", "a function cannot return a reference")
-        elif node.kind in ("field_declaration_list", "enumerator_list"):
-            if any(each.kind == "compound_statement" for each in node.ancestors()):
-                raise node.refuse("unsupported type", "define this type outside the function")
-        elif node.kind == "string_literal" and not _is_plain_text(node):
-            detail = "a string can only be printed, or fill an array of char"
-            raise node.refuse("unsupported construct", detail)
-        elif node.kind == "compound_literal_expression":
-            if self.names.casts.get(node["type"], CType()).layers or node.parent.operator == "&":
-                raise node.refuse("unsupported construct", "give this literal a variable")
-        elif node.kind == "sizeof_expression":
-            for name_node in node.walk("identifier"):
-                type_ = name_node.variable.type if name_node.variable else CType()
-                if type_.is_variable_array or type_.has_variable_rows:
-                    detail = "sizeof a variable-length array: multiply its extents instead"
-                    raise node.refuse("unsupported construct", detail)
 
-    def _check_call(self, call: SyntaxNode) -> None:
-        function, name = call["function"].bare, callee(call)
-        if function.kind == "field_expression":
-            raise call.refuse("C++ objects", f"{name} is a method or a function pointer")
-        if function.variable and function.variable.is_type:
-            return
-        if function.variable or function.kind in ("pointer_expression", "subscript_expression"):
-            raise call.refuse("function pointers", "a kernel cannot use a function pointer")
-        if not (self.targets(call) or name in library.FUNCTIONS or name in library.TYPES):
-            otherwise = "C++ objects" if "::" in function.text else "unknown function"
-            reason = library.reason_for(name, otherwise)
-            raise call.refuse(reason, _ADVICE.get(reason, _ADVICE[""]).format(name))
-
-    def _check_name(self, node: SyntaxNode) -> None:
-        assert node.parent
-        parent, name = node.parent, "".join(node.text.split()).removeprefix("std::")
-        if node.variable:
-            misread = parent.kind == "template_function" or (
-                node.kind == "type_identifier"
-                and parent.parent
-                and parent.parent.kind != "template_argument_list"
-            )
-            if misread and not node.variable.is_type:
-                raise node.refuse("syntax", f"{name} reads as a type here: add brackets")
-            return
-        outer = next(a for a in node.ancestors() if a.kind != "parenthesized_expression")
-        if (
-            (outer.kind == "call_expression" and outer["function"].holds(node))
-            or node.role in ("declarator", "name")
-            or parent.kind.endswith(("reference_declarator", "parenthesized_declarator"))
-            or parent.kind == "type_parameter_declaration"
-            or name in (*library.TYPES, *library.CONSTANTS, *library.STREAMS)
-            or self._in_prototype(node)
-        ):
-            return
-        if self.named(name):
-            raise node.refuse("function pointers", "a kernel cannot use a function pointer")
-        kind = "unknown type" if node.role == "type" else "unknown name"
-        reason = library.reason_for(node.text, kind)
-        raise node.refuse(reason, _ADVICE.get(reason, _ADVICE[""]).format(node.text))
-
-    @staticmethod
-    def _in_prototype(node: SyntaxNode) -> bool:
-        heads = (each for each in node.ancestors() if each.kind == "parameter_list")
-        return any(is_prototype(owner) for head in heads for owner in head.ancestors())
+def _is_global(function: FunctionSymbol) -> bool:
+    return not function.node.inside("compound_statement")
 
 
-_ADVICE = {
-    "intrinsics": "{} belongs to a vector unit that a GPU lacks: write the plain loop",
-    "thread numbers": "{} ties the code to a team of threads: share work with #pragma omp for",
-    "C++ objects": "{} is part of a C++ library that a kernel cannot use",
-    "": "{} is not defined in the source, nor part of the supported library",
-}
+def _called(node: SyntaxNode) -> list[FunctionSymbol]:
+    return list(dict.fromkeys(f for call in node.walk("call_expression") for f in targets(call)))
 
 
-def is_prototype(node: SyntaxNode) -> bool:
-    heads = (unwrap(each, CType())[0] for each in node.all("declarator"))
-    return node.kind == "declaration" and any(h and h.kind == "function_declarator" for h in heads)
+def _own_features(node: SyntaxNode) -> Iterator[str]:
+    for directive in node.directives:
+        yield from (f"omp {word}" for word in (*directive.words, *directive.values))
+    if node.kind in LOOPS:
+        yield LOOP
+    elif node.kind == "call_expression" and (name := library_name(node)):
+        yield name
+    elif node.kind == "sizeof_expression" and is_vla_size(node):
+        yield VLA_SIZE
+    elif node.kind in ("assignment_expression", "update_expression"):
+        variable = origin(node.children[0].bare).variable
+        if not variable or variable.type.is_reference:
+            yield STORE
+    elif node.operator == "-" and type_of(node).layers and node["left"].bare.variable:
+        yield BACKWARDS
+    elif node.kind == "cast_expression":
+        yield from _cast_features(type_of(node), node["value"].bare)
+    elif (variable := node.variable) and not variable.is_type:
+        if is_mutable_global(variable):
+            yield GLOBAL
+        if variable.type.stores_pointers or (not variable.function and variable.type.holds_pointer):
+            yield INDIRECTION
 
 
-def _is_plain_text(string: SyntaxNode) -> bool:
-    """Whether a string literal is only printed, or initialises a variable with no pointer.
-
-    A pointer to a literal is an address on the host, so no such pointer may outlive its statement.
-    """
-    for node in string.ancestors():
-        if node.kind == "call_expression":
-            return callee(node) in library.PRINTING
-        if node.kind == "init_declarator":
-            return POINTER not in unwrap(node, CType())[1].layers
-    return False
-
-
-def _check_variable(variable: Symbol) -> None:
-    node, words = variable.node, qualifiers(variable.declaration)
-    if "extern" in words and not variable.value:
-        raise node.refuse("unknown name", f"{variable.name} is defined in another file")
-    if "static" in words and variable.function and not variable.is_const:
-        detail = f"make the static variable {variable.name} a parameter or a global"
-        raise node.refuse("unsupported construct", detail)
-    if not variable.function and variable.value and takes_a_call(variable.value):
-        calls = {callee(call) for call in variable.value.walk("call_expression")}
-        if not variable.is_formula or calls - library.PURE - library.TYPES.keys():
-            detail = f"the global {variable.name} must start as a constant: write out the number"
-            raise node.refuse("unsupported construct", detail)
-    type_ = variable.type
-    if type_.has_variable_rows and (variable.is_type or POINTER in type_.layers[1:]):
-        raise node.refuse("unsupported type", f"the rows of {variable.name} must have a fixed size")
+def _cast_features(to: CType, value: SyntaxNode) -> Iterator[str]:
+    given = type_of(value)
+    if (to.layers and given.is_integer) or (given.layers and to.is_integer):
+        yield from () if value.kind == "number_literal" else (POINTER_CAST, INDIRECTION)
+    elif to.stores_pointers:
+        yield INDIRECTION

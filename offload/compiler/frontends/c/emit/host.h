@@ -1,6 +1,11 @@
 // The parts of the library that only the host can run. The host build uses this file unchanged. The
 // GPU's driver defines OFL_DRIVER, and supplies its own definitions of the functions that are
 // declared at the top.
+
+// Keeps one copy of a function. Inlining it at every use would double the time to compile.
+#define OFL_ONCE __attribute__((noinline)) inline
+#define OFL_EXPORT extern "C" __attribute__((visibility("default")))
+
 extern "C" {
 struct OflFile;
 extern OflFile *stdout, *stderr;
@@ -15,13 +20,14 @@ void ofl_body(void **at, void *result);
 namespace ofl {
 
 // Everything that Python does for the C side goes through one function. See calls.py.
-enum Request { Blas, Clock, Stop, Allocate, Release, Download, Upload, Launch, Copy, Fill };
+enum Request { Blas, Clock, Stop, Allocate, Release, Download, Upload, Copy, Refused };
 using Service = int (*)(int request, long long *words, double *reals);
 struct Stopped {};
 static thread_local Service service;
 
+inline int serve(Request request, long long *words, double *reals);
 inline void ask(Request request, long long *words, double *reals = nullptr) {
-    if (service(request, words, reals)) throw Stopped{};
+    if (serve(request, words, reals)) throw Stopped{};
 }
 template <class... Words> long long tell(Request request, Words... values) {
     long long words[] = {(long long)values...};
@@ -35,7 +41,8 @@ inline void *allocate(Size size);
 inline void release(void *at);
 inline void copy(void *to, const void *from, Size size);
 inline void fill(void *to, int byte, Size size);
-inline void hand_over(const void *bytes, Size size, bool reaches_all);
+inline void fill_on_device(void *to, int byte, Size size);
+inline void hand_over(const void *at, bool writes);
 inline const char *readable(const char *text);
 
 inline const char *readable(char *text) { return readable((const char *)text); }
@@ -43,17 +50,22 @@ template <class T> T readable(T value) { return value; }
 
 // The memory of a variable-length array.
 struct Scratch {
+    Size size;
     void *at;
-    explicit Scratch(long long size) : at(allocate(size)) {
-        if (!at) stop("a variable-length array of %d bytes does not fit", size);
+    explicit Scratch(long long bytes) : size(bytes), at(allocate(bytes + !bytes)) {
+        if (!at) stop("a variable-length array of %d bytes does not fit", bytes);
     }
     ~Scratch() { release(at); }
 };
 
+inline void hand_over_operand(long long) {}
+template <class T> void hand_over_operand(T *at) { hand_over(at, true); }
+template <class T> void hand_over_operand(const T *at) { hand_over(at, false); }
+
 template <class... Words> double blas(const char *name, double alpha, double beta, Words... rest) {
     long long words[] = {(long long)name, (long long)rest...};
     double reals[] = {alpha, beta};
-    hand_over(words, sizeof words, false);
+    (hand_over_operand(rest), ...);
     ask(Blas, words, reals);
     return reals[0];
 }
@@ -63,17 +75,8 @@ inline void *allocate(Size size) { return __builtin_malloc(size); }
 inline void release(void *at) { __builtin_free(at); }
 inline void copy(void *to, const void *from, Size size) { __builtin_memmove(to, from, size); }
 inline void fill(void *to, int byte, Size size) { __builtin_memset(to, byte, size); }
-inline void hand_over(const void *, Size, bool) {}
+inline void hand_over(const void *, bool) {}
 inline const char *readable(const char *text) { return text; }
-
-extern "C" __attribute__((visibility("default"))) void ofl_call(Service python, void **at,
-                                                                void *result) {
-    service = python;
-    try {
-        lib::user::ofl_body(at, result);
-    } catch (Stopped) {
-    }
-}
 #endif
 
 }  // namespace ofl
@@ -117,16 +120,17 @@ inline ofl::Any mkl_malloc(ofl::Size size, int) { return malloc(size); }
 inline ofl::Any memalign(ofl::Size, ofl::Size size) { return malloc(size); }
 inline ofl::Any aligned_alloc(ofl::Size, ofl::Size size) { return malloc(size); }
 inline ofl::Any calloc(ofl::Size count, ofl::Size size) {
-    void *at = ofl::allocate(count * size);
+    void *at = size && count > ~0ull / size ? nullptr : ofl::allocate(count * size);
     return at ? memset(at, 0, count * size) : ofl::Any{at};
 }
 inline void free(ofl::Flat memory) { ofl::release(memory.at); }
 inline void _mm_free(ofl::Flat memory) { free(memory); }
 inline void mkl_free(ofl::Flat memory) { free(memory); }
 
-inline void omp_set_num_threads(int) {}
-inline void omp_set_dynamic(int) {}
-inline void omp_set_nested(int) {}
+inline void kmp_set_defaults(const char *settings) {
+    if (!__builtin_strstr(settings, "NUM_THREADS")) return;
+    ofl::stop("kmp_set_defaults cannot set the number of threads, which is %d", ofl::default_threads);
+}
 inline double omp_get_wtime() {
     double seconds;
     ofl::ask(ofl::Clock, nullptr, &seconds);

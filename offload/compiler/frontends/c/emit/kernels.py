@@ -9,51 +9,95 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from offload.compiler.frontends.c import library
-from offload.compiler.frontends.c.analysis.flow import as_update
 from offload.compiler.frontends.c.analysis.symbols import qualifiers
-from offload.compiler.frontends.c.compiler import header
+from offload.compiler.frontends.c.analysis.updates import OPERATIONS
+from offload.compiler.frontends.c.emit import headers
+from offload.compiler.frontends.c.emit.copying import line_mark
 from offload.compiler.frontends.c.emit.serial import Serial
-from offload.compiler.frontends.c.planning import atomics
-from offload.compiler.frontends.c.planning.plan import Kernel, KernelPlan, Role
-from offload.compiler.frontends.c.reading.syntax import POINTER, CType, Symbol, SyntaxNode
+from offload.compiler.frontends.c.planning.atomics import AtomicAccess
+from offload.compiler.frontends.c.planning.loop_nests import GRID_AXES
+from offload.compiler.frontends.c.planning.plan import KernelPlan
+from offload.compiler.frontends.c.planning.roles import Kernel, Role
+from offload.compiler.frontends.c.reading.tree import (
+    POINTER,
+    VOID,
+    CType,
+    OmpDirective,
+    Symbol,
+    SyntaxNode,
+)
 
+HELPERS = ("ofl_poke", "ofl_globals")  # launch.h expects these kernels ahead of the instances.
 _STORES = ("init_declarator", "assignment_expression")
 _AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.
+_OPERATIONS = {**OPERATIONS, "-": "Subtract", "=": "Store"}
 
 
 def struct(kernel: Kernel, methods: str = "") -> str:
     """The source of the kernel's struct, which has the same layout on the host and the GPU."""
-    parameters, members = ["class"], []
+    parameters, members = ["class"], ["ofl::Nest ofl_nest; "]
+    members += [f"ofl::Slab ofl_slab_{each.node.start}; " for each in kernel.scratch]
     for number, role in enumerate(kernel.roles.values()):
         parameters.append(f"class ofl_T{number}")
         if role is Role.CONSTANT:
             parameters.append(f"ofl_T{number} ofl_{number}")
         elif role not in (Role.TYPE, Role.PRIVATE):
             members.append(f"ofl_T{number} ofl_{number}; ")
-    body = f"ofl::Nest ofl_nest; {''.join(members)}{methods}"
+        if role is Role.LINEAR:
+            members.append(f"ofl::Plain<decltype(*ofl_{number})> ofl_from_{number}; ")
+            members.append(f"long long ofl_by_{number}; ")
+    body = "".join(members) + methods
     return f"template <{', '.join(parameters)}> struct {kernel.name} {{ {body} }};\n"
 
 
 class DeviceWriter(Serial):
     def __init__(self, plan: KernelPlan) -> None:
-        super().__init__(plan.program)
+        super().__init__(plan.teams)
         self.plan = plan
-        self._atomic: list[SyntaxNode] = []
+        self._exclusion = plan.exclusion_in_functions
 
-    def emit(self, node: SyntaxNode) -> str:
-        update = as_update(node) if node in self._atomic else None
-        if update:
-            return f"{atomics.call(update, self.emit)};"
-        if node.directive("atomic") or node.directive("critical"):
-            return atomics.rewrite(node, self.plan.lvalues, self.emit) or ""
-        return super().emit(node)
+    def plain(self, node: SyntaxNode) -> str:
+        if access := self._exclusion.accesses.get(node):
+            return self._atomic(access) + ";" * node.kind.endswith("_statement")
+        if node in self._exclusion.locked:
+            test = self._exclusion.locked[node]
+            wanted = f"[&] {{ return {self.emit(test) if test else 'true'}; }}"
+            return f"ofl::locked({wanted}, [&] {{ {super().plain(node)} }});"
+        return super().plain(node)
+
+    def _atomic(self, access: AtomicAccess) -> str:
+        update = access.update
+        target, sign = self.emit(update.target), update.sign
+        operands = [f"({self.emit(each)})" for each in update.operands] or ["1"]
+        if operands[1:]:  # These are combined in the type that the first sum would have.
+            operands.insert(0, f"ofl::Plain<decltype({target})>({int(sign == '*')})")
+        if update.is_reversed or sign not in _OPERATIONS:
+            pair = "auto b, auto a" if update.is_reversed else "auto a, auto b"
+            operation = f"[]({pair}) {{ return a {sign} b; }}"
+        else:
+            operation = f"ofl::{_OPERATIONS[sign]}()"
+        which = "before" if access.gives_old else "after"
+        made = f"ofl::atomic({target}, {operation}, {sign.join(operands)}).{which}"
+        if not access.captured:
+            return f"ofl::store({target}, {operands[0]})" if sign == "=" else made
+        return f"{self.emit(access.captured)} = {made if sign else f'ofl::load({target})'}"
+
+    def in_team(self, directive: OmpDirective, text: str) -> str:
+        return text
+
+    def forked(self, region: SyntaxNode, text: str) -> str:
+        return text
+
+    def combine(self, variable: Symbol, operation: str) -> str:
+        return f"ofl::atomic(ofl_outer_{variable.name}, ofl::{operation}(), {variable.name}); "
+
+    def memory_of(self, array: Symbol) -> str:
+        return f"ofl::Slab ofl_memory_{array.name} = ofl::part_of(ofl_slab_{array.node.start}); "
 
     def item(self, node: SyntaxNode) -> str:
-        kernels = (kernel for kernel in self.plan.kernels.values() if node.holds(kernel.node))
-        structs = "".join(struct(kernel, self._run(kernel)) for kernel in kernels)
-        defined = [function for function in self.program.functions if node.holds(function.node)]
-        if defined and defined[0] not in self.plan.on_device:
+        structs = "".join(struct(each, self._run(each)) for each in self.plan.kernels_in(node))
+        function = self.program.definitions.get(node)
+        if function and function not in self.plan.on_device:
             return structs
         return f"{self.emit(node)}\n{structs}"
 
@@ -62,11 +106,11 @@ class DeviceWriter(Serial):
 
     def declaration(self, node: SyntaxNode) -> str:
         text = super().declaration(node)
-        if not any(each.kind == "function_definition" for each in node.ancestors()):
+        if not node.inside("function_definition"):
             declared = [self.declared.get(name) for name in node.walk("identifier")]
             known = [each.is_constant or each.is_formula for each in declared if each]
             needs_word = known and all(known) and "constexpr" not in qualifiers(node)
-            return ("__device__ constexpr " if needs_word else "__device__ ") + text
+            return ("__device__ constexpr " if needs_word else "__device__ ") * (text != ";") + text
         if "static" in qualifiers(node):
             # A static local is always const here, so each thread can have its own copy.
             return text.replace("static", "", 1)
@@ -78,76 +122,85 @@ class DeviceWriter(Serial):
         NVRTC has no switch that allows that conversion.
         """
         is_stored = node.role in ("value", "right") and node.parent and node.parent.kind in _STORES
-        if is_stored and node.variable and node.variable.type == CType("V", (POINTER,)):
+        if is_stored and node.variable and node.variable.type == CType(VOID, (POINTER,)):
             return f"ofl::Any{{(void *){node.text}}}"
         return super().identifier(node)
 
     def _run(self, kernel: Kernel) -> str:
-        self._atomic = kernel.atomic
+        self._exclusion = kernel.exclusion
         numbered = [*enumerate(kernel.roles.items())]
-        start = "".join(_receive(kernel, f"ofl_{n}", f"ofl_T{n}", *pair) for n, pair in numbered)
-        first_axis = 3 - len(kernel.loops)
-        loops = ""
-        for axis, loop in enumerate(kernel.loops, first_axis):
-            loops += "".join(self._placed(each) for each in loop.preamble)
-            loops += (
-                f"\nOFL_SPREAD(ofl_t{axis}, {_AXES[axis]}, ofl_nest.count[{axis}]) {{ "
+        start = "".join(self._receive(kernel, n, variable, role) for n, (variable, role) in numbered)
+        if kernel.is_team:
+            work = self.wrapped(kernel.node, kernel.directives, self.plain(kernel.node))
+            work = line_mark(kernel.node.line) + work
+        else:
+            work = self._loops(kernel)
+        end = ""
+        for number, (variable, role) in numbered:
+            name = variable.name
+            if role is Role.REDUCTION:
+                operation = f"ofl::{kernel.reductions[variable]}()"
+                end += f"ofl::reduce<{number}>(*ofl_{number}, {operation}, {name}); "
+            elif role is Role.CHANGED:
+                end += f"ofl::store_changed(*ofl_{number}, ofl_was_{name}, {name}); "
+        self._exclusion = self.plan.exclusion_in_functions
+        return f"__device__ void run() const {{ {start}{{{work}}}\n{end}}}"
+
+    def _loops(self, kernel: Kernel) -> str:
+        axes = range(GRID_AXES - len(kernel.loops), GRID_AXES)
+        text = ""
+        for axis, loop in zip(axes, kernel.loops, strict=True):
+            text += "".join(line_mark(each.line) + self.emit(each) for each in loop.preamble)
+            is_chunked = kernel.chunk and axis == axes[0]
+            text += (
+                f"\n{'OFL_SPREAD_CHUNKS' if is_chunked else 'OFL_SPREAD'}"
+                f"(ofl_t{axis}, {_AXES[axis]}, ofl_nest.count[{axis}]) {{ "
                 f"{loop.index_type} {loop.index.name} = "
                 f"ofl_nest.first[{axis}] + ofl_t{axis} * ofl_nest.step[{axis}]; {{"
             )
-        kept = "".join(
-            f"ofl::assign(*ofl_{number}, {variable.name}); "
-            for number, (variable, role) in numbered
-            if role is Role.LAST
-        )
+        kept = ""
+        for number, (variable, role) in enumerate(kernel.roles.items()):
+            if role is Role.LINEAR:
+                text += f"{variable.name} = ofl_from_{number} + ofl_t{axes[0]} * ofl_by_{number}; "
+            if role in (Role.LAST, Role.LINEAR):
+                kept += f"ofl::assign(*ofl_{number}, {variable.name}); "
         if kept:
-            ends = (f"ofl_t{axis} + 1 == ofl_nest.count[{axis}]" for axis in range(first_axis, 3))
-            kept = f"if ({' && '.join(ends)}) {{ {kept}}}"
-        reduced = "".join(
-            f"ofl::reduce<{n}>(*ofl_{n}, ofl::{kernel.reductions[variable]}(), {variable.name}); "
-            for n, (variable, role) in numbered
-            if role is Role.REDUCTION
-        )
+            is_last = " && ".join(f"ofl_t{axis} + 1 == ofl_nest.count[{axis}]" for axis in axes)
+            kept = f"if ({is_last}) {{ {kept}}}"
         # The `do` loop makes a `continue` in the body jump to the code in `kept`.
-        body = f"do {{{self._placed(kernel.body)}}} while (0); {kept}"
-        self._atomic = []
-        closing = "}}" * len(kernel.loops)
-        return f"__device__ void run() const {{ {start}{{{loops}{body}{closing}}}\n{reduced}}}"
+        body = line_mark(kernel.body.line) + self.emit(kernel.body)
+        return f"{text}do {{{body}\n}} while (0); {kept}{'}}' * len(axes)}"
 
-    def _placed(self, node: SyntaxNode) -> str:
-        return f'\n#line {node.line} "source.c"\n{self.emit(node)}\n'
-
-
-def _receive(kernel: Kernel, member: str, type_: str, variable: Symbol, role: Role) -> str:
-    """Declares an outer variable again, for one GPU thread."""
-    name = variable.name
-    if role is Role.TYPE:
-        return f"using {name} = {type_}; "
-    if role is Role.CONSTANT:
-        return f"constexpr {type_} {name} = {member}; "
-    if role is Role.PRIVATE:
-        return f"{type_} {name}; "
-    if role is Role.SHARED:
-        return f"auto &{name} = *{member}; "
-    if role is Role.REDUCTION:
-        return f"auto {name} = ofl::{kernel.reductions[variable]}::identity(*{member}); "
-    value = f"*{member}" if role is Role.LAST else f"ofl::value({member})"
-    copy = f"ofl_own_{name}"
-    return f"ofl::Box<decltype({value})> {copy}({value}); auto &{name} = {copy}.value; "
+    def _receive(self, kernel: Kernel, number: int, variable: Symbol, role: Role) -> str:
+        """Declares an outer variable again, for one GPU thread."""
+        name, member, type_ = variable.name, f"ofl_{number}", f"ofl_T{number}"
+        if role is Role.TYPE:
+            return f"using {name} = {type_}; "
+        if role is Role.CONSTANT:
+            return f"constexpr {type_} {name} = {member}; "
+        if role is Role.PRIVATE:
+            return f"{type_} {name}; "
+        if role is Role.SHARED:
+            return f"auto &{name} = *{member}; "
+        if role is Role.SCRATCH:
+            own = f"ofl::rebased({member}, ofl_memory_{name}.at)"
+            return f"{self.memory_of(variable)}auto {name} = {own}; "
+        if role is Role.REDUCTION:
+            return f"auto {name} = ofl::{kernel.reductions[variable]}::identity(*{member}); "
+        value = f"ofl::value({member})" if role in (Role.VALUE, Role.FIRST) else f"*{member}"
+        text = f"ofl::Box<decltype({value})> ofl_copy_{name}({value}); "
+        text += f"auto &{name} = ofl_copy_{name}.value; "
+        return text + f"const auto ofl_was_{name} = {name}; " * (role is Role.CHANGED)
 
 
 def cuda_source(plan: KernelPlan, instances: Iterable[str]) -> str:
     """CUDA C++ in which `ofl_kernel_N` runs the Nth of the driver's `instances`."""
-    taken = sorted(library.CONSTANTS | library.STREAMS | {"isnan", "isinf", "isfinite"})
-    # nvcc includes the host's headers, which define these names as macros.
-    headers = "".join(f"#undef {name}\n" for name in taken)
-    headers += "".join(map(header, ("support.h", "kernel.cuh", "library.h")))
     table = "".join(
         f"table[{2 * n}] = (ofl::Size)&lib::user::{each.name}; "
         f"table[{2 * n + 1}] = sizeof lib::user::{each.name}; "
-        for n, each in enumerate(plan.globals)
+        for n, each in enumerate(plan.program.globals)
     )
     entries = [f"ofl_globals(ofl::Size *table) {{ {table}}}"]
     entries += [f"ofl_kernel_{n}({each} k) {{ k.run(); }}" for n, each in enumerate(instances)]
     exported = "".join(f'extern "C" __global__ void {entry}\n' for entry in entries)
-    return headers + DeviceWriter(plan).unit(plan.program.items) + exported
+    return headers.for_kernels() + DeviceWriter(plan).unit(plan.program.items) + exported

@@ -1,114 +1,96 @@
-"""Writes the source back as C++ that one thread runs. This is the whole of the host build.
+"""Writes OpenMP's constructs as C++ that one host thread runs. This is the whole host build.
 
-Text is copied from the source except where a method named after the node's kind says otherwise,
-so the compiler, not this package, decides what an expression means. The GPU's two halves are
-subclasses.
+The GPU's driver and its kernels are written by subclasses.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from offload.compiler.frontends.c.analysis.flow import updates
-from offload.compiler.frontends.c.analysis.program import CProgram, is_prototype
-from offload.compiler.frontends.c.analysis.symbols import qualifiers, unwrap
-from offload.compiler.frontends.c.compiler import header
-from offload.compiler.frontends.c.planning.loop_nests import loop_index
-from offload.compiler.frontends.c.reading.syntax import CType, Symbol, SyntaxNode
+from offload.compiler.frontends.c.analysis import sharing
+from offload.compiler.frontends.c.analysis.updates import OPERATIONS, one_operation, updates_of
+from offload.compiler.frontends.c.emit import headers
+from offload.compiler.frontends.c.emit.copying import Copier
+from offload.compiler.frontends.c.planning.loop_nests import CountedLoop, counted
+from offload.compiler.frontends.c.planning.teams import Teams
+from offload.compiler.frontends.c.reading.tree import OmpDirective, Symbol, SyntaxNode
+
+_COMPARISONS = {"<": "Below", "<=": "AtMost", ">": "Above", ">=": "AtLeast", "!=": "Unequal"}
 
 
-class Serial:
-    def __init__(self, program: CProgram) -> None:
-        self.program = program
-        self.declared = program.names.declared
+class Serial(Copier):
+    def __init__(self, teams: Teams) -> None:
+        super().__init__(teams.program)
+        self.teams = teams
 
     def emit(self, node: SyntaxNode) -> str:
-        text: str = getattr(self, node.kind, self.copy)(node)
-        return self.directed(node, text) if node.directives else text
+        return self.wrapped(node, node.directives, self.plain(node))
 
-    def copy(self, node: SyntaxNode, changes: dict[SyntaxNode, str] | None = None) -> str:
-        """The node's text, with each child emitted or else replaced by its entry in `changes`."""
-        parts, at = [], node.start
-        for child in node.children:
-            text = changes[child] if changes and child in changes else self.emit(child)
-            parts += [node.code[at : child.start].decode(), text]
-            at = child.end
-        return "".join(parts) + node.code[at : node.end].decode()
+    def wrapped(self, node: SyntaxNode, directives: Iterable[OmpDirective], text: str) -> str:
+        """`text`, which stands for a statement, inside some of that statement's directives."""
+        for directive in reversed([*directives]):
+            text = self.in_team(directive, self.construct(node, directive, text))
+        return text
 
-    def unit(self, items: Iterable[SyntaxNode], extra: str = "") -> str:
-        """Top-level declarations, inside the namespace where the library is in scope."""
-        parts = (f'#line {item.line} "source.c"\n{self.item(item)};\n' for item in items)
-        return f'namespace lib::user {{\n{"".join(parts)}#line 1 "generated"\n{extra}}}\n'
+    def in_team(self, directive: OmpDirective, text: str) -> str:
+        if "parallel" not in directive.words:
+            return text
+        test, size = (directive.values.get(each) for each in ("if", "num_threads"))
+        condition = f"!!({self.emit(test)})" if test else "true"
+        threads = f"({self.emit(size)})" if size else "ofl::wanted_threads"
+        return f"{{ ofl::Parallel ofl_team({condition}, {threads}); {text} }}"
 
-    def item(self, node: SyntaxNode) -> str:
-        return self.emit(node)
+    def construct(self, node: SyntaxNode, directive: OmpDirective, text: str) -> str:
+        """What a directive adds to its statement, other than starting a team."""
+        words = directive.words
+        text = self._with_copies(node, directive, text)
+        if not self.teams.shares(node):
+            return text
+        if words & {"flush", "read"} and not any(a.directive("critical") for a in node.ancestors()):
+            text = f"{{ ofl::yield(); {text} }}"
+        if not words.isdisjoint(sharing.BY_ONE_THREAD):
+            text = f"{{ if (ofl::thread() == 0) {{ {text} }} }}"
+        if self.teams.ends_in_barrier(node, directive):
+            text = f"{{ {text} ofl::barrier(); }}"
+        return self.forked(node, text) if "parallel" in words else text
 
-    def entry(self) -> str:
-        """The source of `ofl_body`, which calls the entry function on behalf of ctypes.
+    def forked(self, region: SyntaxNode, text: str) -> str:
+        how = "run_as_fibers" if self.teams.may_wait(region) else "run_in_turn"
+        return f"ofl::{how}([&] {{ {text} }});"
 
-        Its parameter `at` holds the address of each array and each scalar.
-        """
-        function = self.program.entry
-        arguments = ", ".join(
-            f"ofl::Any{{at[{number}]}}"
-            if each.type.layers
-            else f"*({self.base_type(each.declaration)} *)at[{number}]"
-            for number, each in enumerate(function.parameters)
-        )
-        call = f"lib::user::{function.name}({arguments})"
-        if function.result != CType("V"):
-            call = f"ofl::store(result, {call})"
-        return f"void ofl_body(void **at, void *result) {{ {call}; }}\n"
+    # Private copies
 
-    def identifier(self, node: SyntaxNode) -> str:
-        # A global on a GPU cannot be initialised by a call, so each use of its name is replaced by
-        # its formula.
-        variable = node.variable
-        if variable and variable.is_formula and variable.value:
-            return f"(({self.base_type(variable.declaration)})({self.emit(variable.value)}))"
-        return node.text
+    def _with_copies(self, node: SyntaxNode, directive: OmpDirective, text: str) -> str:
+        copies = sharing.privates(node, directive)
+        starts, ends = [], []
+        is_shared_out = self.teams.shares(node) and not directive.words.isdisjoint(("for", "parallel"))
+        for name, sign in directive.reductions.items():
+            variable, operation = name.variable, OPERATIONS[sign]
+            if not variable or not variable.type.is_number:
+                continue  # An array is only ever updated, so it can be reduced in place.
+            if is_shared_out or one_operation(updates_of(node, variable)) != operation:
+                copies[variable] = False
+                identity = f"ofl::{operation}::identity({variable.name})"
+                starts.append(f"{self.write(variable)} = {identity}; ")
+                ends.append((variable, self.combine(variable, operation)))
+        if is_shared_out and "for" in directive.words:
+            indices = [sharing.loop_index(each) for each in sharing.collapsed(node, directive)]
+            kept = [each for each in indices if each and each not in copies]
+            for variable in dict.fromkeys([*directive.listed("lastprivate"), *kept]):
+                copies[variable] = False
+                store = f"ofl::assign({self.write(variable, 'ofl_outer_')}, {self.read(variable)})"
+                ends.append((variable, f"if (ofl_has_last) {store}; "))
+            starts.append("bool ofl_has_last = false; ")
+        if not copies and not starts:
+            return text
+        outer = "".join(f"auto &ofl_outer_{each.name} = {each.name}; " for each, _ in ends)
+        shadows = "".join(self.shadow(variable, first) for variable, first in copies.items())
+        return f"{{ {outer}{shadows}{''.join(starts)}{text} {''.join(end for _, end in ends)}}}"
 
-    def init_declarator(self, node: SyntaxNode) -> str:
-        variable = self.declared.get(node["declarator"])
-        return self.copy(node, {node["value"]: "0"} if variable and variable.is_formula else None)
-
-    def storage_class_specifier(self, node: SyntaxNode) -> str:
-        return "" if node.text == "register" else node.text
-
-    def compound_literal_expression(self, node: SyntaxNode) -> str:
-        return f"ofl::Plain<{self.emit(node['type'])}>{self.emit(node['value'])}"
-
-    # Private variables
-
-    def privates(self, node: SyntaxNode) -> dict[Symbol, bool]:
-        """The variables that are private to a statement, each with whether it is firstprivate."""
-        found: dict[Symbol | None, bool] = {}
-        listed = self.program.names.listed
-        for directive in node.directives:
-            if "for" in directive.words:
-                loop = node
-                for _ in range(directive.collapse):
-                    if loop.kind == "for_statement":
-                        found[loop_index(loop)] = False
-                        loop = (loop["body"].statements or [loop])[0]
-            found |= {listed[node, name]: False for name in directive.private}
-            found |= {listed[node, name]: True for name in directive.firstprivate}
-            for name in directive.lastprivate:
-                found.pop(listed[node, name], None)
-        return {v: first for v, first in found.items() if v and not node.holds(v.node)}
-
-    def directed(self, node: SyntaxNode, text: str) -> str:
-        region = None if node.directive("for") else node.directive("parallel")
-        for name, operation in region.reductions.items() if region else ():
-            variable = self.program.names.listed[node, name]
-            # A single thread can reduce in place, unless the region also reads or sets the thread's
-            # partial result.
-            if variable and variable.type.is_number and updates(node, variable) is None:
-                was, now, to = f"ofl_was_{name}", self.read(variable), self.write(variable)
-                start = f"auto {was} = {now}; {to} = ofl::{operation}::identity({was});"
-                text = f"{{ {start} {text} {to} = ofl::{operation}()({was}, {now}); }}"
-        copies = "".join(self.shadow(v, first) for v, first in self.privates(node).items())
-        return f"{{ {copies}{text} }}" if copies else text
+    def combine(self, variable: Symbol, operation: str) -> str:
+        """Adds a thread's partial result to the original."""
+        total = self.write(variable, "ofl_outer_")
+        return f"{total} = ofl::{operation}()({total}, {self.read(variable)}); "
 
     def shadow(self, variable: Symbol, starts_equal: bool) -> str:
         """Declares a private copy that hides `variable`."""
@@ -116,126 +98,71 @@ class Serial:
         if variable.is_const:
             return ""
         if variable.type.is_variable_array:
-            raise variable.node.refuse(
-                "unsupported construct", f"declare {name} inside the loop to make it private"
+            copy = f"ofl::copy(ofl_own_{name}.at, ofl::address({name}), ofl_own_{name}.size); "
+            return (
+                f"ofl::Scratch ofl_own_{name}(ofl_memory_{name}.size); {copy * starts_equal}"
+                f"auto ofl_was_{name} = {name}; "
+                f"auto {name} = ofl::rebased(ofl_was_{name}, ofl_own_{name}.at); "
             )
-        start = f"({self.read(variable)})" if starts_equal else ""
+        start = f"({self.read(variable)})" if starts_equal or variable.type.has_variable_rows else ""
         box = f"ofl::Box<decltype({name})> ofl_own_{name}{start}; "
-        return box + self.bind(variable, f"ofl_own_{name}.value")
+        return box + self.bind(variable, f"ofl_own_{name}.value", bool(start))
 
     def read(self, variable: Symbol) -> str:
         return variable.name
 
-    def write(self, variable: Symbol) -> str:
-        return variable.name
+    def write(self, variable: Symbol, prefix: str = "") -> str:
+        return prefix + variable.name
 
-    def bind(self, variable: Symbol, storage: str) -> str:
+    def bind(self, variable: Symbol, storage: str, has_value: bool) -> str:
         return f"auto &{variable.name} = {storage}; "
 
-    # Variable-length arrays, which C++ lacks
+    # Loops
 
-    def base_type(self, declaration: SyntaxNode) -> str:
-        const = "const " if "const" in qualifiers(declaration) else ""
-        return const + self.emit(declaration["type"])
+    def head(self, loop: CountedLoop) -> tuple[str, str]:
+        """The first arguments of `ofl::trips` for a loop, and its step."""
+        first = f"({loop.index_type})({self.emit(loop.first)})"
+        step = f"{loop.sign}(long long)({self.emit(loop.step) if loop.step else 1})"
+        return f"{first}, ofl::{_COMPARISONS[loop.comparison]}, ({self.emit(loop.bound)})", step
 
-    def rows(self, declaration: SyntaxNode, type_: CType, address: str) -> str:
-        """C++ for an object that is indexed like a pointer to rows of variable length."""
-        sizes = ", ".join(f"(long long)({self.emit(size)})" for size in type_.extents)
-        element = self.base_type(declaration)
-        return f"ofl::Rows<{element}, {len(type_.extents)}>({address}, {sizes})"
+    def for_statement(self, node: SyntaxNode, changes: dict[SyntaxNode, str] | None = None) -> str:
+        directive = node.directive("for")
+        if directive and self.teams.shares(node) and (loop := counted(node, self.program)):
+            return self._shared_out(loop, directive)
+        steps = {name.variable: step for each in node.directives for name, step in each.steps.items()}
+        starts, settings = "long long ofl_trip = -1; ", "ofl_trip++; "
+        for variable, step in steps.items():
+            if variable and variable is not sharing.loop_index(node):
+                name, size = variable.name, self.emit(step) if step else 1
+                starts += f"auto ofl_from_{name} = {self.read(variable)}; "
+                starts += f"long long ofl_by_{name} = {size}; "
+                settings += f"{self.write(variable)} = ofl_from_{name} + ofl_trip * ofl_by_{name}; "
+        if not steps:
+            return super().for_statement(node, changes)
+        body = {node["body"]: f"{{ {settings}{self.emit(node['body'])} }}"}
+        return f"{{ {starts}{super().for_statement(node, body)} }}"
 
-    def parameter_declaration(self, node: SyntaxNode) -> str:
-        name, type_ = unwrap(node.get("declarator"), CType())
-        if type_.has_variable_rows or self._has_star_extent(type_):
-            return f"ofl::Flat ofl_flat_{name.text if name else node.start}"
-        size = type_.layers[0].get("size") if type_.layers and type_.layers[0] else None
-        if size:
-            # The outermost size of a parameter means nothing, and C++ requires a constant there.
-            return (node.code[node.start : size.start] + node.code[size.end : node.end]).decode()
-        return node.text
-
-    def optional_parameter_declaration(self, node: SyntaxNode) -> str:
-        return node.text
-
-    @staticmethod
-    def _has_star_extent(type_: CType) -> bool:
-        return any(layer and not layer.get("size") for layer in type_.layers[1:])
-
-    def function_definition(self, node: SyntaxNode) -> str:
-        start, body = self.prologue(node), node["body"]
-        return self.copy(node, {body: f"{{{{ {start}{self.emit(body)} }}}}"} if start else None)
-
-    def prologue(self, function: SyntaxNode) -> str:
-        parameters = next(f.parameters for f in self.program.functions if f.node is function)
-        return "".join(map(self.receive, parameters))
-
-    def for_statement(self, node: SyntaxNode) -> str:
-        start = node.get("initializer")
-        if not start or start.kind != "declaration" or not self._is_split(start):
-            return self.copy(node)
-        return f"{{ {self.emit(start)}{self.copy(node, {start: ';'})} }}"
-
-    def receive(self, parameter: Symbol) -> str:
-        """The code that prepares a parameter before the function's first statement."""
-        if not parameter.type.has_variable_rows:
-            return ""
-        rows = self.rows(parameter.declaration, parameter.type, f"ofl_flat_{parameter.name}")
-        return self.define(parameter, rows)
-
-    def define(self, variable: Symbol, value: str) -> str:
-        return f"auto {variable.name} = {value}; "
-
-    def cast_expression(self, node: SyntaxNode) -> str:
-        type_ = self.program.names.casts[node["type"]]
-        if type_.has_variable_rows:
-            return self.rows(node["type"], type_, self.emit(node["value"]))
-        if self._has_star_extent(type_):
-            return f"ofl::Any{{(void *)({self.emit(node['value'])})}}"
-        return self.copy(node)
-
-    def declaration(self, node: SyntaxNode) -> str:
-        if is_prototype(node):
-            in_block = node.parent and node.parent.kind == "compound_statement"
-            names = [each["declarator"].text for each in node.walk("function_declarator")]
-            return ";" if in_block and not self.program.named(names[0]) else self.copy(node)
-        if not self._is_split(node):
-            return self.copy(node)
-        parts = (self.declare(node, each, self._declares(each)) for each in node.all("declarator"))
-        return "".join(parts)
-
-    def _is_split(self, declaration: SyntaxNode) -> bool:
-        return any(self.is_special(self._declares(each)) for each in declaration.all("declarator"))
-
-    def _declares(self, declarator: SyntaxNode) -> Symbol:
-        name = unwrap(declarator, CType())[0]
-        assert name
-        return self.declared[name]
-
-    def is_special(self, variable: Symbol) -> bool:
-        return variable.type.is_variable_array or variable.type.has_variable_rows
-
-    def declare(self, node: SyntaxNode, declarator: SyntaxNode, variable: Symbol) -> str:
-        """A separate declaration for one of the variables that `node` declares."""
-        name, type_, element = variable.name, variable.type, self.base_type(node)
-        if type_.is_variable_array and type_.layers[0]:
-            sizes = [type_.layers[0]["size"], *type_.extents]
-            count = " * ".join(f"(long long)({self.emit(size)})" for size in sizes)
-            if None in type_.layers:
-                element += " *" * type_.layers.count(None)
-            value = f"({element} *)ofl_memory_{name}.at"
-            if type_.extents:
-                value = self.rows(node, type_, value)
-            memory = f"ofl::Scratch ofl_memory_{name}({count} * sizeof({element})); "
-            return f"{memory}auto {name} = {value}; "
-        if type_.has_variable_rows:
-            value = self.emit(variable.value) if variable.value else "(void *)0"
-            return self.define(variable, self.rows(node, type_, value))
-        const = "const " if "constexpr" in qualifiers(node) else ""
-        return f"{const}{element} {self.emit(declarator)}; "
+    def _shared_out(self, loop: CountedLoop, directive: OmpDirective) -> str:
+        """The calling thread's share of a loop."""
+        (arguments, step), index = self.head(loop), loop.index
+        given = directive.values.get("chunk")
+        chunk = self.emit(given) if given and "ordered clause" not in directive.words else 0
+        declaration = ""
+        if loop.node.holds(index.node):
+            declaration = f"{loop.index_type} ofl_index; {self.bind(index, 'ofl_index', False)}"
+        return (
+            f"{{ long long ofl_step = {step}, ofl_first = ({loop.index_type})({self.emit(loop.first)}), "
+            f"ofl_count = ofl::trips({arguments}, ofl_step); "
+            f'if (ofl_count < 0) ofl::stop("the loop on line %d would never end", {loop.node.line}); '
+            f"ofl::Share ofl_share(ofl_count, {chunk}, ofl::thread(), ofl::width()); {declaration}"
+            "for (; ofl_share.has_more(); ofl_share.advance()) { "
+            f"{self.write(index)} = ofl_first + ofl_share.at * ofl_step; "
+            f"ofl_has_last = ofl_share.at + 1 == ofl_count; {self.emit(loop.node['body'])} }} "
+            f"{self.write(index)} = ofl_first + ofl_count * ofl_step; }}"
+        )
 
 
-def host_source(program: CProgram) -> str:
+def host_source(teams: Teams) -> str:
     """C++ for the host, with `ofl_call` as its one exported function."""
-    serial = Serial(program)
-    headers = "".join(map(header, ("support.h", "host.h", "library.h")))
-    return headers + serial.unit(program.items, serial.entry())
+    serial = Serial(teams)
+    return headers.for_host(teams.need_fibers) + serial.unit(teams.program.items, serial.entry())

@@ -19,6 +19,8 @@ template <class T> struct Strip<volatile T> { using Type = T; };
 template <class T> using Plain = typename Strip<T>::Type;
 template <class T> constexpr bool is_array = false;
 template <class T, Size N> constexpr bool is_array<T[N]> = true;
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
 template <class T> constexpr bool is_real = T(0.5) != T(0) && T(0.5) != T(1);
 
 // An address that converts to any pointer type, as void * does in C.
@@ -75,6 +77,20 @@ template <class T, int Rank> struct Rows {
     template <class U> OFL_INLINE explicit operator U *() const { return (U *)at; }
 };
 
+// These treat pointers and `Rows` alike.
+template <class T> OFL_INLINE const void *address(T *at) { return (const void *)at; }
+template <class T> OFL_INLINE T *rebased(T *, void *at) { return (T *)at; }
+template <class T> OFL_INLINE Size row_size(T *) { return sizeof(T); }
+template <class T, int Rank> OFL_INLINE const void *address(const Rows<T, Rank> &rows) {
+    return rows.at;
+}
+template <class T, int Rank> OFL_INLINE Rows<T, Rank> rebased(Rows<T, Rank> rows, void *at) {
+    return rows.at = (T *)at, rows;
+}
+template <class T, int Rank> OFL_INLINE Size row_size(const Rows<T, Rank> &rows) {
+    return ((rows + 1).at - rows.at) * sizeof(T);
+}
+
 template <class T> OFL_INLINE T greatest() {
     if constexpr (is_real<T>) return OFL_INFINITY;
     else return T(-1) > 0 ? T(-1) : T((1ull << (8 * sizeof(T) - 1)) - 1);
@@ -96,6 +112,10 @@ OFL_OPERATION(Subtract, a - b, 0)
 OFL_OPERATION(Multiply, a * b, 1)
 OFL_OPERATION(Min, b < a ? b : a, greatest<T>())
 OFL_OPERATION(Max, a < b ? b : a, least<T>())
+// As `fmin` and `fmax` do, these two pass over a NaN.
+OFL_OPERATION(Least, b < a || a != a ? b : a, OFL_INFINITY * 0)
+OFL_OPERATION(Greatest, a < b || a != a ? b : a, OFL_INFINITY * 0)
+OFL_OPERATION(Store, b, 0)
 OFL_OPERATION(BitAnd, a & b, T(-1))
 OFL_OPERATION(BitOr, a | b, 0)
 OFL_OPERATION(BitXor, a ^ b, 0)
@@ -120,6 +140,68 @@ template <class T> OFL_INLINE const T &value(const Whole<T> &given) { return *gi
 // The iterations of up to three nested loops, outermost first.
 struct Nest {
     long long first[3], step[3], count[3];
+    // One thread runs `chunk` neighbouring iterations of the loop `chunked`.
+    long long chunk, chunked;
+};
+
+constexpr int default_threads = 240;  // The old code was written for a Xeon Phi, which had so many.
+
+enum Comparison { Below, AtMost, Above, AtLeast, Unequal };
+
+template <class T> OFL_INLINE bool passes(T index, Comparison test, T bound) {
+    if (test == Unequal) return index != bound;
+    return (index == bound && (test == AtMost || test == AtLeast)) ||
+           (test == Below || test == AtMost ? index < bound : index > bound);
+}
+
+// How often a counted loop runs, by C's rules for its types, or -1 if its index would wrap round.
+// The step is changed to the signed amount by which the index really moves.
+template <class Index, class Bound>
+OFL_INLINE long long trips(Index first, Comparison test, Bound limit, long long &step) {
+    using Both = decltype(first + limit);
+    using Word = unsigned long long;
+    constexpr int unused_bits = 64 - 8 * sizeof(Index);
+    step = (long long)((Word)step << unused_bits) >> unused_bits;
+    Both start = first, bound = limit;
+    if (!passes(start, test, bound)) return 0;
+    bool rises = test == Unequal ? start < bound : test == Below || test == AtMost;
+    if (!step || rises != (step > 0)) return -1;
+    Word last, stride = rises ? step : 0 - (Word)step;  // `last` is the furthest value that passes.
+    if constexpr (is_real<Both>) {
+        Both exact = sizeof(Both) == 4 ? 1 << 23 : 1ll << 52;
+        if (!(-exact < start && start < exact && -exact < bound && bound < exact)) return -1;
+        long long edge = (long long)bound;
+        last = passes(Both(edge), test, bound) ? edge : rises ? edge - 1 : edge + 1;
+    } else {
+        last = (Word)bound + (test == AtMost || test == AtLeast ? 0 : rises ? -1 : 1);
+    }
+    Word from = is_real<Both> ? (Word)first : (Word)start;
+    Word count = (rises ? last - from : from - last) / stride + 1;
+    Word room = rises ? (Word)greatest<Index>() - (Word)first : (Word)first - (Word)least<Index>();
+    if (!count || count > room / stride || count >> 62) return -1;
+    return passes(Both(Index((Word)first + count * step)), test, bound) ? -1 : count;
+}
+
+// The iterations of a loop that one thread of a team runs. With no chunk size it has one stretch,
+// and the first threads have one iteration more than the rest.
+struct Share {
+    long long count, chunk, width, at, end;
+    OFL_INLINE Share(long long count, long long chunk, int thread, int width)
+        : count(count), chunk(chunk), width(width) {
+        long long each = count / width, extra = count % width;
+        at = chunk > 0 ? thread * chunk : thread * each + (thread < extra ? thread : extra);
+        end = at + (chunk > 0 ? chunk : each + (thread < extra));
+    }
+    OFL_INLINE bool has_more() const { return at < end && at < count; }
+    OFL_INLINE void advance() {
+        if (++at == end && chunk > 0) at += (width - 1) * chunk, end = at + chunk;
+    }
+};
+
+// Memory of which each thread of a kernel has `size` bytes.
+struct Slab {
+    char *at;
+    Size size;
 };
 
 // The argument of the kernel that stores a few bytes.

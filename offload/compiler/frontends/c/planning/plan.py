@@ -1,376 +1,413 @@
-"""Decides which statements become kernels, and what each kernel does with each outer variable.
+"""Decides which statements may become kernels. Whether one is launched is decided by cost.
 
-Three kinds of statement do:
+Four kinds of statement may:
 
-* An OpenMP loop. The pragma vouches for the loops that it covers; loops directly inside join them
-  if a footprint can be drawn.
-* A loop with no pragma, if a footprint can be drawn. It stays on the host if the proof then fails.
-* A store to an array between parallel loops, so that it does not make the host wait.
+* An OpenMP loop. The pragma vouches for the loops that it covers, and loops directly inside join
+  them if they can be proved independent.
+* A loop with no pragma, if it can be proved independent.
+* A threaded region (see teams.py) that has no barrier.
+* A small store between parallel loops, so that it does not make the host wait.
 
-The rest is serial code, which the host runs. That is always right, because a team of one thread
-is a valid way to run OpenMP, so an OpenMP loop that a GPU cannot run is left there with a note.
+The host runs the rest in order, which is always right. Each OpenMP construct left there gets a note.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from enum import Enum, auto
+import math
+from collections import defaultdict
+from typing import NamedTuple
 
-from offload.compiler.frontends.c import library
-from offload.compiler.frontends.c.analysis import flow
-from offload.compiler.frontends.c.analysis.lvalues import Lvalues, LvalueUse, is_integer
-from offload.compiler.frontends.c.analysis.program import CProgram
-from offload.compiler.frontends.c.analysis.symbols import FunctionSymbol, callee
+from offload.compiler import algebra
+from offload.compiler.frontends.c.analysis import sharing
+from offload.compiler.frontends.c.analysis.lvalues import (
+    LvalueUse,
+    changes,
+    is_quiet,
+    origin,
+    use_of,
+    whole,
+)
+from offload.compiler.frontends.c.analysis.program import LOOP, RECURSION, VLA_SIZE, CProgram, top
+from offload.compiler.frontends.c.analysis.updates import one_operation, updates_of
 from offload.compiler.frontends.c.planning import atomics, loop_nests
-from offload.compiler.frontends.c.planning.footprints import Footprint, Unprovable
-from offload.compiler.frontends.c.planning.loop_nests import CountedLoop
-from offload.compiler.frontends.c.reading.syntax import LOOPS, Symbol, SyntaxNode
+from offload.compiler.frontends.c.planning.atomics import Exclusion
+from offload.compiler.frontends.c.planning.footprint import Footprint
+from offload.compiler.frontends.c.planning.independence import Independence, Unprovable
+from offload.compiler.frontends.c.planning.loop_nests import CountedLoop, is_skip, is_steady
+from offload.compiler.frontends.c.planning.roles import OWN, Kernel, Role, Sequential, assign_roles
+from offload.compiler.frontends.c.planning.teams import WAITING, Teams
+from offload.compiler.frontends.c.reading import library
+from offload.compiler.frontends.c.reading.tree import (
+    LOOPS,
+    Symbol,
+    SyntaxNode,
+    library_name,
+    targets,
+)
+from offload.compiler.frontends.c.reading.types import integer_of
+
+_FEW_TRIPS = 32  # A loop with no pragma that runs no more often than this gains nothing on a GPU.
+_KEPT = (Role.LAST, Role.LINEAR)
 
 
-class Role(Enum):
-    TYPE = auto()  # A local typedef or a template's parameter.
-    CONSTANT = auto()  # An integer that the compiler knows.
-    VALUE = auto()  # The kernel only reads the variable.
-    SHARED = auto()  # The kernel reaches the variable by its address.
-    PRIVATE = auto()
-    FIRST = auto()  # Each thread has a copy, which starts with the original's value.
-    LAST = auto()  # As FIRST, and the last iteration's value is stored in the original.
-    REDUCTION = auto()
+class Note(NamedTuple):
+    """Why a loop or a region runs on the host."""
 
+    line: int
+    what: str
+    why: str
 
-BY_ADDRESS = (Role.SHARED, Role.LAST, Role.REDUCTION)
-OWN = (Role.PRIVATE, Role.FIRST, Role.LAST, Role.REDUCTION)
-
-
-class Sequential(Exception):
-    """A statement cannot be a kernel. The message says why."""
-
-
-@dataclass
-class Kernel:
-    node: SyntaxNode
-    loops: list[CountedLoop]
-    declared: int  # How many of the loops a pragma says are parallel.
-    roles: dict[Symbol, Role] = field(default_factory=dict)
-    reductions: dict[Symbol, str] = field(default_factory=dict)
-    # The statements that update reduced arrays.
-    atomic: list[SyntaxNode] = field(default_factory=list)
-    footprint: Footprint | None = None
-
-    @property
-    def name(self) -> str:
-        return f"Kernel{self.node.start}"
-
-    @property
-    def body(self) -> SyntaxNode:
-        return self.loops[-1].node["body"] if self.loops else self.node
-
-    @property
-    def parts(self) -> list[SyntaxNode]:
-        """The code that runs on the GPU."""
-        return [*(each for loop in self.loops for each in loop.preamble), self.body]
+    def __str__(self) -> str:
+        return f"the {self.what} on line {self.line} runs on the host, as {self.why}"
 
 
 class KernelPlan:
     def __init__(self, program: CProgram) -> None:
-        self.program, self.lvalues = program, Lvalues(program)
+        self.program, self.teams = program, Teams(program)
         self.kernels: dict[SyntaxNode, Kernel] = {}
-        self.notes: list[str] = []  # A note on each OpenMP loop that runs on the host.
-        self.on_host: list[FunctionSymbol] = [program.entry]
-        for function in self.on_host:  # `_visit` appends to this list as it finds calls.
-            self._visit(function.node["body"])
+        self.notes: list[Note] = []  # These are for the OpenMP constructs.
+        self.serial_loops: list[Note] = []  # These are for outermost loops with no pragma.
+        self._planned = {program.entry: None}
+        self._scratch: dict[SyntaxNode, list[tuple[int, str]]] = {}
+        self._ways: dict[SyntaxNode, tuple[bool, SyntaxNode | None]] = {}
+        self._pending = [program.entry]
+        while self._pending:
+            self._visit(self._pending.pop().node["body"])
+        self.notes.sort()
         parts = [part for kernel in self.kernels.values() for part in kernel.parts]
         self.on_device = {function for part in parts for function in program.reached(part)}
-        self.globals = [
-            each
-            for each in program.names.variables
-            if not (each.function or each.is_type or each.is_constant or each.is_formula)
-            and program.top(each.node) in program.items
-        ]
+        self.exclusion_in_functions = self._exclusion_in_functions()
+        self._by_item: dict[SyntaxNode, list[Kernel]] = defaultdict(list)
+        for node, kernel in self.kernels.items():
+            self._by_item[top(node)].append(kernel)
+        self.uses_blas = not program.features(program.entry.node).isdisjoint(library.BLAS)
+
+    @property
+    def parallel_kernels(self) -> list[Kernel]:
+        """The kernels that are worth the name, and do more than spare the host a wait."""
+        return [each for each in self.kernels.values() if not self._is_minor(each)]
+
+    def kernels_in(self, item: SyntaxNode) -> list[Kernel]:
+        """The kernels in a top-level declaration."""
+        return self._by_item.get(item, [])
+
+    def kernels_run_by(self, statement: SyntaxNode) -> list[Kernel]:
+        """The kernels that are, or are in, a statement or the functions that it calls."""
+        return [self.kernels[each] for each in self.program.executed(statement) if each in self.kernels]
+
+    def _exclusion_in_functions(self) -> Exclusion:
+        merged = Exclusion()
+        for kernel in self.kernels.values():
+            merged.accesses |= kernel.exclusion.accesses
+            merged.locked |= kernel.exclusion.locked
+        return merged
+
+    def _is_minor(self, kernel: Kernel) -> bool:
+        return not (kernel.declared or kernel.is_team) and _is_short(kernel.loops)
 
     def _visit(self, node: SyntaxNode) -> None:
+        before = len(self.kernels)
+        why = ""
         try:
             if kernel := self._kernel(node):
                 self.kernels[node] = kernel
-        except Sequential as why:
-            if node.directive("for"):
-                self.notes.append(f"the loop on line {node.line} runs on the host, as {why}")
-        below = node.children
-        if node in self.kernels and self.kernels[node].declared:
-            below = [limit for loop in self.kernels[node].loops for limit in loop.limits]
+        except (Sequential, Unprovable) as reason:
+            why = str(reason)
         if node.kind == "call_expression":
-            self.on_host += [f for f in self.program.targets(node) if f not in self.on_host]
-        for child in below:
+            new = [each for each in targets(node) if each not in self._planned]
+            self._planned |= dict.fromkeys(new)
+            self._pending += new
+        is_vouched = node in self.kernels and (self.kernels[node].declared or self.kernels[node].is_team)
+        clauses = (each for directive in node.directives for each in directive.expressions)
+        for child in (*clauses, *(() if is_vouched else node.children)):
             self._visit(child)
-
-    def _has_parallel_loop(self, node: SyntaxNode) -> bool:
-        return any(each.directive("for") for each in self.program.executed(node))
+        is_replaced = len(self.kernels) > before
+        if why and node.directive("for"):
+            self.notes.append(Note(node.line, "loop", why))
+        elif why and node in self.teams.threaded and not is_replaced:
+            self.notes.append(Note(node.line, "parallel region", why))
+        elif why and not node.inside(*LOOPS):
+            self.serial_loops.append(Note(node.line, "loop", why))
 
     def _kernel(self, node: SyntaxNode) -> Kernel | None:
+        if node in self.teams.threaded:
+            return self._team(node)
         if node.kind == "expression_statement":
             return self._store(node)
         if node.kind != "for_statement":
+            if node.kind in LOOPS:
+                raise Sequential("its head does not count an integer to a limit")
             return None
-        directive = node.directive("for")
-        declared = directive.collapse if directive else 0
-        if not declared and (self._has_parallel_loop(node) or _has_privates(node)):
+        directive = node.directive("for") or node.directive("simd")
+        declared = len(sharing.collapsed(node, directive)) if node.directive("for") and directive else 0
+        if not declared and "omp for" in self.program.features(node):
             return None
-        outer = loop_nests.counted(node, self.lvalues)
+        if not declared and self.teams.shares(node):
+            return None
+        outer = loop_nests.counted(node, self.program)
         if not outer:
             raise Sequential("its head does not count an integer to a limit")
-        if not declared and not all(
-            loop_nests.is_steady(limit, node, self.lvalues, limit is outer.first)
-            for limit in outer.limits
-        ):
-            return None
-        self._check_runs_on_device(node)
-        nest = loop_nests.nest(outer, declared, self.lvalues)
+        if not declared and not all(is_steady(each, node, True) for each in outer.limits[1:]):
+            raise Sequential("it may change its own limit")
+        if not declared and not is_quiet(outer.first):
+            raise Sequential("its head has a side effect")
+        nest = loop_nests.nest(outer, self.program)
+        if directive and directive.steps:
+            nest = nest[:1]
+        declared = min(declared, len(nest))
+        if not declared and _is_short(nest) and not self._is_between_parallel_loops(node):
+            if LOOP not in self.program.features(nest[-1].node["body"]):
+                return None
+        why: Exception = Unprovable("")
         for depth in range(len(nest), declared, -1):
             try:
-                return self._proved(Kernel(node, nest[:depth], declared))
-            except (Unprovable, Sequential):
-                continue
+                return self._loops(Kernel(node, directive, nest[:depth], declared))
+            except (Unprovable, Sequential) as reason:
+                why = reason
         if not declared:
-            return None
-        return self._share(Kernel(node, nest[:declared], min(declared, len(nest))))
+            raise why
+        return self._loops(Kernel(node, directive, nest[:declared], declared))
+
+    def _is_between_parallel_loops(self, node: SyntaxNode) -> bool:
+        around = node.inside(*LOOPS, "function_definition")
+        return bool(around and "omp for" in self.program.features(around))
 
     def _store(self, node: SyntaxNode) -> Kernel | None:
         store = node.children[0] if node.children else node
-        around = next(a for a in node.ancestors() if a.kind in (*LOOPS, "function_definition"))
-        if store.kind != "assignment_expression" or node.directives:
+        if store.kind != "assignment_expression" or node.directives or self.teams.shares(node):
             return None
-        if self.lvalues.origin(store["left"].bare).variable or not self._has_parallel_loop(around):
+        if origin(store["left"].bare).variable or not self._is_between_parallel_loops(node):
             return None
-        if not all(map(self.lvalues.is_quiet, store.children)):
+        if not all(map(is_quiet, store.children)) or VLA_SIZE in self.program.features(node):
             return None
-        return self._share(Kernel(node, [], 0))
-
-    def _proved(self, kernel: Kernel) -> Kernel:
-        self._share(kernel)
-        lvalues, body = self.lvalues, kernel.body
-        own = {variable for variable, role in kernel.roles.items() if role in OWN}
-        helpers = [function.node for function in self.program.reached(body)]
-        between = [v for v in self.program.names.variables if kernel.node.holds(v.node)]
-        indices = {loop.index for loop in kernel.loops}
-        if any(flow.mentions(helper, each) for helper in helpers for each in own | indices):
-            # The variable is a global, so the helper would not see the thread's copy of it.
-            raise Unprovable
-        self._check_preambles(kernel, own)
-        for variable in {*own, *between} - indices - kernel.reductions.keys():
-            carried = not body.holds(variable.node) and flow.trace(body, variable)[0]
-            if carried and lvalues.changes(variable, body):
-                raise Unprovable
-        kernel.footprint = Footprint(lvalues, kernel.loops, own)
-        writes = [access for access in kernel.footprint.accesses if access.writes]
-        if any(kernel.loops[-1].index not in each.address.indices for each in writes):
-            # The innermost loop is better run as an ordinary loop inside each thread.
-            raise Unprovable
-        roots = [lvalues.origin(each.lvalue).variable for each in writes]
-        if not kernel.declared and all(root and root.function for root in roots):
-            raise Unprovable  # The loop only fills small local arrays.
+        kernel = Kernel(node, None)
+        assign_roles(self.program, kernel)
+        kernel.footprint = Footprint(self.program, node)
         return kernel
 
-    def _check_preambles(self, kernel: Kernel, own: set[Symbol]) -> None:
-        """Raises `Unprovable` if the code between two loops depends on an iteration's work.
+    def _team(self, region: SyntaxNode) -> Kernel:
+        kernel = Kernel(region, region.directive("parallel"), is_team=True)
+        for node in self.program.executed(region):
+            for directive in node.directives:
+                if self.teams.ends_in_barrier(node, directive) or "flush" in directive.words:
+                    raise Sequential(f"its threads wait for each other on line {node.line}")
+                if "parallel" in directive.words and directive is not kernel.directive:
+                    raise Sequential(f"it starts another team on line {node.line}")
+                if any(each.type.layers for each in directive.listed("reduction")):
+                    raise Sequential(f"its threads reduce an array on line {node.line}")
+        self._prepare(kernel)
+        kernel.footprint = Footprint(self.program, region)
+        return kernel
 
-        Every thread runs that code for itself.
-        """
-        changed = {each for each in own if self.lvalues.changes(each, kernel.body)}
-        for depth, loop in enumerate(kernel.loops):
-            inner = {each.index for each in kernel.loops[depth:]}
-            if any(flow.mentions(part, v) for part in loop.preamble for v in changed | inner):
-                raise Unprovable
-            kept = any(
-                not kernel.node.holds(index.node) and flow.is_read_after(kernel.node, index)
-                for index in inner
-            )
-            if (kept or Role.LAST in kernel.roles.values()) and any(
-                map(loop_nests.is_skip, loop.preamble)
-            ):
-                raise Unprovable  # The last iteration, whose values are kept, may be skipped.
-
-    def _check_runs_on_device(self, loop: SyntaxNode) -> None:
-        body, program = loop["body"], self.program
-        labels = {each["label"].text for each in body.walk("labeled_statement")}
-        if any(body.walk("return_statement")) or any(
-            jump["label"].text not in labels for jump in body.walk("goto_statement")
+    def _loops(self, kernel: Kernel) -> Kernel:
+        """Completes a kernel of loops. Raises if its innermost loop is not known to be parallel."""
+        features = self.program.features(kernel.node)
+        if not features.isdisjoint(library.TEAM_QUERIES) or any(
+            node in self.teams.threaded or (node.directives and self._is_shared_out(node))
+            for node in self.program.executed(kernel.body)
         ):
-            raise Sequential("it jumps out of its body")
-        if needs_host := sorted(program.library_calls(body) & library.HOST_ONLY):
-            raise Sequential(f"it calls {needs_host[0]}")
-        for function in program.reached(body):
-            if function in program.reached(function.node):
-                raise Sequential(f"{function.name} is recursive, and a GPU's stacks are small")
-        for node in program.executed(body):
-            if node.directive("ordered") or (
-                (node.directive("critical") or node.directive("atomic"))
-                and atomics.rewrite(node, self.lvalues, lambda each: each.text) is None
-            ):
-                raise Sequential(f"line {node.line} needs a lock")
-            if (variable := self.lvalues.declared.get(node)) and variable.type.is_variable_array:
-                raise Sequential(f"each thread would allocate {variable.name}")
-        if any(not each.words & {"parallel"} and "for" in each.words for each in loop.directives):
-            self._check_no_scratch(loop)
+            raise Sequential("its iterations depend on the thread that runs them")
+        if kernel.declared and kernel.directive and "parallel" not in kernel.directive.words:
+            self._check_team(kernel)
+        self._prepare(kernel)
+        if kernel.declared and self.teams.shares(kernel.node):
+            self._check_needs_no_thread(kernel)
+        if None in kernel.exclusion.locked.values():
+            raise Sequential(f"line {next(iter(kernel.exclusion.locked)).line} needs a lock")
+        own = [variable for variable, role in kernel.roles.items() if role in OWN]
+        kernel.footprint = Footprint(self.program, kernel.node, kernel.loops, own)
+        depth, declared = len(kernel.loops), kernel.declared
+        kernel.proved, kernel.promised = [None] * depth, [algebra.TRUE] * declared
+        doubted = not declared or self._may_be_in_order(kernel)
+        try:
+            if depth > declared or doubted:
+                self._prove(kernel, own, doubted)
+        except Unprovable:
+            if depth > declared:
+                raise
+        why = self._distrust(kernel) if declared else ""
+        if why and not any(kernel.proved):
+            raise Sequential(why)
+        kernel.is_trusted = bool(declared) and not why
+        return kernel
 
-    def _check_no_scratch(self, loop: SyntaxNode) -> None:
-        """Raises `Sequential` if each thread of the parallel region sets up memory of its own.
+    def _distrust(self, kernel: Kernel) -> str:
+        """Why the iterations of an OpenMP loop may rely on running in some order, if they may."""
+        assert kernel.directive
+        if not self.teams.regions:
+            return "no parallel region is around it, so it has one thread"
+        if kernel.chunk and "static" in kernel.directive.words and self.teams.size_is_fixed:
+            return "its schedule says which thread runs each iteration"
+        if kernel.chunk and kernel.declared > 1 and integer_of(kernel.chunk) != 1:
+            return "its schedule has chunks that cross collapsed loops"
+        return ""
 
-        The host runs the region as one thread, so all of the GPU's threads would share that memory.
-        """
-        owner = next(each for each in loop.ancestors() if each.kind == "function_definition")
-        callers = (
-            each
-            for each in self.program.root.walk()
-            if each.directive("parallel")
-            and any(function.node is owner for function in self.program.reached(each))
+    def _is_shared_out(self, node: SyntaxNode) -> bool:
+        words = {f"omp {word}" for each in node.directives for word in each.words}
+        return not words.isdisjoint(WAITING | {"omp master", "omp masked"}) and (
+            self.teams.shares(node) and not node.directive("atomic")
         )
-        regions = _teams(loop) or [*callers, owner["body"]]
-        for region in regions:
-            functions = {function.node for function in self.program.reached(region)}
-            for node in self.program.executed(region):
+
+    def _may_be_in_order(self, kernel: Kernel) -> bool:
+        """Whether some iterations of an OpenMP loop may have to run in order after all."""
+        directive = kernel.directive
+        assert directive
+        team = sharing.team_of(kernel.node)
+        is_certain = team and not any("if" in each.values for each in team.directives)
+        return not is_certain or self.teams.size_is_fixed or "chunk" in directive.values
+
+    def _prove(self, kernel: Kernel, own: list[Symbol], doubted: bool) -> None:
+        assert kernel.footprint
+        self._check_scalars(kernel, own)
+        flow, indices = self.program.flow, [loop.index for loop in kernel.loops]
+        exclusive = [v for v in (*own, *indices) if not v.function or flow.is_lent(v)]
+        proof = Independence(kernel.footprint, [v for v in exclusive if not kernel.node.holds(v.node)])
+        depth, declared = len(kernel.loops), kernel.declared
+        if declared:
+            kernel.promised += [proof.condition(axis, declared) for axis in range(declared, depth)]
+        if doubted:
+            kernel.proved = [proof.condition(axis, 0) for axis in range(depth)]
+        if (kernel.promised or kernel.proved)[-1] is None:
+            raise Unprovable("its iterations may share an element")
+        if not (declared or kernel.reductions or any(each.places for each in proof.views)):
+            raise Unprovable("it leaves nothing in memory")
+        kernel.independence = proof
+
+    def _check_scalars(self, kernel: Kernel, own: list[Symbol]) -> None:
+        """Raises `Unprovable` if a variable may carry a value from one iteration to another."""
+        program, body = self.program, kernel.body
+        indices = {loop.index for loop in kernel.loops}
+        for helper in program.reached(body):
+            if any(each.is_in(helper.node) for each in (*own, *indices) if not each.function):
+                raise Unprovable("a function reads one of its variables as a global")
+        preambles = [each for loop in kernel.loops for each in loop.preamble]
+        names = (program.names.declared.get(name) for part in preambles for name in part.walk())
+        changed = [each for each in (*own, *filter(None, names)) if changes(each, body)]
+        for variable in changed:
+            role = kernel.roles.get(variable)
+            if role is Role.REDUCTION:
+                is_carried = not one_operation(updates_of(body, variable))
+            else:
+                is_read = role is not Role.LINEAR and program.flow.effect(body, variable).reads
+                is_carried = is_read or role is Role.CHANGED
+            if is_carried:
+                raise Unprovable(f"{variable.name} carries a value from one iteration to the next")
+        if Role.SCRATCH in kernel.roles.values():
+            raise Unprovable("an array may carry values from one iteration to the next")
+        # Every thread runs the code between two loops for itself.
+        for depth, loop in enumerate(kernel.loops):
+            inner = [each.index for each in kernel.loops[depth:]]
+            if any(each.is_in(part) for part in loop.preamble for each in (*changed, *inner)):
+                raise Unprovable("the code between its loops depends on the inner one")
+            outer = (each for each in inner if not kernel.node.holds(each.node))
+            is_kept = any(role in _KEPT for role in kernel.roles.values()) or any(
+                program.flow.is_read_after(kernel.node, each) for each in outer
+            )
+            if is_kept and any(map(is_skip, loop.preamble)):
+                raise Unprovable("its last iteration, whose values are kept, may be skipped")
+
+    def _prepare(self, kernel: Kernel) -> None:
+        """Checks that a GPU thread can run the kernel's code, and plans its variables."""
+        program, body = self.program, kernel.body
+        features = frozenset().union(*map(program.features, kernel.parts))
+        labels = {each["label"].text for each in body.walk("labeled_statement")}
+        jumps = (each["label"].text not in labels for each in body.walk("goto_statement"))
+        if any(body.walk("return_statement")) or any(jumps):
+            raise Sequential("it jumps out of its body")
+        if needs_host := sorted(features & library.HOST_ONLY):
+            raise Sequential(f"it calls {needs_host[0]}")
+        if RECURSION in features:
+            raise Sequential("it calls a recursive function, and a GPU's stacks are small")
+        if "omp ordered" in features:
+            raise Sequential("a part of it is ordered")
+        if VLA_SIZE in features:
+            raise Sequential("it takes the size of a variable-length array")
+        nodes = [node for part in kernel.parts for node in program.executed(part)]
+        for node in nodes:
+            copies = (v for each in node.directives for v in each.listed("private", "firstprivate"))
+            array = next((each for each in copies if each.type.is_variable_array), None)
+            variable = program.names.declared.get(node)
+            if variable and variable.type.is_variable_array:
+                array = None if _has_steady_size(variable, kernel) else variable
+                kernel.scratch.append(variable)
+            if array:
+                raise Sequential(f"each thread would allocate {array.name}")
+        protected = [each for each in nodes if each.directive("atomic") or each.directive("critical")]
+        kernel.exclusion = atomics.exclusion(program, list(dict.fromkeys(protected)))
+        for statement in (each for each in protected if not kernel.node.holds(each)):
+            # A function is compiled once, so all its kernels have to protect it in the same way.
+            way = statement in kernel.exclusion.locked, kernel.exclusion.locked.get(statement)
+            if self._ways.setdefault(statement, way) != way:
+                raise Sequential(f"line {statement.line} needs a lock")
+        assign_roles(program, kernel)
+
+    def _check_team(self, kernel: Kernel) -> None:
+        """Raises `Sequential` if each thread of the region around a loop sets up its own memory.
+
+        The host runs such a region as one thread, so all the GPU's threads would share that memory.
+        """
+        program, loop = self.program, kernel.node
+        if self.teams.shares(loop):
+            return  # The driver compares the threads' pointers.
+        owner, team = loop.inside("function_definition"), sharing.team_of(loop)
+        assert owner
+        callers = [r for r in self.teams.regions if program.functions[owner] in program.reached(r)]
+        for region in [team] if team else [*callers, owner["body"]]:
+            for line, what in self._scratch_in(region):
+                raise Sequential(f"each thread {what} on line {line}")
+
+    def _scratch_in(self, region: SyntaxNode) -> list[tuple[int, str]]:
+        """The places outside a region's loops where a thread gets a pointer to its own memory."""
+        if region not in self._scratch:
+            found = self._scratch[region] = []
+            callees = {function.node for function in self.program.reached(region)}
+            for node in self.program.executed(region, "call_expression", "identifier"):
+                variable = node.variable
                 if any(each.directive("for") for each in node.ancestors()):
                     continue
-                if node.kind == "call_expression" and callee(node) in library.ALLOCATING:
-                    raise Sequential(f"each thread allocates memory on line {node.line}")
-                variable = self.lvalues.declared.get(node) or node.variable
-                if not variable or variable.is_const or variable.is_type:
-                    continue
-                if variable.function in functions or self._is_private(variable, region):
-                    lent = (
-                        node.variable
-                        and self.lvalues.use(self.lvalues.whole(node)) is LvalueUse.ADDRESS
-                    )
-                    if lent or variable.type.is_variable_array:
-                        raise Sequential(f"each thread points to its own {variable.name}")
+                if node.kind == "call_expression" and library_name(node) in library.ALLOCATING:
+                    found.append((node.line, "allocates memory"))
+                elif variable and not (variable.is_const or variable.is_type):
+                    is_lent = use_of(whole(node)) is LvalueUse.ADDRESS or variable.type.is_variable_array
+                    team = region if region.holds(node) else None
+                    is_own = variable.function in callees or sharing.is_per_thread(variable, node, team)
+                    if is_lent and is_own:
+                        found.append((node.line, f"points to its own {variable.name}"))
+        return self._scratch[region]
 
-    def _is_private(self, variable: Symbol, region: SyntaxNode) -> bool:
-        named = (name for d in region.directives for name in (*d.private, *d.firstprivate))
-        listed = self.program.names.listed
-        return region.holds(variable.node) or any(listed[region, n] is variable for n in named)
+    def _check_needs_no_thread(self, kernel: Kernel) -> None:
+        """Raises `Sequential` unless one thread can launch a loop for its whole threaded team."""
+        for variable in self.per_thread(kernel):
+            if kernel.roles.get(variable, Role.VALUE) not in (Role.VALUE, Role.PRIVATE, Role.SCRATCH):
+                raise Sequential(f"each thread works on its own {variable.name}")
 
-    # Outer variables
-
-    def _share(self, kernel: Kernel) -> Kernel:
-        indices = {loop.index for loop in kernel.loops}
-        for part in kernel.parts:
-            for name in part.walk("identifier", "type_identifier"):
-                variable = name.variable
-                if not variable or variable in kernel.roles or variable in indices:
-                    continue
-                is_local_tag = variable.is_type and variable.declaration.kind.endswith("specifier")
-                if not kernel.node.holds(variable.node) and not is_local_tag:
-                    role = self._role(kernel, variable)
-                    if variable.function or role in OWN:
-                        # The GPU has its own globals, so a shared global is not passed.
-                        kernel.roles[variable] = role
-        return kernel
-
-    def _role(self, kernel: Kernel, variable: Symbol) -> Role:
-        lvalues, body, type_ = self.lvalues, kernel.body, variable.type
-        if variable.is_type:
-            return Role.TYPE
-        if variable.is_constant and is_integer(type_):
-            return Role.CONSTANT
-        if role := self._listed_role(kernel, variable):
-            return role
-        is_array = type_.is_array and not type_.is_variable_array
-        uses = {use for part in kernel.parts for use in lvalues.uses(variable, part)}
-        if variable.is_const or uses <= {LvalueUse.READ, LvalueUse.NONE}:
-            return Role.SHARED if is_array else Role.VALUE
-        teams = _teams(kernel.node)
-        per_thread = kernel.declared and not kernel.node.directive("parallel")
-        if per_thread and teams:
-            per_thread = self._is_private(variable, teams[0])
-        elif per_thread:
-            per_thread = bool(variable.function) and not type_.is_reference
-        is_whole = all(lvalues.whole(m) is m for m in filter(body.holds, variable.mentions))
-        if is_whole and not is_array and LvalueUse.ADDRESS not in uses:
-            return self._scalar_role(kernel, variable, uses)
-        if per_thread and not flow.is_read_after(kernel.node, variable):
-            return Role.FIRST
-        if per_thread:
-            self._reduce_elements(kernel, variable)
-        return Role.SHARED
-
-    def _listed_role(self, kernel: Kernel, variable: Symbol) -> Role | None:
-        name, listed = variable.name, self.program.names.listed
-        for node in (kernel.node, *_teams(kernel.node)[:1]) if kernel.declared else ():
-            for directive in node.directives if listed.get((node, name)) is variable else ():
-                if name in directive.reductions:
-                    if variable.type.layers:
-                        self._reduce_elements(kernel, variable)
-                        return None
-                    kernel.reductions[variable] = directive.reductions[name]
-                    return Role.REDUCTION
-                own = (*directive.private, *directive.firstprivate, *directive.lastprivate)
-                if node is kernel.node and name in own:
-                    if variable.type.is_variable_array:
-                        raise Sequential(f"each thread would allocate {name}")
-                    if name in directive.lastprivate:
-                        return Role.LAST
-                    return Role.FIRST if name in directive.firstprivate else Role.PRIVATE
-        return None
-
-    def _reduce_elements(self, kernel: Kernel, array: Symbol) -> None:
-        statements = flow.updates(kernel.body, array)
-        if statements is None or not _one_operation(statements):
-            raise Sequential(f"each thread keeps results in its own {array.name}")
-        kernel.atomic += statements
-
-    def _scalar_role(self, kernel: Kernel, variable: Symbol, uses: set[LvalueUse]) -> Role:
-        """The role of a scalar that the loop sets and that no clause names.
-
-        The role is chosen to keep the meaning that the variable has in serial code.
-        """
-        body = kernel.body
-        reads, sets = flow.trace(body, variable)
-        exclusive = [_is_exclusive(m) for m in variable.mentions if body.holds(m)]
-        if any(flow.mentions(helper.node, variable) for helper in self.program.reached(body)):
-            if all(exclusive):
-                return Role.SHARED
-            raise Sequential(f"it hands {variable.name} to a function as a global")
-        lent = LvalueUse.ADDRESS in self.lvalues.uses(variable)
-        if not reads and not any(exclusive) and not any(body.walk("goto_statement")):
-            if not lent and not flow.is_read_after(kernel.node, variable):
-                return Role.PRIVATE
-            if sets and not flow.breaks(body, "continue_statement"):
-                return Role.LAST
-            if kernel.declared:
-                return Role.SHARED if uses == {LvalueUse.WRITE} else Role.LAST
-        if kernel.declared:
-            operation = _one_operation(flow.updates(body, variable) or [])
-            if operation and variable.type.is_number:
-                kernel.reductions[variable] = operation
-                return Role.REDUCTION
-            if all(exclusive):
-                return Role.SHARED
-        raise Sequential(f"{variable.name} carries a value from one iteration to the next")
+    def per_thread(self, kernel: Kernel) -> list[Symbol]:
+        """The variables of a loop in a threaded region that may differ between the threads."""
+        team, node = sharing.team_of(kernel.node), kernel.node
+        limits = (name.variable for loop in kernel.loops for each in loop.limits for name in each.walk())
+        return [
+            variable
+            for variable in dict.fromkeys([*kernel.roles, *limits])
+            if variable and not (variable.is_type or variable.is_constant)
+            if variable not in kernel.listed("private") and sharing.is_per_thread(variable, node, team)
+        ]
 
 
-def _one_operation(statements: list[SyntaxNode]) -> str | None:
-    operations = {update.operation for update in map(flow.as_update, statements) if update}
-    return operations.pop() if len(operations) == 1 else None
+def _is_short(loops: list[CountedLoop]) -> bool:
+    """Whether some nested loops are known to run only a few times in all."""
+    spans = [(integer_of(loop.first), integer_of(loop.bound)) for loop in loops]
+    trips = [math.inf if a is None or b is None else abs(b - a) for a, b in spans]
+    return math.prod(trips) <= _FEW_TRIPS
 
 
-def _teams(node: SyntaxNode) -> list[SyntaxNode]:
-    """The parallel regions around a loop, innermost first, unless the loop starts its own."""
-    if node.directive("parallel"):
-        return []
-    return [each for each in node.ancestors() if each.directive("parallel")]
-
-
-def _has_privates(node: SyntaxNode) -> bool:
-    return any(each.private or each.firstprivate for each in node.directives)
-
-
-def _is_exclusive(mention: SyntaxNode) -> bool:
-    """Whether `atomic` or `critical` protects this mention of a variable.
-
-    The `v` in an atomic `v = x++` is not protected.
-    """
-    guards = (a for a in mention.ancestors() if a.directive("atomic") or a.directive("critical"))
-    guard = next(guards, None)
-    if not guard:
-        return False
-    is_stored = mention.role == "left" and mention.parent and mention.parent.operator == "="
-    return not (is_stored and (guard.directive("capture") or guard.directive("read")))
+def _has_steady_size(array: Symbol, kernel: Kernel) -> bool:
+    """Whether the host can work out the size of an array that is declared in a kernel's body."""
+    sizes = (layer["size"] for layer in array.type.layers if layer)
+    is_named_outside = not any(
+        name.variable and kernel.node.holds(name.variable.node)
+        for name in array.declaration["type"].walk()
+    )
+    is_own = kernel.node.holds(array.node) and not any(
+        each.operator in ("/", "%") for each in array.declaration.walk()
+    )
+    return is_own and is_named_outside and all(is_steady(each, kernel.node) for each in sizes)

@@ -14,6 +14,8 @@ Language = Literal["c", "c++", "fortran"]
 MAX_FILE_BYTES = 64 << 20
 
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".h++", ".inl", ".tcc"}
+# These files are meant to be included, and may be in any of the languages.
+_FRAGMENTS = {".txx", ".tpp", ".ipp", ".icc", ".inc"}
 _CPP = {".cc", ".cp", ".cpp", ".cxx", ".c++", *_HEADERS}
 _FIXED_FORM = {".f", ".for", ".ftn", ".f77", ".fpp"}
 _FORTRAN = {".f90", ".f95", ".f03", ".f08", ".fi", *_FIXED_FORM}
@@ -46,6 +48,10 @@ def language_of(path: Path) -> Language | None:
     return "c" if suffix == ".c" else None
 
 
+def is_fragment(path: Path) -> bool:
+    return path.suffix.lower() in _FRAGMENTS
+
+
 def is_header(path: Path) -> bool:
     return path.suffix.lower() in _HEADERS
 
@@ -65,6 +71,11 @@ def read_text(path: Path) -> str:
     text = _decode(data).rstrip("\0\x1a")
     if "\0" in text:
         raise Refused(f"{path.name} holds NUL bytes, so it is not source text; save it as UTF-8")
+    return with_newlines(text)
+
+
+def with_newlines(text: str) -> str:
+    """`text` with no byte order mark, and with every line ending as a newline."""
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -109,11 +120,14 @@ class Tree:
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         self._found: dict[tuple[Path, str, bool], Path | None] = {}
         sources: dict[Path, Path] = {}
+        self.others: list[Path] = []  # These files have names that give no language.
         for given in paths:
             for path in self._expand(given):
                 self._by_name[path.name.lower()].append(path)
                 if language_of(path):
                     sources.setdefault(path.resolve(), path)
+                else:
+                    self.others.append(path)
         self.sources = list(sources.values())
 
     @staticmethod
@@ -122,7 +136,7 @@ class Tree:
             return _walk(path)
         if not path.is_file():
             raise UsageError(f"{path}: no such file or folder")
-        if not language_of(path):
+        if not language_of(path) and not is_fragment(path):
             raise UsageError(
                 f"{path}: cannot tell its language; expected a name that ends like "
                 ".c, .cpp, .h, .f or .f90"

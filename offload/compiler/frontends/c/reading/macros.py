@@ -1,4 +1,4 @@
-"""A macro table, with pcpp to expand and evaluate.
+"""A macro table, with pcpp to expand.
 
 pcpp handles some ten thousand lines a second, which is too slow for whole files. So code is scanned
 for the names of macros, each use goes to pcpp alone with the definitions that it needs, and the
@@ -14,6 +14,8 @@ import pcpp
 
 from offload.compiler.frontends.c.reading.files import Refused
 from offload.compiler.frontends.c.reading.lines import STRING
+from offload.compiler.frontends.c.reading.parsing import parse_expression
+from offload.compiler.frontends.c.reading.types import integer_of
 
 MAX_USE_TOKENS = 30_000
 MAX_FILE_TOKENS = 2_000_000
@@ -26,7 +28,8 @@ _BRACKET = re.compile(rf"{STRING}|[()]")
 _FLAT_BRACKETS = re.compile(r"""\s*\([^()"']*+\)""")
 _OPENING = re.compile(r"\s*\(")
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
-_WIDE_SHIFT = re.compile(r"<<(?!\s*(?:\d\d?[uUlL]*|\(\d\d?\))\s*+(?![-+*\w]))")
+_CHARACTER = re.compile(STRING)
+_PLAIN_INTEGER = re.compile(r"(?<![\w'\\.])(?:0[xX][\da-fA-F]+|\d+)[uU]?(?![\w'.])")
 
 
 class _Expander(pcpp.Preprocessor):  # type: ignore[misc]
@@ -74,16 +77,17 @@ def integer_value(text: str, names: Mapping[str, int | None] | None = None) -> i
     if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
         return int(text)
     names = names or {}
-    if _WIDE_SHIFT.search(text) or "." in text or None in map(names.get, NAME.findall(text)):
+    if None in map(names.get, NAME.findall(_CHARACTER.sub("0", text))):
         return None
-    return _evaluate(NAME.sub(lambda name: f"({names[name[0]]})", text))
+    return _evaluate(_NAME_OR_STRING.sub(lambda name: f" {names.get(name[0], name[0])} ", text))
 
 
 @cache
 def _evaluate(text: str) -> int | None:
+    """The preprocessor computes in 64 bits, so each plain number is made a `long`."""
     try:
-        return int(_expander().evaluator(text).value())
-    except Exception:  # pcpp reports a bad expression with several built-in exception types.
+        return integer_of(parse_expression(_PLAIN_INTEGER.sub(r"\g<0>L", text)))
+    except RecursionError:
         return None
 
 
@@ -115,12 +119,13 @@ class Macros:
         else:
             self.table[name] = tail
 
-    def holds(self, condition: str) -> bool:
-        """Evaluates the condition of an `#if`. A condition that cannot be evaluated is false."""
+    def holds(self, condition: str) -> bool | None:
+        """Evaluates the condition of an `#if`, or gives None if that cannot be done."""
         self.tested.update(NAME.findall(condition))
         text = self._settle_defined(self.expand(self._settle_defined(condition)))
-        text = re.sub(r"\b__has_\w+\s*\([^()]*\)", "0", text)
-        return bool(integer_value(NAME.sub(lambda n: str(int(n[0] == "true")), text).strip()))
+        text = re.sub(r"\b__has_\w+\s*\([^()]*\)", "0", text).strip()
+        value = integer_value(text, {name: int(name == "true") for name in NAME.findall(text)})
+        return None if value is None else bool(value)
 
     def _settle_defined(self, text: str) -> str:
         return _DEFINED.sub(lambda match: str(int((match[1] or match[2]) in self.table)), text)

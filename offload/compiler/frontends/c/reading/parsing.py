@@ -1,83 +1,132 @@
-"""Parses source with tree-sitter, and copies its tree into `SyntaxNode`s."""
+"""Parses C and C++ with tree-sitter's grammar for C++.
+
+The grammar knows no pragmas inside statements, no Intel keywords and no array notation. These are
+masked by text of the same length, so that every offset in the tree is one in the given text.
+"""
 
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from offload.compiler.frontends.c import library
-from offload.compiler.frontends.c.reading import openmp, source_text
-from offload.compiler.frontends.c.reading.syntax import SyntaxNode, refusal_at
-from offload.errors import OffloadError
+import tree_sitter_cpp
+from tree_sitter import Language, Node, Parser
 
-_DEFINING_TYPES = (
-    *("struct_specifier", "union_specifier", "enum_specifier"),
-    *("alias_declaration", "type_parameter_declaration"),
+from offload.compiler.frontends.c.reading import openmp
+from offload.compiler.frontends.c.reading.lines import STRING
+from offload.compiler.frontends.c.reading.tree import SourceText, SyntaxNode
+
+_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
+_HINT_CALLS = "__attribute__|__attribute|__declspec|__assume_aligned|__assume|_Alignas|alignas"
+_HINT_WORDS = (
+    "restrict|__restrict|__restrict__|register|__forceinline|__inline|__inline__|__extension__|"
+    "_Cilk_shared|_Simd|_Noreturn"
 )
+HINT = rf"\b(?:{_HINT_CALLS})\s*{_BRACKETED}|\b(?:{_HINT_WORDS})\b"
+# A pragma ends at a form feed if `_Pragma` has put code after it on its line.
+_MASKED = re.compile(
+    rf"""{STRING}|(?P<hint>{HINT})|(?P<typeof>\b(?:__typeof__|__typeof)\b)
+    |(?P<control>\#[ \t]*(?:pragma\b[ \t]*(?P<pragma>[^\n\f]*)|[^\n\f]*)
+        |\b_Pragma\("(?P<quoted>[^"\\]*)"\))""",
+    re.VERBOSE,
+)
+LAYOUT_ATTRIBUTE = re.compile(r"\b_*(packed|vector_size|mode|cleanup|align|aligned|[aA]lignas)_*\b")
+# Matches C++ keywords that C code uses as names, judging by the character that follows.
+KEYWORD = re.compile(
+    rf"{STRING}|\b(new|class|template|private|public|protected|namespace|virtual|friend|export)\b"
+    r"(?=\s*[-+*\[,;=).])"
+)
+_BRACKET = re.compile(rf"{STRING}|::|[][(){{}}?:;]")
+_MAY_HOLD_SECTION = re.compile(r"\[[^;{}:]*+:")
+_NOT_BLANK = re.compile(r"\S")
+_GRAMMAR = Language(tree_sitter_cpp.language())
+_WRAPPER = "void f() { x = (", "); }"
 
 
-def parse(source: str) -> SyntaxNode:
-    """The tree of `source`, with each OpenMP directive on the statement that it governs."""
-    cleaned = source_text.clean(source)
-    draft = _tree(source_text.lift_pragmas(cleaned)[0])
-    types = {*library.TYPES, "unsigned", "signed", "long", "short"}
-    variables, functions = set(), set(library.FUNCTIONS)
-    for node in draft.walk("type_identifier", "identifier", "field_identifier"):
-        within = node.parent.kind if node.parent else ""
-        if node.kind == "type_identifier":
-            if node.role == "declarator" or within in _DEFINING_TYPES:
-                types.add(node.text)
-        elif within == "function_declarator":
-            functions.add(node.text)
-        elif node.role == "declarator" or within == "reference_declarator":
-            variables.add(node.text)
-    code, pragmas = source_text.lift_pragmas(
-        source_text.settle(cleaned, types, variables - functions)
-    )
-    root = _tree(code)
-    for node in root.walk("ERROR"):
-        line = code.split(b"\n")[node.line - 1].decode()
-        if re.search(r"\[[^]?:]*:(?!:)", line):
-            raise node.refuse("array notation", "Cilk array notation must be written as a loop")
-        raise node.refuse("syntax", "this is not C that can be read")
-    statements = {
-        node.start: node for node in reversed([*root.walk()]) if node.kind.endswith("_statement")
-    }
-    for offset, pragma in pragmas:
-        try:
-            directive = openmp.parse(pragma)
-        except ValueError as error:
-            raise refusal_at(code, offset, "unsupported pragma", str(error)) from None
-        if directive:
-            statement = statements.get(offset)
-            needed = "for_statement" if "for" in directive.words else "statement"
-            if not statement or not statement.kind.endswith(needed):
-                detail = f"#pragma {pragma} must stand before a {needed.replace('_', ' ')}"
-                raise refusal_at(code, offset, "syntax", detail)
-            statement.directives.append(directive)
-    return root
+def _raw_tree(code: str) -> Node:
+    # Each character has to be one byte, so that the tree's offsets count characters.
+    data = code if code.isascii() else re.sub(r"[^\0-\x7f]", "_", code)
+    return Parser(_GRAMMAR).parse(data.encode()).root_node
 
 
-def _tree(code: bytes) -> SyntaxNode:
-    try:
-        import tree_sitter
-        import tree_sitter_cpp
-    except ImportError as error:
-        raise OffloadError("C bodies need a parser: pip install '.[port]' in a clone") from error
-    tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language())).parse(code)
-    root = SyntaxNode("translation_unit", code, 0, len(code), None, None)
-    stack: list[tuple[Any, SyntaxNode]] = [(tree.root_node, root)]
-    while stack:
-        theirs, ours = stack.pop()
-        for number, child in enumerate(theirs.children):
-            role = theirs.field_name_for_child(number)
-            if child.is_named or child.is_missing:
-                no_index = child.type == "subscript_argument_list" and not child.named_children
-                kind = "ERROR" if child.is_missing or no_index else child.type
-                ours.children.append(
-                    SyntaxNode(kind, code, child.start_byte, child.end_byte, ours, role)
-                )
-                stack.append((child, ours.children[-1]))
-            elif role == "operator":
-                ours.operator = child.type
-    if tree.root_node.is_error:
-        root.kind = "ERROR"
-    return root
+def edited(text: str, edits: Iterable[tuple[int, int, str]], start: int = 0) -> str:
+    """`text` from `start` on, with each span replaced. An edit inside another one is dropped."""
+    pieces: list[str] = []
+    for first, last, replacement in sorted(edits, key=lambda edit: edit[:2]):
+        if first >= start:
+            pieces += text[start:first], replacement
+            start = last
+    return "".join(pieces) + text[start:]
+
+
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text) if "\n" in text else " " * len(text)
+
+
+def parse(text: str) -> SyntaxNode:
+    """The tree of preprocessed text, with each pragma on the statement that it governs."""
+    source, whole = SourceText(""), SourceText(text)
+    pragmas: list[tuple[int, str]] = []
+
+    def mask(found: re.Match[str]) -> str:
+        group = "pragma" if found["pragma"] else "quoted"
+        if found[group]:
+            pragmas.append((found.start(group), found[group].rstrip()))
+            if openmp.STANDALONE.match(found[group]):
+                return ";".rjust(len(found[0]))
+        elif found["typeof"]:
+            return "decltype".ljust(len(found[0]))
+        elif found["hint"] and LAYOUT_ATTRIBUTE.search(found[0]):
+            source.attributes[found.start()] = found[0]
+        return _blank(found[0]) if found["control"] or found["hint"] else found[0]
+
+    source.code = code = _MASKED.sub(mask, text).replace("\f", " ")
+    for start, words in pragmas:
+        if directive := openmp.read(words, start, lambda a, b: _expression(whole, a, b)):
+            statement = _NOT_BLANK.search(code, start)
+            offset = statement.start() if statement else len(code)
+            source.directives.setdefault(offset, []).append(directive)
+    code = KEYWORD.sub(lambda found: found[0].upper() if found[1] else found[0], code)
+    return SyntaxNode(_raw_tree(_mask_sections(code, source)), source, None, None, 0)
+
+
+def parse_expression(text: str) -> SyntaxNode:
+    """The tree of one expression. Ask it `has_error`."""
+    return _expression(SourceText(text), 0, len(text))
+
+
+def _expression(source: SourceText, start: int, end: int) -> SyntaxNode:
+    before, after = _WRAPPER
+    root = _raw_tree(before + source.code[start:end] + after)
+    raw = root.named_descendant_for_byte_range(len(before) - 1, len(before) + end - start + 1)
+    if raw is None or raw.type != "parenthesized_expression" or root.has_error:
+        raw = _raw_tree("(")  # This tree has an error, whatever was wrong with the text.
+    else:
+        raw = raw.named_children[0]
+    return SyntaxNode(raw, source, None, None, start - len(before))
+
+
+def sections_in(code: str) -> Iterator[tuple[int, list[int], int]]:
+    """Each `[start : length : stride]`, as the offsets of its brackets and of its colons."""
+    # Each open bracket is held with its offset and with the colons directly inside it.
+    stack: list[tuple[str, int, list[int]]] = []
+    for token in _BRACKET.finditer(code) if _MAY_HOLD_SECTION.search(code) else ():
+        word, inner = token[0], stack[-1][0] if stack else ""
+        if word in ("(", "[", "?"):
+            stack.append((word, token.start(), []))
+        elif word in ("{", "}", ";"):
+            stack.clear()
+        elif word == ":" and inner == "[":
+            stack[-1][2].append(token.start())
+        elif (inner, word) in (("(", ")"), ("[", "]"), ("?", ":")):
+            _, start, colons = stack.pop()
+            if colons:
+                yield start, colons, token.start()
+
+
+def _mask_sections(code: str, source: SourceText) -> str:
+    """Turns each `[start : length]` into `[start, length]`, and each `[:]` into `[0]`."""
+    edits = []
+    for start, colons, end in sections_in(code):
+        source.sections.add(start)
+        filler = "0" if code[start + 1 : end].strip() == ":" else ","
+        edits += [(colon, colon + 1, filler) for colon in colons]
+    return edited(code, edits)

@@ -19,6 +19,7 @@ from offload.compiler.frontends.c.reading.files import (
     Tree,
     is_fixed_form,
     read_text,
+    with_newlines,
 )
 from offload.compiler.frontends.c.reading.lines import (
     STRING,
@@ -41,13 +42,11 @@ _INCLUDE = re.compile(r'"([^"]+)"|<([^>]+)>')
 _DEFINITION = re.compile(r"([A-Za-z_]\w*)(.*)", re.DOTALL)
 
 _PREDEFINED = {"__INTEL_OFFLOAD": " 1", "__INTEL_COMPILER": " 1600", "_OPENMP": " 201307"}
-# Intel's extensions to C, in terms that a standard parser takes.
+# These define Intel's extensions to C in standard terms. A spawned call may run in its turn.
 _EXTENSIONS = {
-    **dict.fromkeys(["__attribute__", "__declspec", "__assume", "__assume_aligned"], "(...)"),
-    **dict.fromkeys(["_Cilk_shared", "_Simd", "__extension__", "register"], " "),
-    **dict.fromkeys(["__forceinline", "__inline", "__inline__"], " inline"),
-    **dict.fromkeys(["restrict", "__restrict"], " __restrict__"),
     **dict.fromkeys(["_Cilk_for", "cilk_for"], ' _Pragma("omp parallel for") for'),
+    **dict.fromkeys(["_Cilk_spawn", "cilk_spawn", "_Cilk_sync", "cilk_sync"], " "),
+    "typeof": "(...) __typeof__(__VA_ARGS__)",
     "__pragma": "(words) _Pragma(#words)",
     "__STDC__": " 1",
     "__linux__": " 1",
@@ -82,8 +81,9 @@ class Setup:
 class Reading:
     """A file after preprocessing.
 
-    A pragma is a row that starts with `//#`, which C parsers take for a comment wherever it
-    stands. `lines` gives the source line of each row, or 0 for a row from a header.
+    A pragma is a row that starts with `#`. `lines` gives the source line of each row, or 0 for a
+    row from a header, and `origins` gives its own file and line. `problems` has the line and the
+    description of each thing that a compiler would have stopped at.
     """
 
     path: Path
@@ -91,6 +91,8 @@ class Reading:
     macros: Macros
     rows: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
+    origins: list[tuple[Path, int]] = field(default_factory=list)
+    problems: list[tuple[int, str]] = field(default_factory=list)
     pragmas: dict[int, ControlLine] = field(default_factory=dict)
     skipped: list[tuple[Item, Arm]] = field(default_factory=list)
     dormant: dict[str, str] = field(default_factory=dict)
@@ -134,7 +136,8 @@ class _Conditional:
 
 
 class Preprocessor:
-    def __init__(self, tree: Tree, defines: Mapping[str, str]) -> None:
+    def __init__(self, tree: Tree | None, defines: Mapping[str, str]) -> None:
+        """With no `tree`, no header is ever found."""
         self.tree = tree
         self.real_path = cache(Path.resolve)
         self._defines = defines
@@ -152,7 +155,7 @@ class Preprocessor:
             table["__cplusplus"] = " 201103L"
         table |= dict.fromkeys(setup.defines, " 1") | dict(self._defines)
         reading = Reading(path, setup, Macros(table))
-        _Pass(self, reading, language == "fortran").follow(path, depth=0, live=True)
+        _Pass(self, reading, language == "fortran").follow_file(path, depth=0, live=True)
         return reading
 
     def readings(self, path: Path, language: Language) -> Iterator[Reading]:
@@ -165,6 +168,15 @@ class Preprocessor:
                 return
             setup, wanted = _next_setup(wanted, first.macros)
             yield self.read(path, language, setup)
+
+
+def preprocess_text(text: str) -> Reading:
+    """The one reading of source that is in no file, and that includes none."""
+    table = {**_EXTENSIONS, "_OPENMP": _PREDEFINED["_OPENMP"], "__cplusplus": " 201703L"}
+    reading = Reading(Path("source.c"), Setup(), Macros(table))
+    items = split_c(with_newlines(text))
+    _Pass(Preprocessor(None, {}), reading, fortran=False).follow(items, reading.path, 0, live=True)
+    return reading
 
 
 def _next_setup(wanted: list[Arm], macros: Macros) -> tuple[Setup, list[Arm]]:
@@ -221,20 +233,24 @@ class _Pass:
         self.once: set[Path] = set()
         self.includes = self.included_lines = 0
 
-    def follow(self, path: Path, depth: int, live: bool) -> None:
+    def follow_file(self, path: Path, depth: int, live: bool) -> None:
+        items = self.preprocessor.items(path, self.fortran, is_fixed_form(self.reading.path))
+        self.follow(items, path, depth, live)
+
+    def follow(self, items: list[Item], path: Path, depth: int, live: bool) -> None:
         stack: list[_Conditional] = []
-        for item in self.preprocessor.items(path, self.fortran, is_fixed_form(self.reading.path)):
+        for item in items:
             try:
                 if depth:
                     self._count(len(item.rows) if isinstance(item, CodeLines) else 1)
                 if isinstance(item, ControlLine) and item.word.startswith(("if", "el", "endif")):
                     live = self._branch(item, stack, live, main=depth == 0)
                 elif isinstance(item, ControlLine) and item.word in ("include", "include_next"):
-                    self._include(item.text, path, depth, live)
+                    self._include(item, path, depth, live)
                 elif isinstance(item, ControlLine) and item.word in ("define", "undef"):
                     self._define(item, live)
                 elif live and isinstance(item, CodeLines):
-                    self._code(item, main=depth == 0)
+                    self._code(item, path, main=depth == 0)
                 elif live and isinstance(item, ControlLine):
                     self._pragma(item, path, main=depth == 0)
                 elif depth == 0:
@@ -242,6 +258,7 @@ class _Pass:
             except Refused as refusal:
                 refusal.line = item.numbers[0] if isinstance(item, CodeLines) else item.line
                 raise
+        self.reading.problems += [(each.arm.group, "this #if has no #endif") for each in stack]
 
     def _count(self, lines: int) -> None:
         self.included_lines += lines
@@ -253,6 +270,7 @@ class _Pass:
             outer = stack[-1].arm if stack else None
             stack.append(_Conditional(Arm(item.line, item.line, _condition(item), outer), live))
         elif not stack:
+            self.reading.problems.append((item.line, f"this #{item.word} has no #if"))
             return live
         elif item.word == "endif":
             return stack.pop().outer_live
@@ -265,7 +283,10 @@ class _Pass:
         if main and top.arm.group in self.arms:
             top.taken = self.arms[top.arm.group] == item.line
         else:
-            top.taken = self.macros.holds(top.arm.condition)
+            holds = self.macros.holds(top.arm.condition)
+            top.taken = bool(holds)
+            if holds is None:
+                self.reading.problems.append((item.line, "this condition cannot be evaluated"))
         return top.taken
 
     def _define(self, item: ControlLine, live: bool) -> None:
@@ -276,14 +297,16 @@ class _Pass:
             elif item.word == "define":
                 self.reading.dormant.setdefault(name, tail)
 
-    def _include(self, text: str, origin: Path, depth: int, live: bool) -> None:
-        match = _INCLUDE.match(text) or _INCLUDE.match(self.macros.expand(text))
+    def _include(self, item: ControlLine, origin: Path, depth: int, live: bool) -> None:
+        match = _INCLUDE.match(item.text) or _INCLUDE.match(self.macros.expand(item.text))
         if not match:
             return
-        header = self.preprocessor.tree.header(match[1] or match[2], origin, bool(match[1]))
+        tree = self.preprocessor.tree
+        header = tree.header(match[1] or match[2], origin, bool(match[1])) if tree else None
         if header is None:
             if live and match[1]:
                 self.reading.missing.append(match[1])
+                self.reading.problems.append((item.line, f"paste in what is needed from {match[1]}"))
             return
         real = self.preprocessor.real_path(header)
         if real in (self.once if live else self.visited):
@@ -297,40 +320,34 @@ class _Pass:
             )
         if self.includes > MAX_INCLUDES:
             raise Refused(f"the file is past the limit of {MAX_INCLUDES:,} includes")
-        self.follow(header, depth + 1, live)
+        self.follow_file(header, depth + 1, live)
 
-    def _code(self, item: CodeLines, main: bool) -> None:
+    def _code(self, item: CodeLines, path: Path, main: bool) -> None:
         text = self.macros.expand("\n".join(item.rows))
-        numbers = item.numbers if main else [0] * len(item.numbers)
-        if "_Pragma" not in text:
-            self.reading.rows += text.split("\n")
-            self.reading.lines += numbers
-            return
-        for row, number in zip(text.split("\n"), numbers, strict=True):
+        for row, number in zip(text.split("\n"), item.numbers, strict=True):
             done = 0
-            for match in _PRAGMA_OPERATOR.finditer(row):
+            for match in _PRAGMA_OPERATOR.finditer(row) if "_Pragma" in row else ():
                 if match[1] is not None:
-                    self._emit(row[done : match.start()], number)
+                    self._emit(row[done : match.start()], path, number, main)
                     words = re.sub(r'\\(["\\])', r"\1", match[1]).strip()
-                    self._pragma(
-                        ControlLine("pragma", words, number, number), self.reading.path, main
-                    )
+                    self._pragma(ControlLine("pragma", words, number, number), path, main)
                     done = match.end()
-            self._emit(row[done:], number)
+            self._emit(row[done:], path, number, main)
 
     def _pragma(self, item: ControlLine, path: Path, main: bool) -> None:
         if item.word not in ("pragma", "dir", "omp"):
+            if item.word not in ("", "line", "warning", "ident") and not item.word.isdigit():
+                self.reading.problems.append((item.line, f"#{item.word} {item.text}"))
             return
         if item.text == "once":
             self.once.add(path.resolve())
             return
         text = self.macros.expand(item.text)
-        if main:
-            expanded = ControlLine(item.word, text, item.line, item.last)
-            self.reading.pragmas[len(self.reading.rows)] = expanded
-        self._emit(f"//#{item.word} {text}", item.line if main else 0)
+        self.reading.pragmas[len(self.reading.rows)] = ControlLine(item.word, text, item.line, item.last)
+        self._emit(f"#{item.word} {text}", path, item.line, main)
 
-    def _emit(self, row: str, line: int) -> None:
+    def _emit(self, row: str, path: Path, line: int, main: bool) -> None:
         if row.strip():
             self.reading.rows.append(row)
-            self.reading.lines.append(line)
+            self.reading.lines.append(line if main else 0)
+            self.reading.origins.append((path, line))

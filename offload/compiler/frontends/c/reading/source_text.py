@@ -1,4 +1,4 @@
-"""Turns source as people write it into text that the parser reads without guessing.
+"""Turns the source of a C body into text that the parser reads without guessing.
 
 Every step keeps the line count, so a line of the result is that line of the source.
 """
@@ -7,87 +7,104 @@ import itertools
 import re
 from collections.abc import Collection
 
-from offload.compiler.frontends.c import compiler
-from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.compiler.frontends.c.reading import array_notation, library
+from offload.compiler.frontends.c.reading.files import Refused
+from offload.compiler.frontends.c.reading.lines import STRING
+from offload.compiler.frontends.c.reading.parsing import HINT, KEYWORD, parse
+from offload.compiler.frontends.c.reading.preprocess import preprocess_text
+from offload.compiler.frontends.c.reading.tree import SyntaxNode
+from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
 
-_LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-_COMMENT = re.compile(rf"({_LITERAL})|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n]*\\[ \t]*\n)*[^\n]*)", re.MULTILINE)
-_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
-# Matches hints to an optimiser, and words that mean nothing in one self-contained source.
-_NOISE = re.compile(
-    rf"""(extern\s*"C"(?!\s*\{{))|{_LITERAL}|(
-        \b(?:__attribute__|__declspec|__assume_aligned|__assume|_Alignas|alignas|_mm_prefetch
-            |__builtin_prefetch)\s*{_BRACKETED}
-        |\b(?:restrict|__restrict|__restrict__|register|__forceinline|__inline|__inline__)\b
-        |\busing\s+(?:namespace\s+std|std::\w+)\s*;)""".replace("\n", "").replace(" ", "")
+_PRAGMA = r"#[^\n\f]*"
+# Matches words that mean nothing in one self-contained source.
+_NOISE = re.compile(rf'(extern\s*"C"(?!\s*\{{)|\busing\s+(?:namespace\s+std|std::\w+)\s*;)|{STRING}')
+_C_HEADER = re.compile(r"^\s*#\s*include\s*<\w+\.h>", re.MULTILINE)
+_CPP_MARK = re.compile(r"#\s*include\s*<\w+>|\bstd\s*::|\busing\s+namespace\b|\btemplate\s*<")
+_OLD_DEFINITION = re.compile(
+    r"\b(?!if|while|switch)(\w+)\s*\(\s*(\w+(?:\s*,\s*\w+)*)\s*\)\s*"
+    r"((?:\w+[ \t*]++[\w \t*,\[\]]++;\s*+)++)\{"
 )
-# Matches C++ keywords that C code uses as names, judging by the character that follows.
-_KEYWORD = re.compile(rf"{_LITERAL}|\b(new|class|template|private|public)\b(?=\s*[-+*\[,;=).])")
-_TOKEN = re.compile(rf"#[^\n\f]*|{_LITERAL}|\w+|\S")
+_DECLARED = re.compile(r"[\s*]*\b(\w+)\s*(?:\[[^]]*\]\s*)*$")
+_TOKEN = re.compile(rf"{_PRAGMA}|{STRING}|{HINT}|\w+|\S")
 _OPERAND = re.compile(r"\s*[-+*&(]")
 _SIZEOF = re.compile(r"(?<=sizeof)|(?<=sizeof )")
+_DEFINING_TYPES = (
+    *("struct_specifier", "union_specifier", "enum_specifier"),
+    *("alias_declaration", "type_parameter_declaration"),
+)
 
 
-def _blank(text: str) -> str:
-    return " " + "\n" * text.count("\n")
+def read_body(source: str) -> SyntaxNode:
+    """The tree of a self-contained source."""
+    text = _preprocessed(source)
+    text = _NOISE.sub(lambda found: "\n" * found[0].count("\n") if found[1] else found[0], text)
+    text = KEYWORD.sub(lambda found: found[0] + "_" * bool(found[1]), text)
+    text = array_notation.rewrite(prototyped(text))[0]
+    root = parse(_settled(text, *_names(parse(text))))
+    root.source.is_c = bool(_C_HEADER.search(source)) and not _CPP_MARK.search(source)
+    return root
 
 
-def clean(source: str) -> str:
-    """`source` with macros expanded, no comments or hints, and one line to each pragma."""
-    text = source.removeprefix("\ufeff").replace("\r\n", "\n")
-    text = _COMMENT.sub(lambda found: found[1] or _blank(found[0]), text)
-    text = _DIRECTIVE.sub(lambda found: _directive(found, text), text)
-    if "_Pragma" in text or any(found[1] != "pragma" for found in _DIRECTIVE.finditer(text)):
-        text = _preprocess(text, source)
-
-    def quiet(found: re.Match[str]) -> str:
-        if not found[1] and not found[2]:
-            return found[0]
-        if re.search(r"\b_*(packed|vector_size|mode|cleanup)_*\b", found[0]):
-            line = text.count("\n", 0, found.start()) + 1
-            raise Untranslatable("unsupported type", f"{found[0]} is not supported", line)
-        return _blank(found[0])
-
-    return _KEYWORD.sub(lambda found: found[0] + "_" * bool(found[1]), _NOISE.sub(quiet, text))
+def _preprocessed(source: str) -> str:
+    try:
+        reading = preprocess_text(source)
+    except Refused as refusal:
+        raise Untranslatable("preprocessor", str(refusal), refusal.line) from None
+    raise_all(Untranslatable("preprocessor", detail, line) for line, detail in reading.problems)
+    lines = [""] * max(reading.lines, default=1)
+    for row, number in zip(reading.rows, reading.lines, strict=True):
+        # A pragma from `_Pragma` shares its line with code, so a form feed marks where it ends.
+        lines[number - 1] += row + "\f" * row.startswith("#")
+    return "\n".join(lines) + "\n"
 
 
-def _directive(found: re.Match[str], text: str) -> str:
-    joined = re.sub(r"\\[ \t]*\n", " ", found[0])
-    if found[1] == "include":
-        if not found[2].strip().startswith("<"):
-            detail = "the source must be self-contained: paste in what it needs from this header"
-            line = text.count("\n", 0, found.start()) + 1
-            raise Untranslatable("preprocessor", detail, line)
-        joined = ""
-    return joined + "\n" * found[0].count("\n")
+def prototyped(text: str) -> str:
+    """Rewrites each definition in the old style, `f(a) float *a; {`, as `f(float *a) {`."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        declared = dict.fromkeys(re.findall(r"\w+", found[2]), "")
+        for declaration in found[3].split(";")[:-1]:
+            items = declaration.split(",")
+            names = [_DECLARED.search(item) for item in items]
+            for name in names:
+                if not name or not names[0] or name[1] not in declared:
+                    return found[0]
+                declared[name[1]] = f"{items[0][: names[0].start()].strip()} {name[0].strip()}"
+        parameters = ", ".join(each or f"int {name}" for name, each in declared.items())
+        return f"{found[1]}({parameters})" + "\n" * found[0].count("\n") + "{"
+
+    return _OLD_DEFINITION.sub(rewrite, text)
 
 
-def _preprocess(text: str, source: str) -> str:
-    # -fopenmp makes the preprocessor expand macros in pragmas.
-    options = ["-E", "-undef", "-nostdinc", "-w", "-fopenmp"]
-    lines = [""] * (text.count("\n") + 1)
-    number = 0
-    for line in compiler.run(options, f'#line 1 "source.c"\n{text}\n', source).split("\n"):
-        if marker := re.match(r'# (\d+) "', line):
-            number = int(marker[1]) - 1
-            continue
-        if line.strip():
-            # A pragma from _Pragma shares its line with code; a form feed marks where it ends.
-            lines[min(max(number, 0), len(lines) - 1)] += line + "\f"
-        number += 1
-    return "\n".join(lines)
+def _names(draft: SyntaxNode) -> tuple[set[str], set[str]]:
+    """The names of the types, and those of the variables that no function shares."""
+    types, variables, functions = set(library.TYPES - {"void"}), set(), set(library.FUNCTIONS)
+    for node in draft.walk("type_identifier", "identifier", "field_identifier"):
+        within = node.parent.kind if node.parent else ""
+        if node.kind == "type_identifier":
+            if node.role == "declarator" or within in _DEFINING_TYPES:
+                types.add(node.text)
+        elif within == "function_declarator":
+            functions.add(node.text)
+        elif node.role == "declarator" or within == "reference_declarator":
+            variables.add(node.text)
+    return types, variables - functions
 
 
-def settle(text: str, types: Collection[str], variables: Collection[str]) -> str:
+def declarations_settled(text: str, types: Collection[str]) -> str:
+    """Marks each `T (*x)[n]` as a declaration, since the parser would take it for a call."""
+    return re.sub(
+        rf"([;{{}}](?:\s|{_PRAGMA})*+)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])",
+        lambda found: f"{found[1]}mutable " if found[2] in types else found[0],
+        text,
+    )
+
+
+def _settled(text: str, types: Collection[str], variables: Collection[str]) -> str:
     """Rewrites the constructs that are ambiguous to a parser that knows no type names.
 
-    `(x[i]) - y` is a cast or a difference, `x (*y)[n]` a declaration or a call, and
-    `x < n && y > (z)` a template or two comparisons.
+    `(x[i]) - y` is a cast or a difference, and `x < n && y > (z)` a template or two comparisons.
     """
-
-    def declare(found: re.Match[str]) -> str:
-        return f"{found[1]}register " if found[2] in types else found[0]
 
     def compare(found: re.Match[str]) -> str:
         if found[2] not in variables:
@@ -95,8 +112,7 @@ def settle(text: str, types: Collection[str], variables: Collection[str]) -> str
         return f"{found[0]} + 0" if found[1] else f"({found[0]})"
 
     angled = r"(\.\s*|->\s*)?(?<![:\w])(\w+)(?=\s*<(?![<=])[^;{}\n]{1,400}?(?<!-)>)"
-    text = re.sub(rf"#[^\n\f]*|{_LITERAL}|{angled}", compare, text)
-    text = re.sub(r"([;{}]\s*)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])", declare, text)
+    text = declarations_settled(re.sub(rf"{_PRAGMA}|{STRING}|{angled}", compare, text), types)
     insertions: list[tuple[int, str]] = []
     # This stack holds each open bracket, with the tokens directly inside it.
     groups: list[tuple[int, list[str]]] = []
@@ -116,25 +132,3 @@ def settle(text: str, types: Collection[str], variables: Collection[str]) -> str
                 insertions += [(start, "("), (token.start(), ")")]
     cuts = [(0, ""), *sorted(insertions), (len(text), "")]
     return "".join(new + text[start:end] for (start, new), (end, _) in itertools.pairwise(cuts))
-
-
-def lift_pragmas(text: str) -> tuple[bytes, list[tuple[int, str]]]:
-    """The text with its pragmas blanked, and each pragma with the offset of the code after it.
-
-    The parser takes a pragma for a statement, which would part a loop or an `if` from its body.
-    """
-    pragmas = []
-
-    def lift(found: re.Match[bytes]) -> bytes:
-        if found[1] is not None:
-            pragmas.append((found.end(), found[1].decode().strip()))
-            return b" " * len(found[0])
-        if found[2]:
-            pragmas.append((found.start(), "omp parallel for"))
-            return b"for".ljust(len(found[0]))
-        return found[0]
-
-    pattern = rf"{_LITERAL}|#[ \t]*pragma\b([^\n\f]*)|\b(_Cilk_for|cilk_for)\b".encode()
-    code = re.sub(pattern, lift, text.encode(errors="replace")).replace(b"\f", b" ")
-    space = re.compile(rb"\s*")
-    return code, [(m.end(), words) for at, words in pragmas if (m := space.match(code, at))]

@@ -3,8 +3,7 @@
 import ctypes
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from offload.errors import OffloadError
 # These follow the order of `enum Request` in host.h. Each names a method of the call in progress.
 _REQUESTS = (
     *("blas", "clock", "stop"),
-    *("allocate", "release", "download", "upload", "launch", "copy", "fill"),
+    *("allocate", "release", "download", "upload", "copy", "refused"),
 )
 _current = threading.local()
 
@@ -22,7 +21,7 @@ _current = threading.local()
 @ctypes.CFUNCTYPE(  # type: ignore[untyped-decorator]
     ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_longlong), ctypes.POINTER(ctypes.c_double)
 )
-def _serve(request: int, words: Any, reals: Any) -> int:
+def serve(request: int, words: Any, reals: Any) -> int:
     call = _current.call
     try:
         getattr(call, _REQUESTS[request])(words, reals)
@@ -39,24 +38,23 @@ def address(array: Any) -> int:
 class CompiledCall:
     """One call of compiled C.
 
-    `run` serves the C code's requests until that code returns, and then raises whatever stopped it.
+    Inside a `with` block it serves the C code's requests, and it then raises whatever stopped it.
     """
 
-    xp: Any = np
     error: BaseException | None = None
 
-    def run(self, function: Any, addresses: Sequence[int], result: Any, *rest: Any) -> list[int]:
-        """Calls `function`, and returns `addresses` as the function left them."""
+    @property
+    def xp(self) -> Any:
+        return np
+
+    def __enter__(self) -> Self:
         _current.call = self
-        try:
-            at = (ctypes.c_void_p * len(addresses))(*addresses)
-            function(_serve, at, ctypes.c_void_p(0 if result is None else address(result)), *rest)
-        finally:
-            _current.call = None
-        if self.error:
-            error, self.error = self.error, None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.call, error, self.error = None, self.error, None
+        if error:
             raise error
-        return [each or 0 for each in at]
 
     def view(
         self, at: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]

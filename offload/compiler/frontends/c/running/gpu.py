@@ -1,4 +1,4 @@
-"""Runs a translated source on a GPU, by carrying out the driver's requests with CuPy."""
+"""Runs a translated source on a GPU. The driver launches its own kernels, and asks for the rest."""
 
 from __future__ import annotations
 
@@ -8,34 +8,54 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from offload.compiler.frontends.c import compiler
-from offload.compiler.frontends.c.emit import driver as host_driver
-from offload.compiler.frontends.c.emit import kernels as device_source
+from offload.backends.target import KernelTarget
+from offload.compiler import toolchain
+from offload.compiler.emit.state import Word
+from offload.compiler.frontends.c.emit import driver, kernels
+from offload.compiler.frontends.c.emit.headers import MARGIN
 from offload.compiler.frontends.c.planning.plan import KernelPlan
-from offload.compiler.frontends.c.running import blas
-from offload.compiler.frontends.c.running.calls import CompiledCall, address
-from offload.compiler.frontends.c.running.parameters import Parameter
-from offload.errors import OffloadError
-from offload.runtime.context import device_number
+from offload.compiler.frontends.c.reading.types import size_of
+from offload.compiler.frontends.c.review import deep_recursion
+from offload.compiler.frontends.c.running import blas, building
+from offload.compiler.frontends.c.running.calls import CompiledCall, serve
+from offload.layout import Layout
+from offload.runtime import state
+from offload.runtime.context import array_module, device_number
 
-OPTIONS = ("--std=c++20", "-w")
+# One unit of work takes the host so many nanoseconds. placement.h has the GPU's figures.
+HOST_COST = 0.15
+
+Span = tuple[int, int]  # This is an address and a size.
+Heap = dict[int, tuple[int, Any]]  # It has the size and the owner of the memory at each address.
+
+# C bodies can hand each other pointers, so they share the memory that outlives a call.
+_heaps: dict[KernelTarget, Heap] = {}
+
+
+def current_gpu() -> KernelTarget | None:
+    """The GPU that the calling body runs on, if it runs on one."""
+    number = device_number()
+    backend = state.current().devices[number].backend if number >= 0 else None
+    target = backend.code_target() if backend else None
+    return cast(KernelTarget, target) if target and target.has_kernels else None
 
 
 class GpuBuild:
-    """The host's driver and the CUDA source of one program. Only `call` needs a device."""
+    """The host's driver and the CUDA source of one program. Only `load` needs a device."""
 
     def __init__(self, plan: KernelPlan) -> None:
         self.plan = plan
-        self._driver_source = host_driver.driver_source(plan)
-        self._modules: dict[tuple[Any, int], Module] = {}
+        self._modules: dict[KernelTarget, GpuModule] = {}
 
     @cached_property
     def driver(self) -> ctypes.CDLL:
-        return compiler.load(self._driver_source, self.plan.program.source)
+        with deep_recursion():
+            text = driver.driver_source(self.plan)
+        return building.load(text, self.plan.program.source)
 
     @cached_property
     def instances(self) -> list[str]:
@@ -46,135 +66,129 @@ class GpuBuild:
 
     @cached_property
     def source(self) -> str:
-        return device_source.cuda_source(self.plan, self.instances)
+        instances = self.instances
+        with deep_recursion():
+            return kernels.cuda_source(self.plan, instances)
 
-    def call(self, xp: Any, arguments: Sequence[tuple[Parameter, Any]], result: Any) -> list[Any]:
-        """Runs the entry, and gives its arguments back with each reference's final value."""
-        key = (xp, device_number())
-        if key not in self._modules:
+    def load(self, target: KernelTarget) -> GpuModule:
+        """The build on one GPU. Call it inside a body."""
+        if target not in self._modules:
             for note in self.plan.notes:
                 name = self.plan.program.entry.name
                 warnings.warn(f"In the C source of {name}(), {note}.", RuntimeWarning, stacklevel=4)
-            self._modules.setdefault(key, Module(xp, self))
-        return GpuCall(xp, self._modules[key]).enter(self.driver, arguments, result)
+            self._modules.setdefault(target, GpuModule(self, target))
+        return self._modules[target]
 
 
-class Module:
+class GpuModule:
     """The kernels and the globals of one source on one device."""
 
-    def __init__(self, xp: Any, build: GpuBuild) -> None:
-        self._module = xp.RawModule(code=build.source, options=OPTIONS)
-        names = [*(f"ofl_kernel_{number}" for number in range(len(build.instances))), "ofl_poke"]
-        try:
-            self.kernels = [self._module.get_function(name) for name in names]
-        except xp.cuda.compiler.CompileException as error:
-            source = build.plan.program.source
-            raise compiler.compile_error("NVRTC", error.get_message(), source) from None
-        variables = build.plan.globals
-        self.globals: list[int] = []
-        if variables:
-            table = xp.empty(2 * len(variables), np.uint64)
-            self._module.get_function("ofl_globals")((1,), (1,), (table,))
-            self.globals = [*table.get().tolist(), *(not each.type.is_array for each in variables)]
-        # Memory that the source allocates outlives the call only if a global can hold a pointer to
-        # it.
-        self.heap: dict[int, Any] | None = None
-        if any(each.type.holds_pointer() for each in variables):
-            self.heap = {}
+    def __init__(self, build: GpuBuild, target: KernelTarget) -> None:
+        program = build.plan.program
+        self.target, self.driver, self._entry = target, build.driver, program.entry
+        with building.explained("NVRTC", program.source):
+            image = toolchain.build_kernels(build.source, target, building.CUDA_STANDARD)
+        names = [*kernels.HELPERS, *(f"ofl_kernel_{n}" for n in range(len(build.instances)))]
+        self._kernels = loaded = target.load(image, names)
+        self._table = _words(loaded.handles)
+        self._header = (ctypes.c_int64 * len(Word))()
+        self._header[Word.KERNEL_TABLE : Word.STREAM] = [ctypes.addressof(self._table), *loaded[1:5]]
+        self.heap = _heaps.setdefault(target, {}) if program.keeps_pointers else None
+        self._spans = self._find_globals(len(program.globals)) if program.globals else []
+        self._globals = _words([at for at, _ in self._spans])
+
+    def _state(self) -> Any:
+        header = type(self._header).from_buffer_copy(self._header)
+        header[Word.STREAM], header[Word.MAY_WAIT] = self.target.stream(), self.target.may_wait()
+        return header
+
+    def _find_globals(self, count: int) -> list[Span]:
+        table = _words([0] * 2 * count)
+        at, _owner = self.target.allocate(ctypes.sizeof(table))
+        with GpuCall(self):
+            self.driver.ofl_find_globals(serve, self._state(), ctypes.c_void_p(at))
+        self.target.download(ctypes.addressof(table), at, ctypes.sizeof(table))
+        return [*zip(table[::2], table[1::2], strict=True)]
+
+    def start(self, at: Sequence[int], spans: Iterable[Span], result: int = 0) -> dict[int, Any]:
+        """Calls the entry, and gives the references whose final values are only on the device.
+
+        `at` has the device address for each pointer, and the host address of each other parameter.
+        `spans` is the device memory that the pointers may reach. A key of the result is the number
+        of a parameter, and its value is the address and the owner of the memory.
+        """
+        kept = [(start + MARGIN, size - 2 * MARGIN) for start, (size, _) in [*(self.heap or {}).items()]]
+        blocks = _merged([*spans, *self._spans, *kept])
+        slots = _words(at)
+        with GpuCall(self) as call:
+            self.driver.ofl_call(
+                *(serve, slots, ctypes.c_void_p(result), self._state(), ctypes.c_double(HOST_COST)),
+                *(_words(blocks), len(blocks) // 2, self._globals),
+            )
+        moved = (n for n, before in enumerate(at) if slots[n] != before)
+        return {n: (slots[n], call.allocations.pop(slots[n] - MARGIN)[1]) for n in moved}
+
+    def run(self, at: Sequence[int], spans: Iterable[Span], result: int = 0) -> None:
+        """As `start`, but every reference is written to its host address, which may mean a wait."""
+        for number, (address, _owner) in self.start(at, spans, result).items():
+            size = size_of(self._entry.parameters[number].type)
+            self.target.download(at[number], address, size or 0)
 
 
 class GpuCall(CompiledCall):
-    def __init__(self, xp: Any, module: Module) -> None:
-        self.xp, self.module = xp, module
-        self.allocations = {} if module.heap is None else module.heap
+    """Serves the requests that only the GPU's driver makes."""
 
-    def enter(
-        self, library: ctypes.CDLL, arguments: Sequence[tuple[Parameter, Any]], result: Any
-    ) -> list[Any]:
-        arrays = [value for each, value in arguments if each.is_pointer and value is not None]
-        spans = _merged((a.data.ptr, a.nbytes) for a in (*arrays, *self.allocations.values()))
-        given = [
-            address(value) if not each.is_pointer else 0 if value is None else value.data.ptr
-            for each, value in arguments
-        ]
-        known = self.module.globals
-        tables = (_words(spans), len(spans) // 2, _words(known), len(known) // 3)
-        final = self.run(library.ofl_call, given, result, *tables)
-        return [
-            value if at == before else self._left_on_device(at, each.dtype)
-            for (each, value), before, at in zip(arguments, given, final, strict=True)
-        ]
+    def __init__(self, module: GpuModule) -> None:
+        self.target = module.target
+        self.allocations: Heap = {} if module.heap is None else module.heap
 
-    def _left_on_device(self, at: int, dtype: np.dtype[Any]) -> Any:
-        memory = self.allocations.pop(at)
-        if dtype.names:
-            return memory.get().view(dtype).reshape(())
-        return self.xp.ndarray((), dtype, memory.data)
+    @property
+    def xp(self) -> Any:
+        return array_module()
 
     def view(
         self, at: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Any:
-        size, cuda = blas.span(shape, strides, dtype.itemsize), self.xp.cuda
-        if not size:
+        if not blas.span(shape, strides, dtype.itemsize):
             return self.xp.empty(shape, dtype)
-        memory = cuda.UnownedMemory(at, size, None, cuda.runtime.getDevice())
-        return self.xp.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0), strides)
+        return self.target.borrow(Layout(at, shape, strides, dtype))
 
     def clock(self, words: Any, reals: Any) -> None:
-        self._stream_for_host().synchronize()
+        self.target.wait()
         super().clock(words, reals)
 
     def allocate(self, words: Any, reals: Any) -> None:
-        memory = self.xp.empty(words[0], np.uint8)
-        words[0] = memory.data.ptr
-        self.allocations[words[0]] = memory
+        size = words[0]
+        words[0], owner = self.target.allocate(size)
+        self.allocations[words[0]] = size, owner
 
     def release(self, words: Any, reals: Any) -> None:
         self.allocations.pop(words[0], None)
 
     def download(self, words: Any, reals: Any) -> None:
-        stream, runtime = self._stream_for_host(), self.xp.cuda.runtime
-        runtime.memcpyAsync(*words[:3], runtime.memcpyDeviceToHost, stream.ptr)
-        stream.synchronize()
+        self.target.download(*words[:3])
 
     def upload(self, words: Any, reals: Any) -> None:
-        # The host memory is pageable, so CUDA has copied it by the time this call returns.
-        stream, runtime = self._stream_for_host(), self.xp.cuda.runtime
-        runtime.memcpyAsync(*words[:3], runtime.memcpyHostToDevice, stream.ptr)
-
-    def launch(self, words: Any, reals: Any) -> None:
-        number, at, size, *shape = words[:9]
-        # The kernel's struct is passed by value.
-        argument = np.frombuffer(ctypes.string_at(at, size), f"V{size}")
-        self.module.kernels[number](tuple(shape[:3]), tuple(shape[3:]), (argument,))
+        self.target.upload(*words[:3])
 
     def copy(self, words: Any, reals: Any) -> None:
         to, source, size = words[:3]
-        cuda = self.xp.cuda
-        stops = [source, to]
         if abs(to - source) < size:
             # CUDA's copies must not overlap, so this one goes through a spare buffer.
-            spare = self.xp.empty(size, np.uint8)
-            stops.insert(1, spare.data.ptr)
-        kind, stream = cuda.runtime.memcpyDeviceToDevice, cuda.get_current_stream()
-        for start, end in itertools.pairwise(stops):
-            cuda.runtime.memcpyAsync(end, start, size, kind, stream.ptr)
+            spare, _owner = self.target.allocate(size)
+            self.target.copy(spare, source, size)
+            source = spare
+        self.target.copy(to, source, size)
 
-    def fill(self, words: Any, reals: Any) -> None:
-        self.xp.cuda.runtime.memsetAsync(*words[:3], self.xp.cuda.get_current_stream().ptr)
-
-    def _stream_for_host(self) -> Any:
-        stream = self.xp.cuda.get_current_stream()
-        if stream.is_capturing():
-            raise OffloadError("A graph cannot hold C source whose serial code uses device data.")
-        return stream
+    def refused(self, words: Any, reals: Any) -> None:
+        raise self.target.failure(words[0])
 
 
 def _words(values: Sequence[int]) -> Any:
     return (ctypes.c_size_t * len(values))(*values)
 
 
-def _merged(spans: Iterable[tuple[int, int]]) -> list[int]:
+def _merged(spans: Iterable[Span]) -> list[int]:
     """A flat list of each span's address and size.
 
     Overlapping spans are joined, so that each byte has only one mirror on the host.

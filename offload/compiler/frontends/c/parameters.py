@@ -4,74 +4,35 @@ from __future__ import annotations
 
 import keyword
 import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from offload.compiler.frontends.c.analysis.symbols import FunctionSymbol
-from offload.compiler.frontends.c.reading.syntax import POINTER, CType, Struct, Symbol, SyntaxNode
+from offload.compiler.frontends.c.reading.tree import (
+    POINTER,
+    VOID,
+    CType,
+    FunctionSymbol,
+    Symbol,
+    SyntaxNode,
+)
+from offload.compiler.frontends.c.reading.types import dtype_of, integer_of
 from offload.errors import ClauseError
-
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul},
-    **{"/": lambda a, b: int(a / b), "<<": operator.lshift, ">>": operator.rshift},
-}
-
-
-def evaluate(node: SyntaxNode, known: Mapping[str, Any]) -> int | None:
-    """The value of an array's extent, or None if it takes more than integer arithmetic."""
-    node = node.bare
-    if node.kind == "number_literal":
-        digits = node.text.lower().rstrip("ul")
-        try:
-            return int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
-        except ValueError:
-            return None
-    if node.kind == "binary_expression" and node.operator in _ARITHMETIC:
-        left, right = evaluate(node["left"], known), evaluate(node["right"], known)
-        if left is None or right is None or (node.operator in ("/", "<<", ">>") and right <= 0):
-            return None
-        return _ARITHMETIC[node.operator](left, right)
-    if not (variable := node.variable):
-        return None
-    if variable.is_parameter:
-        return int(known[variable.name]) if variable.name in known else None
-    if variable.declaration.kind == "enumerator" and variable.declaration.parent:
-        members = variable.declaration.parent.children
-        for back, member in enumerate(members[members.index(variable.declaration) :: -1]):
-            if member.get("value"):
-                start = evaluate(member["value"], known)
-                return None if start is None else start + back
-        return members.index(variable.declaration)
-    return evaluate(variable.value, known) if variable.is_constant and variable.value else None
 
 
 def _dtype(type_: CType, where: SyntaxNode) -> np.dtype[Any]:
-    """The dtype of a number, a struct or a fixed array of them."""
-    shape = [
-        evaluate(each["size"], {}) if each and each.get("size") else None for each in type_.layers
-    ]
-    base = type_.base
-    if None in shape or base == CType.base or (isinstance(base, Struct) and not base.fields):
+    dtype = np.dtype("V") if type_ == CType(VOID) else dtype_of(type_)
+    if dtype is None:
         detail = f"no NumPy array can stand for {where.text}: pass numbers or plain structs"
         raise where.refuse("unsupported parameter", detail)
-    if isinstance(base, Struct):
-        formats = [_dtype(each, where) for each in base.fields.values()]
-        layout: Any = {"names": [*base.fields], "formats": formats}
-        if base.is_union:
-            layout["offsets"] = [0] * len(formats)
-        element = np.dtype(layout, align=True)
-    else:
-        element = np.dtype(base)
-    return np.dtype((element, tuple(size or 0 for size in shape))) if shape else element
+    return dtype
 
 
 def result_dtype(function: FunctionSymbol) -> np.dtype[Any] | None:
-    if function.result == CType("V"):
+    if function.result == CType(VOID):
         return None
     return _dtype(function.result, function.node["declarator"])
 
@@ -139,7 +100,7 @@ class Parameter:
         except (TypeError, ValueError, OverflowError) as error:
             raise self.error(f"got {value!r}: {error}") from None
 
-    def check_array(self, array: Any, array_type: type[Any], scalars: Mapping[str, Any]) -> None:
+    def check_array(self, array: Any, array_type: type[Any], scalars: Mapping[Symbol, Any]) -> None:
         if not isinstance(array, array_type):
             kind = f"{type(array).__module__}.{type(array).__name__}"
             raise self.error(
@@ -154,8 +115,9 @@ class Parameter:
         if self._extents and array.size:
             self._check_rows(array, scalars)
 
-    def _check_rows(self, array: Any, scalars: Mapping[str, Any]) -> None:
-        row = [evaluate(size, scalars) for size in self._extents]
+    def _check_rows(self, array: Any, scalars: Mapping[Symbol, Any]) -> None:
+        known = {each: int(value) for each, value in scalars.items() if each.type.is_integer}
+        row = [integer_of(size, known) for size in self._extents]
         sizes = tuple(size for size in row if size is not None)
         if len(sizes) == len(row):
             flat = array.ndim == 1 and math.prod(sizes) > 0 and array.size % math.prod(sizes) == 0

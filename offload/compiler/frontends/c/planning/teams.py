@@ -1,0 +1,173 @@
+"""Decides which parallel regions have to be run thread by thread.
+
+Most regions give the same result for a team of any size. One thread runs those, and their `for`
+loops are spread over the GPU. A region is *threaded* if it asks for its thread's number, or if the
+source fixes or asks for the team's size and the result may depend on that size. Each thread of a
+threaded region really runs: as a thread of one kernel, or in turn on the host (team.h).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from offload.compiler.frontends.c.analysis import sharing
+from offload.compiler.frontends.c.analysis.lvalues import (
+    STORES,
+    LvalueUse,
+    changes,
+    is_lvalue,
+    origin,
+    use_of,
+    whole,
+)
+from offload.compiler.frontends.c.analysis.program import CProgram
+from offload.compiler.frontends.c.analysis.updates import (
+    as_update,
+    is_in_pragma,
+    one_operation,
+    updates_of,
+)
+from offload.compiler.frontends.c.planning.loop_nests import counted
+from offload.compiler.frontends.c.reading import library
+from offload.compiler.frontends.c.reading.tree import (
+    FunctionSymbol,
+    OmpDirective,
+    Symbol,
+    SyntaxNode,
+    library_name,
+    targets,
+)
+from offload.compiler.frontends.c.reading.types import value_of
+from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
+
+THREAD_NUMBER = "omp_get_thread_num"
+# Code with one of these features may have to wait for other threads.
+WAITING = frozenset(f"omp {word}" for word in ("for", "single", "sections", "barrier", "flush", "read"))
+_FIXES_SIZE = frozenset({"omp num_threads", "omp_set_num_threads"})
+_HARMLESS = library.PURE | library.TEAM_QUERIES | library.ALLOCATING | library.FREEING
+_IDENTITIES = {"Add": 0, "Multiply": 1, "BitXor": 0}
+
+
+class Teams:
+    def __init__(self, program: CProgram) -> None:
+        self.program = program
+        features = program.features(program.entry.node)
+        self.size_is_fixed = not features.isdisjoint(_FIXES_SIZE)
+        asks = not features.isdisjoint({"omp_get_num_threads", "omp_get_max_threads"})
+        self._size_matters = self.size_is_fixed or asks
+        self._has_effect: dict[FunctionSymbol, bool] = {}
+        self.regions = [n for f in program.functions for n in f.walk() if n.directive("parallel")]
+        self.threaded = {region for region in self.regions if self._is_threaded(region)}
+        self._functions = {f.node for region in self.threaded for f in program.reached(region)}
+        self.need_fibers = any(map(self.may_wait, self.threaded))
+        if self.threaded:
+            raise_all(p for f in program.functions for n in f.walk() for p in self._obstacles(n))
+
+    def shares(self, node: SyntaxNode) -> bool:
+        """Whether each of several threads may come to a statement."""
+        if team := sharing.team_of(node):
+            return team in self.threaded
+        return node.inside("function_definition") in self._functions
+
+    def may_wait(self, region: SyntaxNode) -> bool:
+        """Whether a thread of a region may have to wait for another, before the region's end."""
+        own = {f"omp {word}" for each in region.directives[1:] for word in each.words}
+        inner = (self.program.features(child) for child in region.children)
+        return not own.union(*inner).isdisjoint(WAITING)
+
+    def ends_in_barrier(self, node: SyntaxNode, directive: OmpDirective) -> bool:
+        """Whether threads wait after a construct, other than for the end of their region."""
+        words, team = directive.words, sharing.team_of(node)
+        if "barrier" in words:
+            return True
+        if words.isdisjoint(("for", "single", "sections")) or words & {"nowait", "parallel"}:
+            return False
+        return not (team and (team is node or team.statements[-1:] == [node]))
+
+    def _is_threaded(self, region: SyntaxNode) -> bool:
+        if THREAD_NUMBER in self.program.features(region):
+            return True
+        return self._size_matters and self._is_repeated_with_effect(region, region)
+
+    def _is_repeated_with_effect(self, node: SyntaxNode, team: SyntaxNode | None) -> bool:
+        """Whether it matters how many threads run `node`. With no `team`, it is in a callee."""
+        if node is team or not node.directive("parallel"):
+            if node.directive("for"):
+                asks = not self.program.features(node["body"]).isdisjoint(library.TEAM_QUERIES)
+                return asks or self._carries_state(node, team)
+            if any(map(node.directive, sharing.BY_ONE_THREAD)):
+                return False
+        if team and self._merges_partial_result(node, team):
+            return False
+        if node.kind == "call_expression":
+            name = library_name(node)
+            if (name and name not in _HARMLESS) or any(map(self._callee_has_effect, targets(node))):
+                return True
+        elif is_lvalue(node) and whole(node) is node and use_of(node) in STORES:
+            variable = origin(node).variable
+            if not variable or variable.type.is_reference or self._is_reduced(variable, team):
+                return True
+            if not sharing.is_per_thread(variable, node, team):
+                return True
+        return any(self._is_repeated_with_effect(child, team) for child in node.children)
+
+    def _callee_has_effect(self, function: FunctionSymbol) -> bool:
+        if function not in self._has_effect:
+            self._has_effect[function] = True  # This is the answer for a recursive call.
+            self._has_effect[function] = self._is_repeated_with_effect(function.node["body"], None)
+        return self._has_effect[function]
+
+    @staticmethod
+    def _is_reduced(variable: Symbol, team: SyntaxNode | None) -> bool:
+        return any(variable in d.listed("reduction") for d in (team.directives if team else ()))
+
+    def _carries_state(self, loop: SyntaxNode, team: SyntaxNode | None) -> bool:
+        """Whether an iteration may see what the same thread's earlier iterations left."""
+        body = loop["body"]
+        own = [v for each in loop.directives for v in each.listed("firstprivate", "reduction")]
+        for variable in dict.fromkeys(name.variable for name in body.walk("identifier")):
+            if not variable or loop.holds(variable.node) or variable.type.is_array:
+                continue
+            if any(variable in each.listed("private", "linear") for each in loop.directives):
+                continue
+            if variable in own or sharing.is_per_thread(variable, loop, team):
+                is_carried = changes(variable, body) and self.program.flow.effect(body, variable).reads
+                is_copied = any(variable in each.listed("firstprivate") for each in loop.directives)
+                if is_carried and (is_copied or updates_of(body, variable) is None):
+                    return True
+        return False
+
+    @staticmethod
+    def _merges_partial_result(node: SyntaxNode, team: SyntaxNode) -> bool:
+        """Whether `node` is like `total += mine`, where only the team's loops add to `mine`."""
+        update = as_update(node) if node.kind.endswith("_statement") else None
+        mine = update.operands[0].bare.variable if update and len(update.operands) == 1 else None
+        if not (update and update.operation and mine and mine.value and team.holds(mine.node)):
+            return False
+        start = value_of(mine.value)
+        if start is None or start != _IDENTITIES.get(update.operation, start):
+            return False
+        for mention in mine.mentions:
+            if node.holds(mention) or is_in_pragma(mention) or use_of(mention) is LvalueUse.NONE:
+                continue
+            loop = next((each for each in mention.ancestors() if each.directive("for")), None)
+            if not loop or one_operation(updates_of(loop, mine)) != update.operation:
+                return False
+        return True
+
+    def _obstacles(self, node: SyntaxNode) -> Iterator[Untranslatable]:
+        """What cannot be shared among threads that really run one by one."""
+        for directive in node.directives if node.directives and self.shares(node) else ():
+            found = [each for each in ("copyprivate", "conditional") if each in directive.lists]
+            if "for" in directive.words:
+                found += ["linear"] * bool(directive.steps)
+                if set(directive.listed("firstprivate")) & set(directive.listed("lastprivate")):
+                    found.append("firstprivate with lastprivate")
+                if "chunk" in directive.values and "static" in directive.words:
+                    found += ["collapse with a chunk size"] * ("collapse" in directive.values)
+                    found += ["ordered with a chunk size"] * ("ordered clause" in directive.words)
+                if not counted(node, self.program):
+                    found.append("a loop that does not count an integer")
+            for each in found:
+                detail = f"{each} is not supported where the result depends on the threads"
+                yield node.refuse("unsupported pragma", detail)
