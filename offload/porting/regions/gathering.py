@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from offload.compiler.frontends.c.analysis.lvalues import LvalueUse, use_of
 from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.macros import NAME
 from offload.compiler.frontends.c.reading.tree import (
@@ -36,6 +35,8 @@ from offload.porting.regions.excerpts import Edit, SourceRow, excerpt, rows_of
 from offload.porting.regions.instances import Bindings
 
 Finder = Callable[[str], Sequence[tuple[Unit, FunctionSymbol]]]
+
+_ADDRESS_OF = ("pointer_expression", "&")
 
 
 @dataclass(eq=False)
@@ -111,11 +112,14 @@ class Gathering:
             self.written.add(symbol.name)
             self.rebound.update([symbol.name] * (not is_allocation(mention)))
         is_listed = mention.parent is None or mention.start < mention.parent.start
-        is_measured = mention.user.kind == "sizeof_expression" and use_of(mention) is LvalueUse.NONE
-        if symbol.type.is_array and (is_listed or is_measured or mention.user.operator == "&"):
+        user = mention.user
+        if user.kind == "type_descriptor" and not user.get("declarator"):
+            user = user.user  # The parser takes the `a` in `sizeof(a)` for a type.
+        is_whole = user.kind == "sizeof_expression" or (user.kind, user.operator) == _ADDRESS_OF
+        if symbol.type.is_array and (is_listed or is_whole):
             self.whole.add(symbol.name)
             if symbol.type.is_variable_array and not is_listed:
-                passage.edits.append(_as_pointer(mention, symbol))
+                passage.edits.append(_as_pointer(user, symbol))
                 self.whole.discard(symbol.name)
 
     def _need(self, passage: Passage, symbol: Symbol) -> None:
@@ -154,7 +158,7 @@ class Gathering:
             value = symbol.value
             if value and symbol.is_const and not symbol.type.is_reference:
                 self._constants[symbol] = symbol.name not in self._moved and all(
-                    self._is_known(each, symbol) for each in value.walk("identifier", "call_expression")
+                    self._is_known(each, symbol) for each in value.walk("identifier", "type_identifier", "call_expression")
                 )
         return self._constants[symbol]
 
@@ -163,7 +167,7 @@ class Gathering:
             return library_name(node) in (library.PURE if user.is_formula else library.TYPES)
         if node.variable:
             return not is_variable(node.variable) or self._is_constant(node.variable)
-        return node.role == "function" or node.text in (*library.CONSTANTS, *library.MACROS)
+        return node.role in ("function", "type") or node.text in (*library.CONSTANTS, *library.MACROS)
 
     def _define(self, unit: Unit, symbol: Symbol) -> None:
         declaration, origin = symbol.declaration, unit.origin(symbol.node.start)
@@ -278,9 +282,9 @@ def plain_base(symbol: Symbol) -> str:
     return text.replace(named.text, name_parts(named)[1].text) if named and is_scoped else text
 
 
-def _as_pointer(mention: SyntaxNode, array: Symbol) -> Edit:
+def _as_pointer(user: SyntaxNode, array: Symbol) -> Edit:
     """Rewrites `&a` or `sizeof a` for a variable-length array that arrives as a pointer."""
-    user, outermost = mention.user, array.type.layers[0]
+    outermost = array.type.layers[0]
     assert outermost
     size = f"(sizeof({array.name}[0]) * ({outermost['size'].text}))"
     return user.start, user.end, f"((void *){array.name})" if user.operator == "&" else size

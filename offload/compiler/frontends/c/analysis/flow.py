@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from offload.compiler.frontends.c.analysis import sharing
-from offload.compiler.frontends.c.analysis.lvalues import UNEVALUATED, LvalueUse, uses
+from offload.compiler.frontends.c.analysis.lvalues import UNEVALUATED, LvalueUse, use_of, uses
 from offload.compiler.frontends.c.reading.tree import LOOPS, Symbol, SyntaxNode
 
 _IN_TURN = (
@@ -47,7 +47,8 @@ class Flow:
         """The effect of a statement with its pragmas, or of an expression."""
         found = self._effect(node, variable)
         if variable.is_in(node) and self.has_goto(node):
-            return Effect(found.reads or uses(variable, node) != {LvalueUse.WRITE})
+            mentions = (m for m in variable.mentions_in(node) if sharing.reaches_original(m, node))
+            return Effect(found.reads or any(use_of(m) is not LvalueUse.WRITE for m in mentions))
         return found
 
     def has_goto(self, node: SyntaxNode) -> bool:

@@ -75,6 +75,16 @@ def look_up(scope: Scope, name: str, offset: int) -> Symbol | None:
     return None
 
 
+def _described(descriptor: SyntaxNode, type_: CType) -> CType:
+    """The type of a descriptor, unless the parser has taken `a[0]` or `(n)` for a type."""
+    variable = descriptor["type"].variable
+    if not variable or variable.is_type:
+        return type_
+    subscripts = len(type_.layers) - len(variable.type.layers)
+    is_measured = descriptor.user.kind == "sizeof_expression"
+    return CType(type_.base, variable.type.layers[subscripts:]) if is_measured else CType()
+
+
 class SymbolTable:
     def __init__(self, root: SyntaxNode) -> None:
         self.named: dict[str, list[FunctionSymbol]] = defaultdict(list)
@@ -113,7 +123,7 @@ class SymbolTable:
             name = node["type"]
             symbol = look_up(scope, " ".join(name.text.split()), offset)
             base = symbol.type if symbol else CType(c_types.code_of(name.text) or UNKNOWN)
-            node.type = unwrap(node.get("declarator"), base)[1]
+            node.type = _described(node, unwrap(node.get("declarator"), base)[1])
 
     @contextmanager
     def _inside(self, scope: Scope, function: SyntaxNode | None) -> Iterator[None]:
@@ -142,7 +152,7 @@ class SymbolTable:
             self._visit(node["type"])
             self._add(node["name"], type_of(node["type"]), node).is_type = True
         elif kind == "type_descriptor":
-            node.type = self._declarator(node.get("declarator"), self._base(node))[1]
+            node.type = _described(node, self._declarator(node.get("declarator"), self._base(node))[1])
         elif kind in RECORDS:
             self._tagged(node)
         elif kind == "namespace_definition":

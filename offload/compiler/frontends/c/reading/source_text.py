@@ -94,7 +94,7 @@ def _names(draft: SyntaxNode) -> tuple[set[str], set[str]]:
 def declarations_settled(text: str, types: Collection[str]) -> str:
     """Marks each `T (*x)[n]` as a declaration, since the parser would take it for a call."""
     return re.sub(
-        rf"([;{{}}](?:\s|{_PRAGMA})*+)(?=(\w+)\s*\(\s*\*[\w\s]+\)\s*[\[(])",
+        rf"([;{{}}](?:\s|{_PRAGMA})*+)(?=(\w+)\s*\(\s*[*&][\w\s]+\)\s*[\[(])",
         lambda found: f"{found[1]}mutable " if found[2] in types else found[0],
         text,
     )

@@ -330,7 +330,7 @@ def is_constant(node: SyntaxNode) -> bool:
     if node.kind == "sizeof_expression":
         types = (name.variable.type for name in node.walk("identifier") if name.variable)
         return not any(each.is_variable_array or each.has_variable_rows for each in types)
-    if node.kind == "identifier":
+    if node.kind in ("identifier", "type_identifier"):
         # A name with no declaration is one of the library's constants, or else is refused.
         return not node.variable or node.variable.is_constant or node.variable.is_type
     return node.kind != "call_expression" and all(map(is_constant, node.children))
