@@ -1,7 +1,8 @@
 """Kernels made from C source, beside CUDA written by hand. They should reach 80% of its rate.
 
 A round is 20 calls and one wait, on arrays that are already on the GPU. The hand-written kernel is
-timed with several block shapes, and its best counts.
+timed with several block shapes, and its best counts. The last test times code that suits a GPU badly
+or only in part, beside the host build.
 """
 
 import time
@@ -9,7 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from offload.compiler.frontends.c import c_function
+from offload import c_function, offload
 
 pytestmark = pytest.mark.gpu
 
@@ -48,9 +49,13 @@ extern "C" __global__ void stencil(int nx, int ny, const double *__restrict__ u,
 
 @pytest.fixture
 def cupy(monkeypatch):
-    """CuPy, in force as it is inside a body."""
+    """CuPy and its GPU, in force as they are inside a body."""
     module = pytest.importorskip("cupy")
-    monkeypatch.setattr("offload.compiler.frontends.c.translation.array_module", lambda: module)
+    from offload.backends.cuda.target import target_for
+
+    package = "offload.compiler.frontends.c"
+    monkeypatch.setattr(f"{package}.translation.array_module", lambda: module)
+    monkeypatch.setattr(f"{package}.running.gpu.current_gpu", lambda: target_for(0))
     return module
 
 
@@ -100,3 +105,89 @@ def test_stencil(cupy, benchmark, capsys):
     arguments = (np.int32(n), np.int32(n), u, v)
     blocks = [(32, 8), (64, 4), (128, 2), (256, 1)]
     compare(cupy, benchmark, capsys, STENCIL, arguments, v, (n, n), blocks, 16 * n * n)
+
+
+SWEEPS = """
+void sweeps(int n, double *u, double *v) {
+    for (int step = 0; step < 500; step++) {
+        for (int i = 1; i < n - 1; i++) v[i] = (u[i - 1] + u[i] + u[i + 1]) / 3;
+        for (int i = 1; i < n - 1; i++) u[i] = (v[i - 1] + v[i] + v[i + 1]) / 3;
+    }
+}"""
+CHOLESKY = """
+void cholesky(int n, double *u, double *v) {
+    for (int j = 0; j < n; j++) {
+        for (int k = 0; k < j; k++) u[j * n + j] -= u[j * n + k] * u[j * n + k];
+        u[j * n + j] = sqrt(u[j * n + j]);
+        for (int i = j + 1; i < n; i++) {
+            for (int k = 0; k < j; k++) u[i * n + j] -= u[i * n + k] * u[j * n + k];
+            u[i * n + j] /= u[j * n + j];
+        }
+    }
+}"""
+CHOLESKY_BY_ROWS = """
+void cholesky(int n, double *u, double *v) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j <= i; j++) {
+            double s = u[i * n + j];
+            for (int k = 0; k < j; k++) s -= u[i * n + k] * u[j * n + k];
+            u[i * n + j] = i == j ? sqrt(s) : s / u[j * n + j];
+        }
+}"""
+ALTERNATING = """
+void alternating(int n, double *u, double *v) {
+    for (int step = 0; step < 50; step++) {
+#pragma omp parallel for
+        for (int i = 0; i < n; i++) v[i] = 0.5 * u[i];
+        for (int i = 1; i < n; i++) u[i] = 0.5 * u[i - 1] + v[i];
+    }
+}"""
+SHORT_LOOPS = """
+void short_loops(int n, double *u, double *v) {
+    for (int step = 0; step < 200000; step++) {
+#pragma omp parallel for
+        for (int i = 0; i < n; i++) u[i] = 0.5 * u[i] + v[i];
+    }
+}"""
+ROWS_OF_POINTERS = """
+void rows_of_pointers(int n, double *u, double *v) {
+    double **rows = (double **)malloc(n * sizeof(double *));
+    for (int i = 0; i < n; i++) rows[i] = u + i * n;
+    for (int step = 0; step < 10; step++)
+        for (int i = 1; i < n; i++)
+            for (int j = 1; j < n; j++) rows[i][j] = (rows[i - 1][j] + rows[i][j - 1]) / 2;
+    free(rows);
+}"""
+PLACEMENTS = {
+    "sweeps": (SWEEPS, 34_000, 1),
+    "cholesky": (CHOLESKY, 900, 2),
+    "cholesky_by_rows": (CHOLESKY_BY_ROWS, 900, 2),
+    "alternating": (ALTERNATING, 1_000_000, 1),
+    "short_loops": (SHORT_LOOPS, 50, 1),
+    "rows_of_pointers": (ROWS_OF_POINTERS, 1000, 2),
+}
+
+
+@pytest.mark.parametrize("case", PLACEMENTS)
+def test_no_slower_than_the_host(benchmark, capsys, case):
+    """Wherever its loops run, a body should take at most twice as long as its host build."""
+    source, n, rank = PLACEMENTS[case]
+    function = c_function(source)
+    start = np.ones((n,) * rank) + (n * np.eye(n) if rank == 2 else np.arange(n) % 3)
+
+    def timed(call):
+        u, v = start.copy(), start.copy()
+        before = time.perf_counter()
+        call(n, u, v)
+        return time.perf_counter() - before, u
+
+    moved = offload(function)
+    benchmark.pedantic(timed, (moved,), rounds=1, warmup_rounds=1)
+    (ours, actual), (host, expected) = (
+        min((timed(call) for _ in range(3)), key=lambda each: each[0]) for call in (moved, function)
+    )
+    benchmark.extra_info.update(offloaded_s=ours, host_s=host)
+    with capsys.disabled():
+        print(f"\n{case}: {ours * 1e3:.1f} ms with its copies, and {host * 1e3:.1f} ms on the host")
+    np.testing.assert_allclose(actual, expected, rtol=1e-12)
+    assert ours <= 2 * host + 0.005

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from offload.compiler.frontends.c import c_function
+from offload import c_function
 from offload.errors import ClauseError
 
 BLAS = c_function("""

@@ -7,14 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+from c_bodies.lowered_gpu import Element
 
-from offload.compiler.frontends.c import (
-    Untranslatable,
-    c_function,
-    compile_all,
-    compiler,
-    cuda_source,
-)
+from offload import c_function, offload, to_host
+from offload.compiler import toolchain
+from offload.compiler.frontends.c.function import translate
+from offload.compiler.frontends.c.refusal import Untranslatable
 from offload.errors import ClauseError, OffloadError
 
 MIXED = c_function("""
@@ -45,11 +43,12 @@ def test_gives_its_value_and_then_its_references(device):
 
 
 def test_a_reduction_into_a_reference_stays_on_the_device(lowered):
-    rows, values = lowered.xp.asarray(np.ones((2, 3), "f4")), lowered.xp.asarray(np.ones(2))
+    rows, values = lowered.gpu.asarray(np.ones((2, 3), "f4")), lowered.gpu.asarray(np.ones(2))
+    lowered.gpu.is_waiting_allowed = False
     with lowered.inside_a_body():
         _, total, _ = MIXED(2, rows, values, 1, 0)
-        assert isinstance(total, lowered.xp.ndarray)
-        assert (total.get(), lowered.xp.waits) == (7, 0)
+        assert isinstance(total, Element)
+        assert (total.get(), lowered.gpu.waits) == (7, 0)
         assert MIXED(2, rows, values, total, 0)[1].get() == 13
 
 
@@ -87,9 +86,10 @@ def test_refuses_arguments_that_c_would_misread(position, value, message):
         MIXED(*arguments)
 
 
-def test_refuses_a_host_array_on_a_gpu(lowered):
-    with lowered.inside_a_body(), pytest.raises(ClauseError, match=r"got a numpy\.ndarray"):
-        MIXED(1, np.ones((1, 3), "f4"), None, 0, 0)
+@pytest.mark.gpu
+def test_refuses_a_host_array_on_a_gpu():
+    with pytest.raises(ClauseError, match=r"got a numpy\.ndarray"):
+        offload(lambda rows: MIXED(1, to_host(rows), None, 0, 0))(np.ones((1, 3), "f4"))
 
 
 def test_exit_raises(device):
@@ -122,18 +122,11 @@ PARTICLE = np.dtype([("at", POINT), ("mass", "f4")], align=True)
 def test_structs_globals_and_printing(device, capfd):
     particles = np.zeros(3, PARTICLE)
     particles["mass"] = 1, 9, 2
-    arguments = (3, particles.view(np.uint8), (0, (0, 5)), particles[0])
-    on_device = device.xp.asarray(arguments[1])
-    if device.xp is np:
-        records = particles
-    else:
-        records = device.xp.ndarray((3,), np.dtype("V32"), on_device.data)
-    with device.inside_a_body():
-        first, _ = STRUCTS(3, records, *arguments[2:])
-        second, heaviest = STRUCTS(3, records, *arguments[2:])
+    first, _ = device.call(STRUCTS, 3, particles, (0, (0, 5)), particles[0].item())
+    second, heaviest = device.call(STRUCTS, 3, particles, (0, (0, 5)), particles[0].item())
     assert second == first + 1
     assert (heaviest["mass"], heaviest["at"]["x"].tolist()) == (9, [0, 10])
-    assert device.fetch(on_device).view(PARTICLE)["at"]["x"][:, 1].tolist() == [10] * 3
+    assert particles["at"]["x"][:, 1].tolist() == [10] * 3
     assert capfd.readouterr().out == "3 of them\n" * 2
 
 
@@ -163,7 +156,7 @@ def test_is_lazy_and_pickles():
 
 
 def test_importing_loads_no_parser():
-    code = "import sys, offload.compiler.frontends.c as c; c.c_function(''); print(*sys.modules)"
+    code = "import sys, offload; offload.c_function(''); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert b"offload.compiler.frontends.c" in loaded
     assert b"tree_sitter" not in loaded
@@ -172,27 +165,27 @@ def test_importing_loads_no_parser():
 def test_builds_are_cached_and_repaired(tmp_path, monkeypatch):
     text = 'extern "C" __attribute__((visibility("default"))) int answer() { return 42; }'
     monkeypatch.setenv("OFFLOAD_CACHE_DIR", str(tmp_path / "first"))
-    compiler.load(text, "")
+    toolchain.build_library(text, toolchain.CPP)
     (built,) = (tmp_path / "first").iterdir()
     (tmp_path / built.name).write_bytes(b"damaged")
     monkeypatch.setenv("OFFLOAD_CACHE_DIR", str(tmp_path))
-    assert compiler.load(text, "").answer() == 42
+    assert toolchain.build_library(text, toolchain.CPP).answer() == 42
     assert (tmp_path / built.name).read_bytes()[:7] != b"damaged"
-    monkeypatch.setattr(compiler, "run", None)
-    assert compiler.load(text, "").answer() == 42
+    monkeypatch.setattr(toolchain.subprocess, "run", None)
+    assert toolchain.build_library(text, toolchain.CPP).answer() == 42
 
 
 def test_says_what_to_install_without_a_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(OffloadError, match=r"no-such-compiler was not found\. Install g\+\+"):
+    with pytest.raises(OffloadError, match=r"install g\+\+ or clang\+\+, .* \(no-such-compiler\)"):
         c_function("int one() { return 1; }")()
 
 
 def test_a_compilers_error_names_the_line():
     with pytest.raises(Untranslatable, match=r"line 3 .*\n +return p \* 2;") as caught:
-        compile_all("int f(int *p) {\n\n  return p * 2;\n}")
+        c_function("int f(int *p) {\n\n  return p * 2;\n}")(None)
     assert caught.value.reason == "compile error"
 
 
 def test_a_template_is_instantiated_for_the_gpu():
-    assert "float (*)[3]" in cuda_source(MIXED._source)
+    assert "float (*)[3]" in translate(MIXED._source, None).gpu.source

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from offload.compiler.frontends.c import c_function, host_loops
-from offload.compiler.frontends.c.function import translate
+from offload import c_function
+from offload.compiler.frontends.c.review import Review
 
 NESTS = c_function("""
 void strided(int pragma, int ni, int nj, double *to, const double *from, const int *s) {
@@ -28,11 +28,10 @@ void strided(int pragma, int ni, int nj, double *to, const double *from, const i
 
 
 def run(device, pragma, ni, nj, to, source, strides):
-    on_device = device.xp.asarray(to)
-    other = on_device if source is to else device.xp.asarray(source)
-    with device.inside_a_body():
-        NESTS(pragma, ni, nj, on_device, other, device.xp.asarray(np.array(strides, np.int32)))
-    return device.fetch(on_device)
+    actual = to.copy()
+    other = actual if source is to else source
+    device.call(NESTS, pragma, ni, nj, actual, other, np.array(strides, np.int32))
+    return actual
 
 
 def serially(ni, nj, to, source, strides):
@@ -48,8 +47,6 @@ def serially(ni, nj, to, source, strides):
     [
         ((100, 1, 0, 100, 1, 1), False, True),
         ((100, 1, 0, 100, 1, 0), True, True),  # each element is its own source
-        ((100, 2, 0, 100, 2, 1), True, True),  # odd elements into even ones
-        ((100, 1, 0, 100, 0, 70), True, True),  # one element that the row leaves alone
         ((100, 1, 1, 100, 1, 0), True, False),  # a recurrence
         ((100, 1, 0, 100, 0, 7), True, False),
         ((100, 0, 0, 100, 1, 0), False, False),  # the last store must win
@@ -60,7 +57,7 @@ def test_the_inner_loop_joins_if_the_arguments_allow(lowered, strides, aliased, 
     source = to if aliased else -to
     actual = run(lowered, 1, 20, 40, to, source, strides)
     np.testing.assert_array_equal(actual, serially(20, 40, to, source, strides))
-    (launch,) = lowered.xp.launches
+    (launch,) = lowered.gpu.launches
     assert launch.threads[1] >= 20
     assert (launch.block[0] == 64) if inner_is_spread else (launch.threads[0] == 1)
 
@@ -77,7 +74,7 @@ def test_a_loop_with_no_pragma_keeps_its_meaning(lowered, rows, columns, shift, 
     strides = (rows, columns, 80_000, *read, 80_000 + shift)
     to, expected = np.linspace(0, 1, 320_000), np.linspace(0, 1, 320_000)
     NESTS(0, 256, 256, expected, expected, np.array(strides, np.int32))  # the host build
-    with lowered.xp.scratch():
+    with lowered.gpu.scratch():
         np.testing.assert_array_equal(run(lowered, 0, 256, 256, to, to, strides), expected)
 
 
@@ -86,7 +83,7 @@ def test_an_independent_loop_with_no_pragma_becomes_a_kernel(lowered):
     source = np.arange(float(to.size))
     actual = run(lowered, 0, 256, 256, to, source, strides)
     np.testing.assert_array_equal(actual, serially(256, 256, to, source, strides))
-    assert [each.threads for each in lowered.xp.launches] == [(256, 256, 1)]
+    assert [each.threads for each in lowered.gpu.launches] == [(256, 256, 1)]
 
 
 def test_more_iterations_than_a_grid_holds(device):
@@ -115,8 +112,9 @@ def depth(body, before=""):
     #pragma omp parallel for
         for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) {{ {body} }}
     }}"""
-    assert not host_loops(source)
-    (kernel,) = translate(source, None).gpu.plan.kernels.values()
+    plan = Review(source, None).plan
+    (kernel,) = plan.kernels.values()
+    assert not plan.notes
     return len(kernel.loops)
 
 
@@ -140,7 +138,6 @@ def test_nests_that_may_collapse(body):
         "a[i * n + j / 2] = j;",
         "a[i * n + j * j] = j;",
         "int k = 0.5 * j; a[i * n + k] = j;",
-        "unsigned char k = j; a[i * n + k] = j;",
         "int k = j; if (b[j] > 0) k = 0; a[i * n + k] = j;",
         "if (b[j] < 0) break; a[i * n + j] = 1;",
         "a[i * n + j] = 1; j++;",

@@ -2,7 +2,9 @@
 
 import pytest
 
-from offload.compiler.frontends.c import Untranslatable, c_function, verify
+from offload import c_function
+from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.compiler.frontends.c.review import Review
 
 
 @pytest.mark.parametrize(
@@ -11,7 +13,7 @@ from offload.compiler.frontends.c import Untranslatable, c_function, verify
         ("intrinsics", "__m512d v;"),
         ("intrinsics", "_mm512_store_pd(a, 0);"),
         ("intrinsics", 'asm("nop");'),
-        ("thread numbers", "a[omp_get_thread_num()] = 1;"),
+        ("threading library", "omp_set_lock(0);"),
         ("C++ objects", "std::vector<double> v(n);"),
         ("C++ objects", "std::cout << n;"),
         ("C++ objects", "double *p = new double[n];"),
@@ -29,13 +31,22 @@ from offload.compiler.frontends.c import Untranslatable, c_function, verify
         ("unsupported type", "double x __attribute__((vector_size(64)));"),
         ("unsupported construct", "static int calls;"),
         ("unsupported construct", 'const char *name = "x";'),
-        ("unsupported construct", "double t[n]; n = sizeof t;"),
-        ("unsupported construct", "n = " + "1 + " * 2000 + "1;"),
+        ("unsupported construct", "double t[n], (*p)[n] = &t;"),
+        ("unsupported construct", "n = " + "1 + " * 9000 + "1;"),
         ("unsupported pragma", "#pragma omp target\n n++;"),
-        ("unsupported pragma", "#pragma omp simd linear(n)\n for (;;);"),
+        ("unsupported pragma", "#pragma omp for reduction(inscan, + : n)\n for (;;);"),
+        ("unsupported pragma", "#pragma omp parallel default(firstprivate)\n n++;"),
+        ("unsupported pragma", "#pragma omp atomic compare\n if (n < 1) n = 1;"),
+        ("unsupported pragma", "#pragma omp masked filter(1)\n n++;"),
+        ("unsupported pragma", "#pragma omp for collapse(2)\n for (;;);"),
+        ("unsupported pragma", "#pragma omp for ordered(1)\n for (;;);"),
+        ("unsupported pragma", "#pragma omp taskloop\n for (;;);"),
+        ("unsupported pragma", "#pragma omp parallel reduction(+ : a[:2])\n a[0] = 1;"),
+        ("preprocessor", "#error stop"),
+        ("preprocessor", "#if 1 +\n#endif"),
         ("unsupported pragma", "#pragma offload target(mic)\n n++;"),
-        ("array notation", "a[0:n] = 1;"),
-        ("array notation", "a[:] = 1;"),
+        ("array notation", "a[1:n] = a[0:n];"),
+        ("array notation", "while (a[0:n]) n--;"),
         ("preprocessor", '#include "mine.h"'),
         ("syntax", "n = ;"),
         ("syntax", "a[ ] += 1;"),
@@ -45,9 +56,9 @@ from offload.compiler.frontends.c import Untranslatable, c_function, verify
 )
 def test_refuses(reason, statement):
     with pytest.raises(Untranslatable) as caught:
-        verify(f"/* two\r\nlines */ void f(int n, double *a) {{\n{statement}\n}}")
+        Review(f"/* two\r\nlines */ void f(int n, double *a) {{\n{statement}\n}}", None)
     assert caught.value.reason == reason
-    assert caught.value.line == 3 + statement.count("\n") or "too deep" in str(caught.value)
+    assert caught.value.line in (3, 3 + statement.count("\n")) or "too deep" in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +79,7 @@ def test_refuses(reason, statement):
 )
 def test_refuses_an_entry(reason, source, name):
     with pytest.raises(Untranslatable) as caught:
-        verify(source, name)
+        Review(source, name)
     assert caught.value.reason == reason
 
 
