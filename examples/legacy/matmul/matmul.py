@@ -1,4 +1,4 @@
-# Written by `offload port` (checksum 7143f01b62d4). Once edited, only --force replaces it.
+# Written by `offload port` (checksum f809adec2ec3). Once edited, only --force replaces it.
 """The offload directives of matmul.cpp, as functions.
 
 The host program is yours to write. It makes these calls, listed in source order:
@@ -10,11 +10,13 @@ from offload import c_function, offload
 
 _multiply_10_kernel = {
     "float": c_function("""
-void region(const float *a, const float *b, float *c, int rows, int inner, int columns)
+typedef float T;
+
+void region(const T *a, const T *b, T *c, int rows, int inner, int columns)
 {
     int j;
     int k;
-    float sum;
+    T sum;
     int i;
     #pragma omp parallel for private(j, k, sum)
     for (i = 0; i < rows; i++)
@@ -27,11 +29,13 @@ void region(const float *a, const float *b, float *c, int rows, int inner, int c
 }
 """),
     "double": c_function("""
-void region(const double *a, const double *b, double *c, int rows, int inner, int columns)
+typedef double T;
+
+void region(const T *a, const T *b, T *c, int rows, int inner, int columns)
 {
     int j;
     int k;
-    double sum;
+    T sum;
     int i;
     #pragma omp parallel for private(j, k, sum)
     for (i = 0; i < rows; i++)

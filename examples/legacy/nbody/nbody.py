@@ -1,4 +1,4 @@
-# Written by `offload port` (checksum b4e6b364a577). Once edited, only --force replaces it.
+# Written by `offload port` (checksum 083000fa65c6). Once edited, only --force replaces it.
 """The offload directives of nbody.c, as functions.
 
 The host program is yours to write. It makes these calls, listed in source order:
@@ -9,6 +9,8 @@ The host program is yours to write. It makes these calls, listed in source order
 from offload import c_function, offload
 
 _main_22_kernel = c_function("""
+#include <math.h>
+
 typedef struct {
     double x, y, z;
     double vx, vy, vz;

@@ -1,4 +1,4 @@
-# Written by `offload port` (checksum b6709635c540). Once edited, only --force replaces it.
+# Written by `offload port` (checksum 3aaa5b342c04). Once edited, only --force replaces it.
 """The offload directives of reduction.c, as functions.
 
 The host program is yours to write. It makes these calls, listed in source order:
@@ -9,6 +9,8 @@ The host program is yours to write. It makes these calls, listed in source order
 from offload import c_function, offload
 
 _main_15_kernel = c_function("""
+#include <math.h>
+
 void region(double *x, int n, int &above, double limit, double &sum, double &peak)
 {
     int i;

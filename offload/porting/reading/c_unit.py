@@ -1,6 +1,7 @@
 """One reading of a C or C++ file, as the C front end sees it."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -27,6 +28,8 @@ class Unit:
         self.root.source.is_c = not cpp
         self.names = SymbolTable(self.root)
         self.flow = Flow()
+        # The arguments of the known instances of each template.
+        self.instances: dict[FunctionSymbol, list[Mapping[str, str]]] = {}
         self._functions = {each.node: each for each in self.names.functions}
         self._routines: dict[SyntaxNode, Subprogram] = {}
 

@@ -12,28 +12,26 @@ Bindings = Mapping[str, str]  # This has the argument for each parameter of a te
 MOST_INSTANCES = 8
 
 
-def instances(
-    unit: Unit, function: FunctionSymbol | None, callees: tuple[FunctionSymbol, ...] = ()
-) -> list[Bindings]:
-    """The bindings of each instance. A plain function gives `[{}]`.
-
-    `callees` has the templates whose search has led here.
-    """
+def instances(unit: Unit, function: FunctionSymbol | None) -> list[Bindings]:
+    """The bindings of each instance. A plain function gives `[{}]`."""
     if function is None or not function.template:
         return [{}]
+    if function in unit.instances:
+        return unit.instances[function]
+    unit.instances[function] = []  # This ends a search that comes back to the same function.
     names = [each.name for each in function.template]
     named = function.owner.name if function.owner else function.name
     found: dict[tuple[str, ...], Bindings] = {}
     for match in re.finditer(rf"\b{re.escape(named)}\s*<([^<>;{{}}]*)>", unit.root.source.code):
         arguments = match[1].split(",")
-        user = unit.function_around(unit.path_to(match.start()))
-        if len(arguments) != len(names) or len(found) > MOST_INSTANCES or user in (*callees, function):
+        if len(arguments) != len(names) or len(found) > MOST_INSTANCES:
             continue
-        for bindings in instances(unit, user, (*callees, function)):
+        for bindings in instances(unit, unit.function_around(unit.path_to(match.start()))):
             values = tuple(_folded(argument, bindings) for argument in arguments)
             if set(names).isdisjoint(values):
                 found[values] = dict(zip(names, values, strict=True))
-    return list(found.values())
+    unit.instances[function] = list(found.values())
+    return unit.instances[function]
 
 
 def _folded(argument: str, bindings: Bindings) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from offload.clauses import c_types
 from offload.compiler.frontends.c.analysis.lvalues import is_quiet, root_variable
 from offload.compiler.frontends.c.reading.tree import Symbol, SyntaxNode, library_name
-from offload.compiler.frontends.c.reading.types import common_type, type_of
+from offload.compiler.frontends.c.reading.types import COMPARISONS, common_type, type_of
 
 # The name in support.h of each operation whose updates may be made in any order.
 OPERATIONS = {
@@ -101,6 +101,8 @@ def as_update(node: SyntaxNode) -> Update | None:
 
 
 def _binary(target: SyntaxNode, sign: str, left: SyntaxNode, right: SyntaxNode) -> Update | None:
+    if sign in COMPARISONS:
+        return None
     if sign in ("&&", "||") and not (is_quiet(left) and is_quiet(right)):
         return None
     if same(right, target) and not same(left, target):

@@ -30,7 +30,8 @@ from offload.compiler.frontends.c.reading.tree import (
 HELPERS = ("ofl_poke", "ofl_globals")  # launch.h expects these kernels ahead of the instances.
 _STORES = ("init_declarator", "assignment_expression")
 _AXES = "zyx"  # The innermost loop runs along x, where threads are adjacent.
-_OPERATIONS = {**OPERATIONS, "-": "Subtract", "=": "Store"}
+_OPERATIONS = {**OPERATIONS, "-": "Subtract", "/": "Divide", "%": "Remainder", "=": "Store"}
+_OPERATIONS |= {"<<": "ShiftLeft", ">>": "ShiftRight"}
 
 
 def struct(kernel: Kernel, methods: str = "") -> str:
@@ -71,11 +72,8 @@ class DeviceWriter(Serial):
         operands = [f"({self.emit(each)})" for each in update.operands] or ["1"]
         if operands[1:]:  # These are combined in the type that the first sum would have.
             operands.insert(0, f"ofl::Plain<decltype({target})>({int(sign == '*')})")
-        if update.is_reversed or sign not in _OPERATIONS:
-            pair = "auto b, auto a" if update.is_reversed else "auto a, auto b"
-            operation = f"[]({pair}) {{ return a {sign} b; }}"
-        else:
-            operation = f"ofl::{_OPERATIONS[sign]}()"
+        operation = f"ofl::{_OPERATIONS[sign or '=']}"
+        operation = f"ofl::Reversed<{operation}>()" if update.is_reversed else f"{operation}()"
         which = "before" if access.gives_old else "after"
         made = f"ofl::atomic({target}, {operation}, {sign.join(operands)}).{which}"
         if not access.captured:

@@ -116,11 +116,19 @@ OFL_OPERATION(Max, a < b ? b : a, least<T>())
 OFL_OPERATION(Least, b < a || a != a ? b : a, OFL_INFINITY * 0)
 OFL_OPERATION(Greatest, a < b || a != a ? b : a, OFL_INFINITY * 0)
 OFL_OPERATION(Store, b, 0)
+OFL_OPERATION(Divide, a / b, 1)
+OFL_OPERATION(Remainder, a % b, 0)
+OFL_OPERATION(ShiftLeft, a << b, 0)
+OFL_OPERATION(ShiftRight, a >> b, 0)
 OFL_OPERATION(BitAnd, a & b, T(-1))
 OFL_OPERATION(BitOr, a | b, 0)
 OFL_OPERATION(BitXor, a ^ b, 0)
 OFL_OPERATION(And, a && b, 1)
 OFL_OPERATION(Or, a || b, 0)
+
+template <class Operation> struct Reversed {
+    template <class A, class B> OFL_INLINE auto operator()(A a, B b) const { return Operation()(b, a); }
+};
 
 // Passes a variable that lives on the device to a kernel. The value is in `known` if the host has
 // it, and otherwise the kernel reads it from `at`.
