@@ -8,7 +8,7 @@ import ctypes
 import importlib
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -154,6 +154,18 @@ def layout_of(array: Array) -> Layout:
         array.dtype,
         array.flags.num & _WRITEABLE != 0,
     )
+
+
+def overlapping_groups(layouts: Mapping[int, Layout]) -> Iterator[tuple[int, int, list[int]]]:
+    """Yields each range of bytes that some overlapping layouts cover, with their keys."""
+    ordered = sorted(layouts, key=lambda key: layouts[key].lo, reverse=True)
+    while ordered:
+        keys = [ordered.pop()]
+        low, high = layouts[keys[0]].lo, layouts[keys[0]].hi
+        while ordered and layouts[ordered[-1]].lo < high:
+            keys.append(ordered.pop())
+            high = max(high, layouts[keys[-1]].hi)
+        yield low, high, keys
 
 
 def root_of(array: Array) -> Array:

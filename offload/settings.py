@@ -38,7 +38,7 @@ class Settings:
     report: int
     trace: str | None
     check: bool
-    jit: bool
+    jit: bool | None
     progress: bool
     random: str
     rank: int | None
@@ -62,7 +62,7 @@ def read_settings() -> Settings:
         report=int(_read("REPORT", _one_of("0", "1", "2", "3"), "0")),
         trace=_read("TRACE", str, None),
         check=_read("CHECK", _switch, False),
-        jit=_read("JIT", _switch, False),
+        jit=_read("JIT", _switch, None),
         progress=_read("PROGRESS", _switch, False),
         random=_read("RANDOM", _one_of("device", "numpy"), "device"),
         rank=next((int(t) for n in _WORLD_RANKS if (t := os.environ.get(n, "")).isdecimal()), None),

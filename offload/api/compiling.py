@@ -9,17 +9,17 @@ from offload.backends.target import CodeTarget
 from offload.runtime.call.compiling import Rewrite
 
 
-def rewriter_for(target: CodeTarget, checks_races: bool) -> Rewrite:
+def rewriter_for(target: CodeTarget, checks_races: bool, is_eager: bool) -> Rewrite:
     """The rewriter that all calls on a target share."""
-    return _rewriter(target, checks_races)  # type: ignore[arg-type]
+    return _rewriter(target, checks_races, is_eager)  # type: ignore[arg-type]
 
 
 @functools.cache
-def _rewriter(target: CodeTarget, checks_races: bool) -> Rewrite:
+def _rewriter(target: CodeTarget, checks_races: bool, is_eager: bool) -> Rewrite:
     from offload.compiler.frontends.python.rewriting import Rewriter
     from offload.compiler.frontends.python.session import Session
 
-    return Rewriter(Session(target, checks_races))
+    return Rewriter(Session(target, checks_races, is_eager))
 
 
 def explain(options: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

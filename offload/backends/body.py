@@ -27,6 +27,9 @@ class Services(Protocol):
     def device_copy(self, array: Array, write: bool) -> Any:
         """The device's copy of a host array, or None. With `write`, the body may change it."""
 
+    def is_present(self, array: Array) -> bool:
+        """Whether the device has a copy of any part of a host array."""
+
     def is_outside(self, frame: FrameType) -> bool:
         """Whether a walk up the stack from the body has left the body at this frame."""
 
@@ -50,6 +53,10 @@ class LibraryState(Protocol):
 class _Active(threading.local):
     caller: Services | None = None  # It is None outside a body.
     state: LibraryState | None = None  # It is None until the library needs it.
+    # While a loop has migrated to the host, its arrays are NumPy's, and `np` is plain NumPy.
+    is_migrated = False
+    # While a loop is being measured, this hears of the work that the body gives the device.
+    meter: Any = None
 
 
 active = _Active()

@@ -1,6 +1,7 @@
 """What compiled code asks of a backend: its arrays' memory, its kernels and its stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from offload.layout import Layout
@@ -48,9 +49,14 @@ class CodeTarget(Protocol):
     def may_wait(self) -> bool:
         """Whether the body may hold its thread until the device has caught up."""
 
+    def is_capturing(self) -> bool:
+        """Whether the body's kernels are going into a graph, so that it cannot wait at all."""
+
 
 class KernelTarget(CodeTarget, Protocol):
     """A device with memory of its own, which runs CUDA kernels."""
+
+    host: CodeTarget  # This serves a loop that has migrated to the host.
 
     def compiler_identity(self) -> str:
         """Changes whenever `compile` could give another image for the same source."""
@@ -75,3 +81,15 @@ class KernelTarget(CodeTarget, Protocol):
 
     def failure(self, status: int) -> Exception:
         """The exception for a status that one of the driver's functions gave."""
+
+    def may_migrate(self) -> bool:
+        """Whether a loop of the body may now move its arrays to the host."""
+
+    def can_move(self, array: Any) -> bool:
+        """Whether a NumPy array could take the place of one of the body's."""
+
+    def keep_in_step(self, array: Any, copy: Any) -> None:
+        """Refreshes a host copy after writes to its array. A write to the copy fails the call."""
+
+    def watching_allocations(self, listener: Callable[[int], None]) -> AbstractContextManager[Any]:
+        """Meanwhile `listener` hears the size of each temporary that the body allocates."""

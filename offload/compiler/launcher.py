@@ -14,7 +14,7 @@ from offload.compiler.emit.driver import DriverPrinter
 from offload.compiler.emit.state import FRAME, FRAME_HEADER, DriverRequest, Word, packing_of
 from offload.compiler.ir import TYPES, Tensor, Term, reads_of, tensors_in
 from offload.compiler.schedule import Moved, Schedule
-from offload.layout import Layout
+from offload.layout import Layout, overlapping_groups
 
 Routines = Sequence[Callable[..., Any]]  # Each takes a call's arrays, and gives its result.
 
@@ -50,17 +50,18 @@ class Executable:
             self._template[Word.KERNEL_TABLE : Word.STREAM] = list(header)
         else:
             library = toolchain.build_driver(sources.host)
-        self._chooses = sources.kernels_fault or MAY_WAIT in reads_of(plan.body)
+        self._chooses = MAY_WAIT in reads_of(plan.body)
         self.driver = library.offload_run
         packing = "".join(map(packing_of, plan.procedure.inputs))
         self._pack = struct.Struct(f"qq{packing}").pack_into
 
     def run(
-        self, words: Sequence[Any], arrays: Sequence[Any], routines: Routines
+        self, words: Sequence[Any], arrays: Sequence[Any], routines: Routines, may_wait: bool
     ) -> "Execution | None":
         """Queues the work. It gives None, and has done nothing, if the inputs fail a guard.
 
         `words` are the inputs as `packing_of` lists them, and `arrays` are the input tensors.
+        With `may_wait`, a fault on the host waits for any earlier one in a kernel.
         """
         state, target = self._state_type.from_buffer_copy(self._template), self.target
         try:
@@ -68,7 +69,7 @@ class Executable:
                 state,
                 _FIRST_PACKED,
                 target.stream(),
-                not self._chooses or target.may_wait(),
+                may_wait and (not self._chooses or target.may_wait()),
                 *words,
             )
         except struct.error:  # An integer needs more than 64 bits.
@@ -116,7 +117,7 @@ class Execution:
                 self._restore()
             elif request == DriverRequest.FAULT:
                 self._restore()
-                if executable.sources.kernels_fault and state[Word.MAY_WAIT]:
+                if executable.sources.kernel_faults and state[Word.MAY_WAIT]:
                     self.fetch()  # An earlier kernel's fault comes first.
                 raise Faulted(argument, state[Word.DETAIL], state[Word.OTHER_DETAIL])
             elif request == DriverRequest.REFUSED:
@@ -151,7 +152,7 @@ class Execution:
             host = ctypes.addressof(state) + 8 * layout.frame
             self._gpu.download(host, self._address(FRAME), 8 * layout.frame_size)
             state[_STALE] = 0
-            if self._executable.sources.kernels_fault and state[layout.frame]:
+            if self._executable.sources.kernel_faults and state[layout.frame]:
                 raise Faulted(*state[layout.frame : layout.frame + 3])
 
     def fault_word(self) -> Any:
@@ -171,8 +172,8 @@ class Execution:
         return np.frombuffer(self._state, _DTYPES[variable.dtype], 1, at)[0]
 
     def element(self, variable: Term) -> Any:
-        """A variable's value, left on the device if only the device has it."""
-        if variable in self._executable.plan.on_device and self._state[_STALE]:
+        """A variable's value, left on the device if the device has computed it."""
+        if variable in self._executable.plan.on_device:
             return self._in_frame(self._executable.layout.frame_words[variable], variable.dtype)
         return self.number(variable)
 
@@ -214,21 +215,13 @@ class Execution:
         state, layout = self._state, self._executable.layout
         self.fetch()
         used = {self.block(each) for each in tensors_in(moved.mentions & moved.shared)}
-        spans = sorted(
-            (span.lo, span.hi, block)
-            for block, span in enumerate(map(self.layout, layout.input_tensors), 1)
-            if block in used and span.size
-        )
+        inputs = enumerate(map(self.layout, layout.input_tensors), 1)
+        spans = {block: span for block, span in inputs if block in used and span.size}
         self._mirror = mirror = _HostCopies(self._gpu, state, layout.bases, moved)
         overlaps = self._executable.plan.procedure.overlaps
         stored = overlaps.widen(moved.writes) & moved.mentions & moved.shared
         mirror.changed = {self.block(each) for each in tensors_in(stored)}
-        while spans:
-            low, high, block = spans.pop(0)
-            blocks = [block]
-            while spans and spans[0][0] < high:
-                high = max(high, spans[0][1])
-                blocks.append(spans.pop(0)[2])
+        for low, high, blocks in overlapping_groups(spans):
             mirror.cover(blocks, low, high, filled=True)
         for block in range(layout.first_temporary, layout.blocks):
             if (nbytes := state[layout.capacities + block]) and block != self.block(FRAME):

@@ -1,8 +1,11 @@
+import importlib.util
 import os
 
 import numpy as np
 import pytest
 from compiler import simulated_gpu
+
+import offload
 
 
 @pytest.fixture(autouse=True)
@@ -22,3 +25,16 @@ def gpu(backend):
     else:
         with simulated_gpu.installed() as target:
             yield target
+
+
+@pytest.fixture
+def whole_gpu(backend):
+    """Like `gpu`, but the simulated one also has a GPU's arrays."""
+    if backend == "cuda":
+        yield
+        return
+    if importlib.util.find_spec("cupy") is not None:
+        pytest.skip("the stand-in cannot share a process with CuPy")
+    with simulated_gpu.with_arrays():
+        yield
+        offload.shutdown()

@@ -13,9 +13,10 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import stand_in
 
 from offload.backends.emulated.backend import EmulatedBackend
-from offload.backends.emulated.target import HostTarget
+from offload.backends.emulated.target import HOST_TARGET, HostTarget
 from offload.backends.target import LoadedKernels
 from offload.compiler import toolchain
 from offload.errors import OffloadError
@@ -35,6 +36,7 @@ def check_with_nvrtc(path, source):
 
 class SimulatedGpu(HostTarget):
     has_kernels = True
+    host = HOST_TARGET
 
     def __init__(self):
         self.waits = True
@@ -48,6 +50,9 @@ class SimulatedGpu(HostTarget):
 
     def may_wait(self):
         return self.waits
+
+    def may_migrate(self):
+        return False
 
     def compiler_identity(self):
         return PRELUDE + os.environ.get("NVRTC_LIBRARY", "")
@@ -126,3 +131,14 @@ def installed():
     target = SimulatedGpu()
     with mock.patch.object(EmulatedBackend, "code_target", lambda self: target):
         yield target
+
+
+@contextlib.contextmanager
+def with_arrays():
+    """Like `installed`, but bodies also have a GPU's array library, over the stand-in for CuPy."""
+    with stand_in.installed():
+        from offload.backends.cuda.arrays.target import ArrayTarget
+
+        target = type("Target", (ArrayTarget, SimulatedGpu), {})()
+        with mock.patch.object(EmulatedBackend, "code_target", lambda self: target):
+            yield target

@@ -35,15 +35,69 @@ def is_compiled(function, n=8):
     return bool(runs)
 
 
-def test_the_keyword_wins_over_the_variable(monkeypatch):
+def test_the_keyword_wins_over_the_variable(monkeypatch, backend):
     function = offload(smooth)
-    assert not is_compiled(function)
+    assert is_compiled(function) == (backend == "cuda")
     for value in "01":
         package.shutdown()
         monkeypatch.setenv("OFFLOAD_JIT", value)
         assert is_compiled(function) == (value == "1")
         assert is_compiled(function.options(jit=True))
         assert not is_compiled(function.options(jit=False))
+
+
+def small(x):
+    return np.sqrt(x * x + 3)
+
+
+def large(x):
+    return np.sqrt(x * x + 8)
+
+
+@pytest.mark.parametrize(("body", "size", "cold_calls"), [(small, 8, 32), (large, 1 << 14, 0)])
+def test_by_default_a_gpu_compiles_a_small_region_once_it_is_hot(whole_gpu, body, size, cold_calls):
+    function, x = offload(body), np.ones(size)
+    with spying("run") as runs:
+        for _ in range(cold_calls):
+            function(x)
+        assert not runs
+        assert np.array_equal(function(x), body(x)) and len(runs) == 1
+
+
+def test_a_compiled_reduction_still_has_get(whole_gpu):
+    @offload(jit=True)
+    def total(a, k):
+        found = (a[k] * 2).sum()
+        return found.get()
+
+    assert total(np.ones(3), np.array([0, 2])) == 4
+
+
+@pytest.mark.parametrize("options", [{"signal": True}, {"graph": True}])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_python_takes_over_in_a_signalled_call_and_a_graph(options):
+    @offload(jit=True, **options)
+    def grows(a):
+        n = 1
+        for i in range(len(a)):
+            n *= 1 << 20
+            a[i] += n % 1001
+
+    a = np.zeros(5)
+    with resident(inout=a):
+        for _ in range(3):
+            call = grows(a)
+            assert (call.result() if "signal" in options else call) is None
+    assert a.tolist() == [3 * (2 ** (20 * n) % 1001) for n in range(1, 6)]
+
+
+def test_a_comprehension_does_not_hide_a_global():
+    @offload(jit=True)
+    def body(x):
+        terms = [thrice * 2 for thrice in range(2)]
+        return thrice(x) + terms[1]
+
+    assert body(np.ones(2)).tolist() == [6, 6]
 
 
 def test_new_sizes_build_nothing():

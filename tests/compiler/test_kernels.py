@@ -1,7 +1,6 @@
 """What becomes a kernel, and that it is right. With no GPU, kernels run on a simulated one."""
 
 import os
-import random
 
 import numpy as np
 import pytest
@@ -158,24 +157,6 @@ def test_a_kernel_whose_blocks_meet_can_be_replayed_or_signalled(options):
             rotates(expected, v.copy(), k)
         offload_wait()
     assert np.array_equal(u, expected)
-
-
-def test_a_loop_that_cannot_be_compiled_runs_in_numpy_on_the_host(gpu):
-    def walks(grid, other, steps):
-        rng, visited = random.Random(1), []
-        for _ in range(steps):
-            i, j = rng.randrange(4), rng.randrange(4)
-            grid[i, j] += other[j, i]
-            visited.append(grid[i, j])
-        return visited, i
-
-    def shared():
-        grid = drawn(4, 4)
-        return grid, grid[::-1], 50
-
-    with spying("run") as runs:
-        assert_agrees(walks, shared)
-    assert not runs and (gpu is None or gpu.downloads == 1)
 
 
 @pytest.mark.emulated

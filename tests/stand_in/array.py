@@ -1,6 +1,8 @@
 """The stand-in's array: no NumPy array, and strict about what it is given, as CuPy's is."""
 
+import contextlib
 import operator
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -30,26 +32,51 @@ class Storage:
     __slots__ = ("__weakref__", "base", "data", "host")
 
     def view(self, dtype=None, type=None):
-        made = wrap(self.host.view(dtype or self.host.dtype), kind=type or _type(self))
+        made = wrap(
+            self.host.view(dtype or self.host.dtype), kind=type or _type(self), is_new=False
+        )
         made.base, made.data = self if self.base is None else self.base, self.data
         return made
+
+
+class Allocators(threading.local):
+    current = staticmethod(lambda size: MemoryPointer(owning(np.full(size, 0x7F, np.uint8)), 0))
+
+
+allocators = Allocators()
+
+
+def owning(host):
+    layout = layout_of(host)
+    return UnownedMemory(layout.lo, layout.hi - layout.lo, host, 0)
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    before, allocators.current = allocators.current, allocator
+    try:
+        yield
+    finally:
+        allocators.current = before
 
 
 def is_array(value):
     return issubclass(type(value), Storage)
 
 
-def wrap(host, sources=(), kind=None):
+def wrap(host, sources=(), kind=None, is_new=True):
     """A view of one of `sources` if it shares their memory, and otherwise a new array."""
     host = np.asarray(host)
     if host.dtype.kind not in "biufcV":
         raise ValueError(f"Unsupported dtype {host.dtype}")
     layout, array = layout_of(host), object.__new__(kind or ndarray)
     array.host, array.base = layout.array(host), None
-    memory = UnownedMemory(layout.lo, layout.hi - layout.lo, host, 0)
+    memory = owning(host)
     for source in sources:
         if np.may_share_memory(host, source.host):
             memory, array.base = source.data.mem, source if source.base is None else source.base
+    if array.base is None and is_new and allocators.current is not Allocators.current:
+        allocators.current(host.nbytes)  # only so that the allocator hears of it
     array.data = MemoryPointer(memory, layout.address - memory.ptr)
     return array
 

@@ -7,7 +7,16 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from stand_in.array import MemoryPointer, UnownedMemory, call, is_array, ndarray, wrap
+from stand_in.array import (
+    MemoryPointer,
+    UnownedMemory,
+    allocators,
+    call,
+    is_array,
+    ndarray,
+    using_allocator,
+    wrap,
+)
 from stand_in.kernels import ElementwiseKernel
 
 
@@ -81,6 +90,9 @@ def build():
         "cupy.cuda",
         UnownedMemory=UnownedMemory,
         MemoryPointer=MemoryPointer,
+        alloc=lambda size: allocators.current(size),
+        get_allocator=lambda: allocators.current,
+        using_allocator=using_allocator,
         runtime=SimpleNamespace(getDevice=lambda: 0),
         get_current_stream=lambda: SimpleNamespace(ptr=0, synchronize=lambda: None),
     )

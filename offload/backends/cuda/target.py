@@ -3,18 +3,15 @@
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import cupy
-import numpy as np
 from cupy.cuda import runtime
 
 from offload.backends.cuda import driver
-from offload.backends.cuda.arrays import classes, writes
 from offload.backends.cuda.arrays.run import current
+from offload.backends.cuda.arrays.target import ArrayTarget
 from offload.backends.target import LoadedKernels
 from offload.errors import OffloadError
-from offload.layout import Layout
 
 # A fused multiply-add would round differently from NumPy.
 OPTIONS = ("--std=c++17", "--fmad=false", "-w")
@@ -24,47 +21,13 @@ def _address_of(name: str) -> int:
     return ctypes.cast(getattr(driver.library, name), ctypes.c_void_p).value or 0
 
 
-class GpuTarget:
+class GpuTarget(ArrayTarget):
     """A `KernelTarget` for one GPU. Use `target_for`, so that kernels are loaded only once."""
-
-    array_type: type = classes.Array
-    element_type: type | None = classes.Scalar
-    has_kernels = True
 
     def __init__(self, physical: int) -> None:
         device = cupy.cuda.Device(physical)
         self._options = (*OPTIONS, f"--gpu-architecture=sm_{device.compute_capability}")
         self._processors = device.attributes["MultiProcessorCount"]
-
-    def original(self, value: Any) -> Any:
-        if value is classes.Array:
-            return np.ndarray
-        return value._offload_host if hasattr(type(value), "_offload_host") else value
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
-
-    def is_writeable(self, array: Any) -> bool:
-        return classes.is_writeable(array)
-
-    def written(self, array: Any) -> None:
-        writes.written(array)
-
-    def allocate(self, nbytes: int) -> tuple[int, Any]:
-        pointer = cupy.cuda.alloc(nbytes)
-        return pointer.ptr, pointer
-
-    def view(self, owner: Any, layout: Layout) -> Any:
-        return classes.as_array(_plain_view(owner, layout))
-
-    def element(self, owner: Any, layout: Layout) -> Any:
-        return classes.as_value(_plain_view(owner, layout))
-
-    def stream(self) -> int:
-        return cupy.cuda.get_current_stream().ptr  # type: ignore[no-any-return]
-
-    def may_wait(self) -> bool:
-        return current().may_wait
 
     def compiler_identity(self) -> str:
         return repr((cupy.cuda.nvrtc.getVersion(), self._options))
@@ -102,20 +65,10 @@ class GpuTarget:
         stream = cupy.cuda.get_current_stream()
         runtime.memcpyAsync(device, host, nbytes, runtime.memcpyHostToDevice, stream.ptr)
 
-    def fail_later_if(self, word: Any, value: int, kind: type[Exception], message: str) -> None:
-        current().require(cupy.not_equal(classes.plain(word), value), kind, message)
-
     def failure(self, status: int) -> Exception:
         if status in driver.STICKY:
             return driver.fault(status)
         return OffloadError(f"CUDA refused a compiled kernel with {driver.error_name(status)}.")
-
-
-def _plain_view(owner: Any, layout: Layout) -> Any:
-    if classes.is_device(owner):
-        return classes.view_at(owner, layout)
-    pointer = owner + (layout.address - owner.ptr)
-    return cupy.ndarray(layout.shape, layout.dtype, pointer, layout.strides)
 
 
 @functools.cache

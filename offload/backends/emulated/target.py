@@ -44,5 +44,8 @@ class HostTarget:
     def may_wait(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
 
 HOST_TARGET = HostTarget()

@@ -57,7 +57,7 @@ class Sources(NamedTuple):
     layout: StateLayout
     calls: list[LibraryCall]  # A request's argument is a position in one of these two lists.
     moves: list[Moved]
-    kernels_fault: bool  # It says whether a kernel may report a fault.
+    kernel_faults: list[int]  # These are the numbers of the faults that a kernel may report.
     written_inputs: list[Tensor]
 
 
@@ -96,7 +96,9 @@ class DriverPrinter(Printer):
         self._moves: list[Moved] = []
         self._points = 0
         self._launches = [each for each in walk(plan.body) if isinstance(each, Launch)]
-        self._kernels_fault = any(Require in each.kinds for each in self._launches)
+        checks = (each for each in walk(self._launches) if isinstance(each, Require))
+        self._kernel_faults = sorted({each.fault for each in checks})
+        self._kernels_fault = bool(self._kernel_faults)
         # The tensors that some body around the present one will release, or that are kept.
         self._held: set[Symbol] = {*plan.procedure.inputs, *plan.procedure.outputs}
 
@@ -133,7 +135,7 @@ class DriverPrinter(Printer):
             layout,
             self._calls,
             self._moves,
-            self._kernels_fault,
+            self._kernel_faults,
             written,
         )
 

@@ -21,6 +21,10 @@ _MUTATING_FUNCTIONS = frozenset({"heappop", "heappush", "heapify", "insort", "sh
 _READ_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "eval", "exec", "__dict__", "__getattribute__"})
 _READ_ANY_ATTRIBUTE |= {"attrgetter", "methodcaller", "asdict", "astuple", "deepcopy", "pickle"}
 _SET_ANY_ATTRIBUTE = frozenset({"setattr", "delattr", "__setattr__", "vars", "__dict__"})
+# A GPU's arrays have these attributes, or `np` has them on a GPU, where NumPy has no such thing.
+_ONLY_ON_DEVICE = frozenset({"__cuda_array_interface__", "device", "ptr", "toDlpack", "asnumpy"})
+_ONLY_ON_DEVICE |= {"cuda", "fuse", "get_array_module", "scatter_add", "scatter_max", "scatter_min"}
+_ONLY_ON_DEVICE |= {"ElementwiseKernel", "ReductionKernel", "RawKernel", "RawModule"}
 
 
 class Names:
@@ -45,6 +49,7 @@ class Names:
         self.assigns_any = False  # The code assigns attributes by names that it computes.
         self.mutates_any = False  # The code changes a container that has no key.
         self.mutates_parameter = False
+        self.needs_device = False  # The code may use something that only a GPU's arrays have.
 
     def update(self, other: "Names", is_constructor: bool = False) -> None:
         """Adds the names in `other` to this object.
@@ -114,6 +119,8 @@ class _Reader:
             if instruction.opname == "IMPORT_NAME":
                 before = [each for each in instructions[:position][-4:] if "LOAD" in each.opname]
                 names.imports.add((instruction.argval, before[-2].argval))
+            if instruction.opname in ("PRECALL", "CALL", "CALL_KW"):
+                self._note_call(instruction, instructions[position - 1].opname == "KW_NAMES")
             if instruction.is_jump_target:
                 self._stack.clear()
             self._step(instruction)
@@ -123,6 +130,17 @@ class _Reader:
         names.reads_any |= not _READ_ANY_ATTRIBUTE.isdisjoint(names.read)
         names.assigns_any = not _SET_ANY_ATTRIBUTE.isdisjoint(names.read)
         names.mutates_any |= not _MUTATING_FUNCTIONS.isdisjoint(names.read)
+        names.needs_device |= not _ONLY_ON_DEVICE.isdisjoint(names.attributes)
+
+    def _note_call(self, call: dis.Instruction, follows_keywords: bool) -> None:
+        """Tells CuPy's `get` and `set` from a dict's and a plot's, by their arguments."""
+        has_keywords = follows_keywords or call.opname == "CALL_KW"
+        depth = call.argval + 1 + (call.opname == "CALL_KW")
+        name = self._stack[-depth].name if depth <= len(self._stack) else ""
+        if name == "get":
+            self.names.needs_device |= has_keywords or not call.argval
+        elif name == "set" and name in self.names.attributes:
+            self.names.needs_device |= not has_keywords and call.argval == 1
 
     def _step(self, instruction: dis.Instruction) -> None:
         operation, argument, stack = instruction.opname, instruction.argval, self._stack

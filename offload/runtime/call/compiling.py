@@ -8,10 +8,13 @@ from offload.backends.protocol import Backend
 from offload.backends.target import CodeTarget
 from offload.settings import Settings
 
-Rewrite = Callable[[CodeType], CodeType]  # It gives code that calls the compiler as it runs.
+# It gives code that calls the compiler as it runs. Its second argument says whether any of the
+# body's code uses something that only a GPU's arrays have.
+Rewrite = Callable[[CodeType, bool], CodeType]
 
-# The package puts one here. It takes a target, and whether checking mode is on.
-rewriter_factories: list[Callable[[CodeTarget, bool], Rewrite]] = []
+# The package puts one here. It takes a target, whether checking mode is on, and whether even a
+# region that gains little is to be compiled at once.
+rewriter_factories: list[Callable[[CodeTarget, bool, bool], Rewrite]] = []
 
 
 def rewrite_for(jit: Any, settings: Settings, backend: Backend | None) -> Rewrite | None:
@@ -19,7 +22,10 @@ def rewrite_for(jit: Any, settings: Settings, backend: Backend | None) -> Rewrit
     assert backend is not None  # A body runs only on a device that has started.
     if jit is None:
         jit = settings.jit
-    if not jit:
+    if jit is not None and not jit:
+        return None
+    target = backend.code_target()
+    if jit is None and not target.has_kernels:
         return None
     factory = jit if callable(jit) else rewriter_factories[0]
-    return factory(backend.code_target(), settings.check)
+    return factory(target, settings.check, jit is not None)

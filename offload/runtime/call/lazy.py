@@ -1,9 +1,11 @@
 """Stand-ins whose contents are mapped only when the body asks: long lists, and cached functions."""
 
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from offload.runtime.call.containers import Builtin
 from offload.runtime.call.overrides import overriding
 from offload.runtime.context import HOST, running
 
@@ -66,6 +68,14 @@ class LazyList(list[Any]):
         self[:] = sorted(self, **keywords)
 
 
+class _OnlyItems(Builtin):
+    def attributes(self, value: Any) -> dict[str, Any]:
+        return {}
+
+
+ONLY_ITEMS = _OnlyItems(list)  # This kind reads a `LazyList` without mapping its items.
+
+
 class CachedFunction:
     """A stand-in for a function under `lru_cache`.
 
@@ -84,7 +94,13 @@ class CachedFunction:
         self._real = real
         self._needs_device = needs_device
         self._convert = convert
+        self._function = copy
         self._copy = functools.cache(lambda *args, **kwargs: copy()(*args, **kwargs))
+
+    def parts(self) -> list[Any]:
+        """The copy of the function, and the caches of its results."""
+        caches = (x for each in (self._real, self._copy) for x in gc.get_referents(each))
+        return [self._function(), *(each for each in caches if not callable(each))]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)

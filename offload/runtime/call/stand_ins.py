@@ -20,7 +20,7 @@ from offload.runtime.call.changes import Change, Tail, Watch
 from offload.runtime.call.compiling import Rewrite
 from offload.runtime.call.containers import INSTANCE, LIST, SPARSE, Kind, Registered, kind_of
 from offload.runtime.call.graph import FUNCTION, Copies, Node
-from offload.runtime.call.lazy import CachedFunction, LazyList
+from offload.runtime.call.lazy import ONLY_ITEMS, CachedFunction, LazyList
 from offload.runtime.call.namespaces import MISSING, NAMESPACE, Globals
 from offload.runtime.call.overrides import CLASS, Member, Overrides
 from offload.runtime.call.reach import CACHE, Reach
@@ -144,7 +144,7 @@ class StandIns(Copies):
         code: CodeType = function.__code__
         if self._rewrite is None or not packages.is_users(packages.package_of(function)):
             return code
-        return self._rewrite(code)
+        return self._rewrite(code, self.reach.names.needs_device)
 
     def _add(self, reach: Reach, replaced: list[int]) -> None:
         """Makes the stand-ins for one walk. The walk's arrays must be in `self.made` already."""
@@ -212,7 +212,7 @@ class StandIns(Copies):
                 if names.assigned or names.assigns_any:
                     watches.append(Watch(value, held, kind))
             elif key in reach.lazy:
-                watches.append(Watch(value, held, LIST, _ITEMS))
+                watches.append(Watch(value, held, LIST, ONLY_ITEMS))
             elif kind.mutable and (kind is not containers.CELL or names.stored):
                 watches.append(Watch(value, held, kind))
         for edge in reach.logs.values():
@@ -264,17 +264,6 @@ class StandIns(Copies):
     def _is_walked(self, key: int) -> bool:
         late = self._late_objects.get(key)
         return key in self.reach.nodes or (late is not None and key in late.nodes)
-
-
-class _Items(Kind):
-    def items(self, value: Any) -> list[Any]:
-        return list.copy(value)
-
-    def attributes(self, value: Any) -> dict[str, Any]:
-        return {}
-
-
-_ITEMS = _Items()
 
 
 def _point_at(made: Any, node: Node) -> None:

@@ -11,7 +11,7 @@ from offload.layout import Array, format_bytes, layout_of
 from offload.runtime.context import Surroundings, running
 from offload.runtime.mapping.transfer_plan import BODY
 from offload.runtime.memory.temporaries import take_swallowed_refusal
-from offload.runtime.scheduling.borrowing import borrow
+from offload.runtime.scheduling.borrowing import borrow, is_present
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 from offload.runtime.sites import file_and_line
@@ -71,6 +71,10 @@ class BodyServices:
         if operation.on_worker:
             _follow_detached_bodies(scheduler, operation, array)
         return borrow(scheduler, operation, array, write)
+
+    def is_present(self, array: Array) -> bool:
+        """Whether the device has a copy of any part of a host array."""
+        return is_present(self._bodies.scheduler, self._operation(), array)
 
     def is_outside(self, frame: FrameType) -> bool:
         """Whether a walk up the stack from the body has left the body at this frame."""

@@ -48,6 +48,14 @@ def borrow(scheduler: Scheduler, operation: Operation, array: Array, write: bool
     return backend.view(locate(place, operation.base), block and block.slab.owner)
 
 
+def is_present(scheduler: Scheduler, operation: Operation, array: Array) -> bool:
+    """Whether `borrow` might find a copy. This claims nothing, and waits for nothing."""
+    layout = layout_of(array)
+    with scheduler.lock:
+        entries = operation.device.table.overlapping(layout.lo, layout.hi)
+    return bool(entries) or _among_operands(operation, layout) is not None
+
+
 def _among_operands(operation: Operation, layout: Layout) -> Place | None:
     """The place of `layout` inside one of the operation's operands, if there is one.
 

@@ -12,8 +12,9 @@ typedef struct {
 } Dispatcher;
 
 /* `configure` sets these, and ufuncs.py says what they are. */
-static PyObject *array, *scalar, *guarded, *watched, *error_state, *quiet, *become;
+static PyObject *array, *scalar, *guarded, *watched, *error_state, *quiet, *become, *active;
 static PyObject *s_dtype, *s_data, *s_mem, *s_ndim, *s_out, *s_launch, *s_recover, *s_general;
+static PyObject *s_is_migrated, *s_host;
 
 static int is_a(PyObject *value, PyObject *type) { return (PyObject *)Py_TYPE(value) == type; }
 
@@ -128,14 +129,17 @@ static PyObject *into(PyObject *self, PyObject *const *args, Py_ssize_t count) {
 static PyObject *call(PyObject *object, PyObject *args, PyObject *keywords) {
     Dispatcher *self = (Dispatcher *)object;
     Py_ssize_t count = PyTuple_GET_SIZE(args), named = keywords ? PyDict_GET_SIZE(keywords) : 0;
-    if (count && count == self->inputs && count <= 2 && named <= 1) {
+    PyObject *is_migrated = PyObject_GetAttr(active, s_is_migrated);
+    if (!is_migrated) return NULL;
+    Py_DECREF(is_migrated);
+    if (is_migrated == Py_False && count && count == self->inputs && count <= 2 && named <= 1) {
         PyObject *out = named ? PyDict_GetItem(keywords, s_out) : NULL;
         if (out && PyTuple_CheckExact(out) && PyTuple_GET_SIZE(out) == 1)
             out = PyTuple_GET_ITEM(out, 0); /* NumPy's dispatch protocol always passes a tuple. */
         if (!named || (out && is_a(out, array)))
             return launch(self, &PyTuple_GET_ITEM(args, 0), count, out);
     }
-    PyObject *general = PyObject_GetAttr(object, s_general);
+    PyObject *general = PyObject_GetAttr(object, is_migrated == Py_False ? s_general : s_host);
     PyObject *result = general ? PyObject_Call(general, args, keywords) : NULL;
     Py_XDECREF(general);
     return result;
@@ -172,8 +176,9 @@ static PyTypeObject dispatcher = {
 };
 
 static PyObject *configure(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOO!O!O!O", &array, &scalar, &guarded, &PyDict_Type, &watched,
-                          &PyContextVar_Type, &error_state, &PyList_Type, &quiet, &become))
+    if (!PyArg_ParseTuple(args, "OOOO!O!O!OO", &array, &scalar, &guarded, &PyDict_Type, &watched,
+                          &PyContextVar_Type, &error_state, &PyList_Type, &quiet, &become,
+                          &active))
         return NULL;
     Py_INCREF(args); /* The tuple keeps them all alive, for as long as the process runs. */
     return Py_NewRef(&dispatcher);
@@ -183,9 +188,10 @@ static PyMethodDef functions[] = {{"configure", configure, METH_VARARGS, NULL}, 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_dispatch", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__dispatch(void) {
-    const char *texts[] = {"dtype", "data", "mem", "ndim", "out", "_launch", "_recover", "_general"};
-    PyObject **names[] = {&s_dtype, &s_data,   &s_mem,     &s_ndim,
-                          &s_out,   &s_launch, &s_recover, &s_general};
+    const char *texts[] = {"dtype",   "data",     "mem",      "ndim",        "out",
+                           "_launch", "_recover", "_general", "is_migrated", "_host"};
+    PyObject **names[] = {&s_dtype,  &s_data,    &s_mem,     &s_ndim,        &s_out,
+                          &s_launch, &s_recover, &s_general, &s_is_migrated, &s_host};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         if (!(*names[i] = PyUnicode_InternFromString(texts[i]))) return NULL;
     return PyType_Ready(&dispatcher) < 0 ? NULL : PyModule_Create(&definition);

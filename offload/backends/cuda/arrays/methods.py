@@ -222,7 +222,12 @@ def _iterate(self: Any) -> Iterator[Any]:
         raise TypeError("iteration over a 0-d array")
     if called_by_cupy():
         return map(plain(self).__getitem__, range(len(self)))
-    return map(self.__getitem__, range(len(self)))
+
+    # A loop that migrates to the host can put another array in a closure, but not in a method.
+    def row(index: int) -> Any:
+        return self[index]
+
+    return map(row, range(len(self)))
 
 
 # Scalars

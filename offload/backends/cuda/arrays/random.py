@@ -13,6 +13,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import distributions
 from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_array, is_device
 from offload.backends.cuda.arrays.conversions import (
@@ -234,7 +235,9 @@ _SAMPLERS: dict[str, Callable[..., Any]] = {
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        source = self._offload_host
+        source = self._source
+        if active.is_migrated:
+            return getattr(source, name)(*args, **kwargs)
         title, host = f"numpy.random.{name}", getattr(source, name)
         if name not in _SAMPLERS:
             return fall_back(title, host, args, kwargs, quiet=_is_exact(), least_reported=8 * SMALL)

@@ -9,6 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
 from offload.backends.cuda.arrays.conversions import has_arrays, host_value, operand
@@ -105,6 +106,8 @@ class Routine:
         return self._host
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active.is_migrated:
+            return self._host(*args, **kwargs)
         device = self._device
         if device is not None:
             if args and is_device(args[0]):

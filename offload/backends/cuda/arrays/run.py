@@ -84,7 +84,7 @@ class Run:
         # The refusal is kept here, in case the body catches the exception.
         self.refusal: CaptureRefused | None = None
         self.replay_stream = 0  # During a capture, the stream on which the graph will be launched.
-        self.kept: list[Any] = []  # The objects that a graph's kernels use.
+        self.kept: list[Any] = []  # The objects that a graph's kernels or a tracked copy use.
         self.before_replay: list[Callable[[], None]] = []
         self.shadows: Any = None  # The copies that have to follow the writes to their originals.
         self.at_finish: dict[Any, Callable[[], None]] = {}
@@ -198,9 +198,9 @@ def current() -> Run:
 
 
 def on_host() -> bool:
-    """Whether new arrays belong on the host: outside a body, or in a host function's callback."""
+    """Whether new arrays belong on the host: outside a body, in a migrated loop or a callback."""
     run: Any = active.state
-    return active.caller is None or (run is not None and run.in_callback)
+    return active.caller is None or active.is_migrated or (run is not None and run.in_callback)
 
 
 def user_frame() -> FrameType:

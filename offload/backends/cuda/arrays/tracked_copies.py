@@ -37,8 +37,13 @@ class HostCopy:
     it.
     """
 
-    def __init__(self, device: Any, writeable: bool = True) -> None:
-        self.memory = download(device)
+    def __init__(self, device: Any, writeable: bool = True, lent: HostArray | None = None) -> None:
+        """Downloads the array, unless `lent` is a copy: a view that all its users keep alive."""
+        if lent is None:
+            self.memory = download(device)
+        else:
+            self.memory = layout_of(lent).array(lent.base)
+            self.is_held = weakref.ref(lent)
         self.layout = layout_of(self.memory)
         self._writeable = writeable and is_writeable(device)
         # Even a read-only array gets a snapshot, because compiled code may write to it.

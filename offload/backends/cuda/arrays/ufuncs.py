@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import floating, indexing, reductions
 from offload.backends.cuda.arrays.classes import (
     Array,
@@ -41,7 +42,7 @@ class _Dispatcher:
         self._inputs = inputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if 0 < len(args) == self._inputs <= 2 and len(kwargs) <= 1:
+        if 0 < len(args) == self._inputs <= 2 and len(kwargs) <= 1 and not active.is_migrated:
             out = kwargs.get("out")
             if type(out) is tuple and len(out) == 1:
                 (out,) = out  # NumPy's dispatch protocol always passes a tuple.
@@ -63,7 +64,7 @@ def _dispatcher() -> Any:
         compiled = importlib.import_module("offload.backends.cuda.arrays._dispatch")
     except ImportError:  # The package was installed without a compiler.
         return _Dispatcher
-    return compiled.configure(Array, Scalar, Guarded, watched, ERROR_STATE, _quiet, become)
+    return compiled.configure(Array, Scalar, Guarded, watched, ERROR_STATE, _quiet, become, active)
 
 
 class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]

@@ -26,7 +26,7 @@ class Explanation:
         self.remarks: list[str] = []
         self._kernels = 0
 
-    def rewriter(self, target: CodeTarget, checks_races: bool) -> Rewriter:
+    def rewriter(self, target: CodeTarget, checks_races: bool, is_eager: bool) -> Rewriter:
         """A rewriter whose sites are new, and report here."""
         return Rewriter(_ReportingSession(target, explanation=self))
 

@@ -13,30 +13,38 @@ from typing import Any
 
 import numpy as np
 
-from offload.backends.error_handling import ERROR_STATE, is_handled
+from offload.backends.body import active
+from offload.backends.error_handling import ERROR_STATE
 from offload.compiler import passes
-from offload.compiler.frontends.python.crawling import CrawlingLoop
 from offload.compiler.frontends.python.inputs import Reader
-from offload.compiler.frontends.python.lowering import LAST, Declined, Lowered, lower
+from offload.compiler.frontends.python.lowering import Declined, Lowered, lower
 from offload.compiler.frontends.python.session import Session
-from offload.compiler.frontends.python.source import FunctionSource
+from offload.compiler.frontends.python.source import COPIES_LOCALS, FunctionSource
 from offload.compiler.frontends.python.variants import MISS, Variant
 from offload.compiler.ir import NotCompilable
 from offload.compiler.launcher import Executable
 from offload.compiler.toolchain import BuildError
 from offload.errors import CheckError
+from offload.runtime.call.attributes import own_dict
 
 MOST_VARIANTS = 12
 _MOST_REFUSALS = 64  # After these, a site that has never run anything stops being asked.
 _RACE = "iterations {} and {} of a prange loop touch one element, and one of them writes it"
-# Before Python 3.13 a frame keeps the dict of its variables, which would keep old arrays alive.
-_COPIES_LOCALS = sys.version_info < (3, 13)
+# A build takes as long as thousands of small operations. So, unless the session is eager, a region
+# with no loop and no large array is left to Python this many times, on a GPU and on the host.
+_COLD_RUNS = {True: 32, False: 256}
+_LARGE = 1 << 14  # This is a count of elements.
+# Entering a region costs as much as several of NumPy's operations on small arrays.
+_FEWEST_OPERATIONS, _FEWEST_WHEN_MIGRATED = 2, 6
+_lenient: list[object] = [None]  # It holds the latest `np.errstate` that was seen to be lenient.
 
 
-@functools.lru_cache(maxsize=16)
-def _is_strict(state: object) -> bool:
+def _is_strict() -> bool:
     """Whether `np.errstate` asks for more than a warning, which compiled code cannot give."""
-    return not {"ignore", "warn"}.issuperset(np.geterr().values())
+    if not {"ignore", "warn"}.issuperset(np.geterr().values()):
+        return True
+    _lenient[0] = ERROR_STATE.get()
+    return False
 
 
 class RegionSite:
@@ -50,10 +58,15 @@ class RegionSite:
         self._variants: list[Variant] = []
         self._refusals: list[Reader] = []
         self._attempts = self._refused = 0
+        is_prompt = session.is_eager or isinstance(body[0], ast.For | ast.While)
+        self._cold_runs = 0 if is_prompt else _COLD_RUNS[session.target.has_kernels]
 
     def enter(self) -> Any:
         """Runs the region for the calling frame, and gives the variables that it sets, or None."""
-        if _is_strict(ERROR_STATE.get()):
+        if ERROR_STATE.get() is not _lenient[0] and _is_strict():
+            return None
+        if self._cold_runs and not self._session.target.has_kernels:
+            self._cold_runs -= 1
             return None
         frame = sys._getframe(1)
         local, module = frame.f_locals, frame.f_globals
@@ -64,46 +77,45 @@ class RegionSite:
                     if outcome is None and variant.is_futile:
                         self._refusals.append(variant.read)
                         self._variants = [each for each in self._variants if each is not variant]
-                    return outcome or self._on_host(frame, local, module)
+                    return outcome
             return self._without_variant(frame, local, module)
         finally:
-            if _COPIES_LOCALS:
+            if COPIES_LOCALS:
                 local.clear()
 
     def _without_variant(self, frame: FrameType, local: Mapping[str, Any], module: Any) -> Any:
+        if self._cold_runs and not self._is_urgent(local, module):
+            self._cold_runs -= 1
+            return None
         if self._attempts < MOST_VARIANTS and not any(r(local, module) for r in self._refusals):
-            with self._session.lock:
+            with self._session.builds.one():
                 self._attempts += 1
                 variant = self._compile(local, module)
             if variant is not None and (given := variant.read(local, module)) is not None:
                 self._variants = [*self._variants, variant]
                 if (outcome := variant.run(frame, *given)) is not MISS:
-                    return outcome or self._on_host(frame, local, module)
+                    return outcome
                 # No variant can serve an array whose elements overlap each other.
                 self._variants = [each for each in self._variants if each is not variant]
-        if (outcome := self._on_host(frame, local, module)) is None:
-            self._refused += 1
-            self.active = bool(self._variants) or self._refused < _MOST_REFUSALS
-        return outcome
+        self._refused += 1
+        self.active = bool(self._variants) or self._refused < _MOST_REFUSALS
+        return None
+
+    def _is_urgent(self, local: Mapping[str, Any], module: dict[str, Any]) -> bool:
+        """Whether the first statement names a large array, or is going into a graph."""
+        target = self._session.target
+        for name, *attributes in self._paths:
+            value: Any = local.get(name) if name in local else module.get(name)
+            for each in attributes:
+                value = (own_dict(value) or {}).get(each, value)
+            kind = type(value)
+            if kind is target.array_type and value.size >= _LARGE:
+                return True
+        return target.is_capturing()
 
     @functools.cached_property
-    def _crawling(self) -> CrawlingLoop | None:
-        first = self._body[0]
-        return CrawlingLoop(self._source, first) if isinstance(first, ast.For | ast.While) else None
-
-    def _on_host(self, frame: FrameType, local: Mapping[str, Any], module: Any) -> Any:
-        loop, target = self._crawling, self._session.target
-        if loop is None or is_handled(frame.f_code, frame.f_lasti):
-            return None
-        if not target.has_kernels:
-            if not self._refused and loop.arrays_in(target, local, module):
-                self._session.moved(self._here)
-            return None
-        if not target.may_wait() or (outcome := loop.run(target, local, module)) is None:
-            return None
-        self._session.moved(self._here)
-        self._refused = 0
-        return outcome | {LAST: self._first}
+    def _paths(self) -> set[tuple[str, ...]]:
+        return {path for each in ast.walk(self._body[0]) if (path := _path_of(each))}
 
     def _compile(self, local: Mapping[str, Any], module: dict[str, Any]) -> Variant | None:
         session = self._session
@@ -125,7 +137,8 @@ class RegionSite:
 
     def _build(self, lowered: Lowered) -> Variant | Declined:
         session, builder, target = self._session, lowered.builder, self._session.target
-        if not builder.has_loop and builder.operations < 2:
+        fewest = _FEWEST_WHEN_MIGRATED if active.is_migrated else _FEWEST_OPERATIONS
+        if not builder.has_loop and builder.operations < fewest:
             return Declined("", self._here, builder.inputs)
         races = (
             functools.partial(builder.fault, CheckError, _RACE) if session.checks_races else None
@@ -139,3 +152,10 @@ class RegionSite:
             return Declined(str(error), self._here, builder.inputs)
         session.compiled(self._source, lowered)
         return variant
+
+
+def _path_of(node: ast.AST) -> tuple[str, ...]:
+    """The names in an expression like `self.grid.u`, or none for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return (*path, node.attr) if (path := _path_of(node.value)) else ()
+    return (node.id,) if isinstance(node, ast.Name) else ()

@@ -15,6 +15,23 @@ whatever is not compiled runs as it always did. A statement `y = a * x + b` beco
 
 A region may cover several statements, each of which then takes its variables from `done`. Inside a
 statement that Python runs, larger expressions have sites of their own.
+
+On a GPU each site is a pair, of which the second serves while a loop has migrated to the host. A
+loop that Python runs there becomes:
+
+    run = loop_site.begin(items)
+    due = run.due
+    try:
+        for x in run.items:
+            if not (due := due - 1):
+                moved = run.look()
+                (assign the variables in moved)
+                due = run.due
+            (the body)
+    finally:
+        if run.is_measured:
+            moved = run.end()
+            (assign the variables in moved)
 """
 
 import __future__
@@ -24,8 +41,11 @@ import copy
 from types import CodeType
 from typing import Any
 
+from offload.backends.body import active
+from offload.backends.error_handling import originals
 from offload.compiler.frontends.python import source as sources
 from offload.compiler.frontends.python.liveness import names_assigned
+from offload.compiler.frontends.python.loops import LoopSite
 from offload.compiler.frontends.python.lowering import LAST
 from offload.compiler.frontends.python.regions import RegionSite
 from offload.compiler.frontends.python.session import Session
@@ -34,6 +54,7 @@ from offload.compiler.frontends.python.statements import RESULT
 from offload.compiler.ir import NotCompilable
 
 _MOST_FUNCTIONS = 4096
+_DEEPEST_LOOP = 4  # Each loop that may migrate takes two of the twenty blocks that Python can nest.
 _OFFERED = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.For, ast.While, ast.If)
 _OFFERED += (ast.Return, ast.Assert, ast.Pass)  # type: ignore[assignment]
 _OPERATORS = (ast.BinOp, ast.UnaryOp, ast.Compare)
@@ -55,24 +76,24 @@ class Rewriter:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._made: dict[tuple[CodeType, str], CodeType] = {}
+        self._made: dict[tuple[CodeType, str, bool], CodeType] = {}
 
-    def __call__(self, code: CodeType) -> CodeType:
+    def __call__(self, code: CodeType, needs_device: bool) -> CodeType:
         """The code itself, if it has nothing to compile or its source cannot be had."""
-        code = sources.originals.get(code, code)
-        key = code, code.co_filename
+        code = originals.get(code, code)
+        key = code, code.co_filename, needs_device
         if key not in self._made:
             if len(self._made) > _MOST_FUNCTIONS:
                 self._made.clear()
-            self._made.setdefault(key, self._rewritten(code))
+            self._made.setdefault(key, self._rewritten(code, needs_device))
         return self._made[key]
 
-    def _rewritten(self, code: CodeType) -> CodeType:
+    def _rewritten(self, code: CodeType, needs_device: bool) -> CodeType:
         try:
             source = sources.source_of(code)
             if isinstance(source.node, ast.Lambda):
                 return code
-            function = _FunctionRewriter(self.session, source)
+            function = _FunctionRewriter(self.session, source, needs_device)
             made = function.compiled()
         except (NotCompilable, RecursionError) as error:
             self.session.unreadable(code, str(error))
@@ -87,12 +108,13 @@ class Rewriter:
                 return function.sites.get(value, value) if type(value) is str else value
             twins = [each for each in nested if _place(each) == _place(value)]
             is_twin = len(twins) == 1 and twins[0].co_freevars == value.co_freevars
-            return self(twins[0]) if is_twin and value.co_name.isidentifier() else value
+            is_named = value.co_name.isidentifier()
+            return self(twins[0], needs_device) if is_twin and is_named else value
 
         made = made.replace(
             co_consts=tuple(map(constant, made.co_consts)), co_qualname=code.co_qualname
         )
-        sources.originals[made] = code
+        originals[made] = code
         return made
 
 
@@ -113,16 +135,20 @@ def _placed(text: str, node: ast.stmt | ast.expr) -> list[ast.stmt]:
 class _FunctionRewriter:
     """Builds a new tree, and leaves the original as it is."""
 
-    def __init__(self, session: Session, source: FunctionSource) -> None:
+    def __init__(self, session: Session, source: FunctionSource, needs_device: bool) -> None:
         self._session, self._source = session, source
-        # The key is the string that stands for the site in the tree.
-        self.sites: dict[str, RegionSite] = {}
+        # The key is the string that stands for the object in the tree.
+        self.sites: dict[str, Any] = {}
         self._blocks = 0
+        self._migrates = session.target.has_kernels and not (needs_device or session.checks_races)
+        self._runs: list[str] = []  # These are the variables for the enclosing loops' runs.
 
     def compiled(self) -> CodeType:
         code, node = self._source.code, copy.copy(self._source.node)
         assert isinstance(node, ast.FunctionDef)
         node.body = self._block(node.body)
+        if self._migrates and self.sites:
+            node.body[bool(ast.get_docstring(node)) : 0] = _placed(self._side(), node.body[0])
         # An enclosing function gives the free variables, so that the original's closure fits.
         (outer,) = _placed(f"def enclosing({', '.join(code.co_freevars)}): pass", node)
         assert isinstance(outer, ast.FunctionDef)
@@ -136,10 +162,25 @@ class _FunctionRewriter:
             if _place(each) == _place(code) and each.co_qualname != "enclosing"
         )
 
-    def _site(self, body: list[ast.stmt], first: int) -> str:
+    def _constant(self, value: Any) -> str:
         name = f"<offload site {len(self.sites)}>"
-        self.sites[name] = RegionSite(self._session, self._source, body, first)
+        self.sites[name] = value
         return repr(name)
+
+    def _site(self, body: list[ast.stmt], first: int) -> str:
+        site = RegionSite(self._session, self._source, body, first)
+        if not self._migrates:
+            return self._constant(site)
+        on_host = RegionSite(self._session.on_host, self._source, body, first)
+        return f"{self._constant((site, on_host))}[_offload_side]"
+
+    def _side(self) -> str:
+        return f"_offload_side = {self._constant(_Side())}.active.is_migrated"
+
+    def _returned(self, value: str) -> str:
+        for run in self._runs:
+            value = f"{run}.returns({value})"
+        return value
 
     def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         self._blocks += 1
@@ -156,7 +197,8 @@ class _FunctionRewriter:
                 made += _placed(f"{done} = None", run[0])
             for offset in range(len(run)):
                 made += self._offer(done, run[offset:], position + offset)
-            made += map(self._inside, body[position + len(run) : end + 1])
+            for each in body[position + len(run) : end + 1]:
+                made += self._inside(each)
             position = end + 1
         return made
 
@@ -168,14 +210,50 @@ class _FunctionRewriter:
             lines.append(f"    if {name!r} in {done}: {name} = {done}.pop({name!r})")
         lines.append(f"    if {done}[{LAST!r}] == {position}:")
         if any(isinstance(each, ast.Return) for each in ast.walk(node)):
-            lines.append(f"        if {RESULT!r} in {done}: return {done}.pop({RESULT!r})")
+            value = self._returned(f"{done}.pop({RESULT!r})")
+            lines.append(f"        if {RESULT!r} in {done}: return {value}")
         lines.append(f"        {done} = None")
         entry, choice = _placed("\n".join(lines), node)
         assert isinstance(choice, ast.If)
-        choice.body = [self._inside(node)]
+        choice.body = self._inside(node)
         return [entry, choice]
 
-    def _inside(self, node: ast.stmt) -> ast.stmt:
+    def _inside(self, node: ast.stmt) -> list[ast.stmt]:
+        """What stands for a statement that Python runs."""
+        is_loop = isinstance(node, ast.For | ast.While)
+        if is_loop and self._migrates and len(self._runs) < _DEEPEST_LOOP and _may_migrate(node):
+            return self._migrating(node)
+        made = self._with_sites(node)
+        if isinstance(made, ast.Return) and made.value and self._runs:
+            made.value = _around(self._returned("_"), made.value)
+        return [made]
+
+    def _migrating(self, node: Any) -> list[ast.stmt]:
+        source, site = self._source, LoopSite(self._session, self._source, node)
+        run, due = f"_offload_run{len(self._runs)}", f"_offload_due{len(self._runs)}"
+        self._runs.append(run)
+        loop: Any = self._with_sites(node)
+        self._runs.pop()
+        shared = sorted(site.named & {*source.code.co_cellvars, *source.code.co_freevars})
+        cells = f"lambda: [{', '.join(shared)}]"
+        taking = "; ".join([self._side(), f"{due} = {run}.due"])
+        for name in sorted(site.variables):
+            taking += f"\n    if {name!r} in _offload_moved: {name} = _offload_moved.pop({name!r})"
+        look = f"if not ({due} := {due} - 1):\n    _offload_moved = {run}.look({cells}); {taking}"
+        loop.body[:0] = _placed(look, node)
+        end = f"if {run}.is_measured:\n    _offload_moved = {run}.end({cells}); {taking}"
+        if _has_return(node):
+            value = self._returned(f"_offload_moved.pop({RESULT!r})")
+            end += f"\n    if {RESULT!r} in _offload_moved: return {value}"
+        text = f"{run} = {self._constant(site)}.begin(); {due} = {run}.due\ntry: {run}.items"
+        made: list[Any] = _placed(f"{text}\nfinally: {run} = None", node)
+        if isinstance(node, ast.For):
+            made[0].value.args, loop.iter = [loop.iter], made[-1].body[0].value
+        made[-1].body = [loop]
+        made[-1].finalbody[:0] = _placed(end, node)
+        return made
+
+    def _with_sites(self, node: ast.stmt) -> ast.stmt:
         """A statement with sites in its blocks and in its expressions."""
         made: Any = copy.copy(node)
         if isinstance(node, ast.For | ast.While | ast.If | ast.With | ast.Try):
@@ -224,3 +302,28 @@ def _is_offered(node: ast.stmt) -> bool:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return False
     return isinstance(node, _OFFERED)
+
+
+class _Side:
+    """It holds the thread-local state, which a code object cannot take as a constant."""
+
+    active = active
+
+
+def _around(text: str, value: ast.expr) -> ast.expr:
+    """Some nested calls, with `value` as the innermost argument."""
+    outermost = inner = _placed(text, value)[0].value  # type: ignore[attr-defined]
+    while isinstance(inner.args[0], ast.Call):
+        inner = inner.args[0]
+    inner.args[0] = value
+    return outermost  # type: ignore[no-any-return]
+
+
+def _has_return(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Return) for each in ast.walk(node))
+
+
+def _may_migrate(loop: ast.stmt) -> bool:
+    """A returned value must reach the loop's end as it is, with no code run on its way there."""
+    blocks = (ast.Try, ast.TryStar, ast.With, ast.Match)
+    return not any(isinstance(each, blocks) and _has_return(each) for each in ast.walk(loop))

@@ -1,14 +1,37 @@
 """What the sites of one target share."""
 
+import functools
 import threading
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import cast
 
-from offload.backends.target import CodeTarget
+from offload.backends.target import CodeTarget, KernelTarget
 from offload.compiler.frontends.python.lowering import Lowered
 from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.ir import SourceLine
+
+
+class Builds:
+    """A lock that lets one region at a time be compiled, and adds up the time that it is held."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        """Holds the lock."""
+        with self._lock:
+            start = time.perf_counter()
+            try:
+                yield
+            finally:
+                self.seconds += time.perf_counter() - start
 
 
 @dataclass(eq=False)
@@ -17,8 +40,14 @@ class Session:
 
     target: CodeTarget
     checks_races: bool = False
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    is_eager: bool = True  # If not, a region with small arrays and no loop waits until it is hot.
+    builds: Builds = field(default_factory=Builds)
     warned: set[str] = field(default_factory=set)
+
+    @functools.cached_property
+    def on_host(self) -> "Session":
+        """The session for loops that have migrated from this one's GPU."""
+        return Session(cast(KernelTarget, self.target).host, False, False, self.builds, self.warned)
 
     def compiled(self, source: FunctionSource, lowered: Lowered) -> None:
         """Hears of a region that has been compiled."""

@@ -7,11 +7,12 @@ import copy
 import functools
 import inspect
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
-from weakref import WeakKeyDictionary
 
+from offload.backends.error_handling import originals
 from offload.compiler.frontends.python.liveness import Liveness, names_assigned, names_read
 from offload.compiler.ir import NotCompilable
 
@@ -22,8 +23,8 @@ _READING_FRAMES = frozenset({"locals", "eval", "exec", "_getframe", "currentfram
 # Given a string, these methods of numexpr and pandas look its names up in the caller's frame.
 _READING_STRINGS = frozenset({"evaluate", "query"})
 
-# For the code that `rewriting` has made, the code that it was made from.
-originals: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
+# Before Python 3.13 a frame keeps the dict of its variables, which would keep old arrays alive.
+COPIES_LOCALS = sys.version_info < (3, 13)
 
 
 class FunctionSource:
@@ -35,8 +36,26 @@ class FunctionSource:
             self.body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
         else:
             self.body = node.body
-        self.locals = frozenset((*code.co_varnames, *code.co_cellvars))
+        self.locals = frozenset((*code.co_varnames, *code.co_cellvars)) - _only_in_comprehensions(
+            node
+        )
         self.liveness = Liveness(self.body)
+
+
+def _only_in_comprehensions(function: Definition) -> frozenset[str]:
+    """From Python 3.12 a function's code lists these names, though they are not its variables."""
+    nodes = [*ast.walk(function)]
+    targets = [each.target for each in nodes if isinstance(each, ast.comprehension)]
+    if not targets:
+        return frozenset()
+    inner = {each for target in targets for each in ast.walk(target)}
+    others = {
+        getattr(each, field, None)
+        for each in nodes
+        if each not in inner and not isinstance(getattr(each, "ctx", None), ast.Load)
+        for field in ("id", "arg", "name", "asname", "rest")
+    }
+    return names_assigned(targets).difference(others)
 
 
 def source_of(code: CodeType) -> FunctionSource:

@@ -3,9 +3,10 @@
 There are two ways out of a fault. Mostly the exception is raised directly, at the user's line. But
 when only Python knows what comes next, as when an integer outgrows 64 bits or a handler may catch
 the exception, the arrays are put back as they were and Python runs the region from its start.
+If a kernel may find such a fault, even a signalled call waits for it, and a graph leaves the region
+to Python.
 """
 
-import functools
 from types import FrameType
 from typing import Any, cast
 
@@ -14,7 +15,6 @@ from offload.backends.error_handling import may_be_caught
 from offload.backends.target import KernelTarget
 from offload.compiler import algebra, costs
 from offload.compiler.emit.state import packing_of
-from offload.compiler.frontends.python.builder import Fault
 from offload.compiler.frontends.python.lowering import LAST, Handover, Lowered
 from offload.compiler.frontends.python.tracebacks import called_from, raise_at
 from offload.compiler.ir import Labelled, Tensor, Term
@@ -25,6 +25,7 @@ MISS: Any = object()
 # How much the host, and a GPU, can copy in the time that Python takes for one unit of work.
 _BYTES_FOR_A_STEP = {False: 64, True: 1 << 18}
 _FEW_STEPS = 2000
+_USUAL_TRIPS, _MOST_TRIPS = 100, 1 << 20
 # A run that Python has to repeat adds to a variant's debt, and one that ends well takes one off.
 _DEBT_OF_A_REPEAT, _MOST_DEBT = 4, 256
 
@@ -41,10 +42,15 @@ class Variant:
         self._chosen_exit = lowered.chosen_exit if self._exits[1:] else None
         inputs = executable.layout.input_tensors
         self._written = [inputs.index(each) for each in executable.sources.written_inputs]
-        self._kernels_fault = executable.sources.kernels_fault
+        self._kernels_fault = bool(executable.sources.kernel_faults)
         self._may_raise = bool(self._faults or self._routines)
         self._speculates = any(each.kind is None for each in self._faults)
+        # The host learns of these faults only by waiting for the kernels.
+        self._kernels_speculate = any(
+            self._faults[number - 1].kind is None for number in executable.sources.kernel_faults
+        )
         self._debt = 0
+        self._estimates: dict[int, Term] = {}
 
     @property
     def is_futile(self) -> bool:
@@ -57,14 +63,17 @@ class Variant:
         for position in self._written:
             if not target.is_writeable(arrays[position]):
                 return None
-        if self._may_raise and (may_wait := target.may_wait()):
-            is_watched = may_be_caught(frame, active.caller)
+        if self._may_raise:
+            if self._kernels_speculate and target.is_capturing():
+                return None
+            may_wait = self._kernels_speculate or target.may_wait()
+            is_watched = may_wait and may_be_caught(frame, active.caller)
             if is_watched or self._speculates:
                 if self._is_too_dear_to_save(words, arrays):
                     return None
                 saved = [arrays[position].copy() for position in self._written]
         try:
-            execution = self._executable.run(words, arrays, self._routines)
+            execution = self._executable.run(words, arrays, self._routines, may_wait)
             if execution is None:
                 return MISS
             outcome = self._outcome(execution, arrays, kept, may_wait)
@@ -87,16 +96,25 @@ class Variant:
                 target.written(arrays[position])
             if self._debt:
                 self._debt -= 1
+            if active.meter is not None and target.has_kernels:
+                sizes = self, *(each.size for each in arrays)
+                active.meter.ran_region(sizes, lambda: self._work(words, _USUAL_TRIPS))
             return outcome
-        kind, message = _exception_for(fault)
-        raise_at(fault.line, fault.function, kind(message.format(*details)))
+        assert fault.kind is not None
+        raise_at(fault.line, fault.function, fault.kind(fault.message.format(*details)))
 
     def _is_too_dear_to_save(self, words: Any, arrays: Any) -> bool:
         """Whether copying the written arrays would take longer than Python takes for the region."""
         nbytes = sum(arrays[position].nbytes for position in self._written)
         steps = nbytes / _BYTES_FOR_A_STEP[self._target.has_kernels]
-        if steps < _FEW_STEPS:
-            return False
+        return bool(steps >= _FEW_STEPS and self._work(words, _MOST_TRIPS) < steps)
+
+    def _work(self, words: Any, unknown_trips: int) -> float:
+        """The weight of all that a run does. `unknown_trips` stands for a count that data sets."""
+        if unknown_trips not in self._estimates:
+            whole = Labelled(self._executable.plan.procedure.body, 0)
+            estimator = costs.Estimator(whole, set(), unknown_trips)
+            self._estimates[unknown_trips] = estimator.work(whole.body)
         given = iter(words)
         samples: dict[Term, Any] = {}
         for each in self._executable.plan.procedure.inputs:
@@ -105,12 +123,7 @@ class Variant:
                 samples.update(zip(each.shape, packed[1:], strict=False))
             else:
                 samples[each] = complex(*packed) if packed[1:] else packed[0]
-        return bool(algebra.evaluate(self._work, samples) < steps)
-
-    @functools.cached_property
-    def _work(self) -> Term:
-        whole = Labelled(self._executable.plan.procedure.body, 0)
-        return costs.Estimator(whole, set(), unknown_trips=1 << 20).work(whole.body)
+        return float(algebra.evaluate(self._estimates[unknown_trips], samples))
 
     def _outcome(self, execution: Execution, arrays: Any, kept: Any, may_wait: bool) -> Any:
         if self._kernels_fault and may_wait:
@@ -129,16 +142,6 @@ class Variant:
     def _report_later(self, execution: Execution) -> None:
         """The body may not wait, so the call's own wait is to raise what a kernel finds."""
         word, check = execution.fault_word(), cast(KernelTarget, self._target).fail_later_if
-        for number, fault in enumerate(self._faults, 1):
-            kind, message = _exception_for(fault)
-            message = message.replace("{}", "?")
-            called_from(fault.line, fault.function, check)(word, number, kind, message)
-
-
-def _exception_for(fault: Fault) -> tuple[type[Exception], str]:
-    if fault.kind is not None:
-        return fault.kind, fault.message
-    return OffloadError, (
-        f"Compiled code cannot go on, because {fault.message}. Python would take over in a "
-        "synchronous call, but not in a signalled one, a pipeline or a graph. Pass jit=False."
-    )
+        for number in self._executable.sources.kernel_faults:
+            kind, message, line, function = self._faults[number - 1]
+            called_from(line, function, check)(word, number, kind, message.replace("{}", "?"))

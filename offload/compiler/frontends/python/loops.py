@@ -1,0 +1,223 @@
+"""Decides whether a loop that Python runs is better off in NumPy on the host.
+
+Each operation on a GPU costs some ten microseconds however small its arrays, so such a loop may
+crawl. Two of its steps are measured, by counting operations and their sizes. If the host would be
+much quicker, the loop migrates. The clock plays no part in that, so a program takes the same course
+in every run. The clock only brings a loop back, if its later steps turn out to be large.
+"""
+
+import ast
+import operator
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, cast
+
+from offload.backends.body import active
+from offload.backends.target import KernelTarget
+from offload.compiler.frontends.python.liveness import names_assigned, names_read
+from offload.compiler.frontends.python.loop_state import LoopState
+from offload.compiler.frontends.python.metering import Cost, Meter
+from offload.compiler.frontends.python.migration import Migration, bytes_in, obstacle_in
+from offload.compiler.frontends.python.session import Session
+from offload.compiler.frontends.python.source import COPIES_LOCALS, FunctionSource
+from offload.compiler.frontends.python.statements import RESULT
+
+NEVER = -1  # A count that starts here never falls to zero.
+_ENDLESS = range(sys.maxsize)
+_FEWEST_STEPS = 6
+_MOST_SKIPPED = 64
+# Going to the host and back takes these nanoseconds: in all, and for each object, array and byte.
+_MIGRATION, _OBJECT, _ARRAY, _BYTE = 200_000.0, 5_000.0, 30_000.0, 0.6
+_BETWEEN_LOOKS, _SHORTEST_TRIAL = 0.002, 0.05  # These are seconds.
+
+Cells = Callable[[], Any]  # It is a closure over all of a frame's cells.
+
+
+class LoopSite:
+    """What the source says of one loop, and how measuring it has gone."""
+
+    def __init__(self, session: Session, source: FunctionSource, node: ast.For | ast.While):
+        self.session, self.source = session, source
+        self.here = source.code.co_filename, node.lineno
+        self.named = names_read(node) | names_assigned([node])
+        own = source.locals.difference(source.code.co_cellvars)
+        self.assigned = names_assigned([node]) & own
+        self.variables = self.named & own
+        self.live_at_head = source.liveness.at_start[node]
+        if isinstance(node, ast.For):
+            self.live_at_head |= names_assigned([node.target])
+        self.live_after = source.liveness.after[node]
+        self._to_skip = self._skipped = 0
+
+    def begin(self, items: Any = _ENDLESS) -> "LoopRun":
+        """`items` is what a `for` loop runs over."""
+        if active.is_migrated:
+            return LoopRun(items)
+        if self._to_skip:
+            self._to_skip -= 1
+            return LoopRun(items)
+        kind, target = type(items), self.session.target
+        package = kind.__module__.partition(".")[0]
+        # Any other iterator may hold arrays where no walk can find them.
+        is_plain = package in ("builtins", "itertools", "numpy") or kind is target.array_type
+        if not is_plain and not (package == "tqdm" and type(items.iterable) is range):
+            return LoopRun(items)
+        steps = _length_of(items)
+        if steps < _FEWEST_STEPS or not cast(KernelTarget, target).may_migrate():
+            return LoopRun(items)
+        return MeasuredRun(self, iter(items) if is_plain else items, steps)
+
+    def stayed(self) -> None:
+        """Notes that measuring was in vain. The next runs are measured less and less often."""
+        self._to_skip = self._skipped = min(2 * self._skipped + 1, _MOST_SKIPPED)
+
+    def migrated(self) -> None:
+        """Notes that the loop has gone to the host."""
+        self._skipped = 0
+        self.session.moved(self.here)
+
+
+def _length_of(items: Any) -> float:
+    try:
+        return operator.length_hint(items, sys.maxsize)
+    except (OverflowError, TypeError):
+        return float("inf")
+
+
+class LoopRun:
+    """One run of a loop that stays where it is."""
+
+    __slots__ = ("items",)
+    due = NEVER  # The loop calls `look` at the start of this step, counting from the next.
+    is_measured = False
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    def returns(self, value: Any) -> Any:
+        """Hears of the value of a `return` statement inside the loop."""
+        return value
+
+
+class MeasuredRun(LoopRun):
+    """One run of a loop that may migrate. `look` and `end` give the variables to set."""
+
+    is_measured = True
+
+    def __init__(self, site: LoopSite, items: Any, steps: float) -> None:
+        self.items, self.due = items, 1
+        self._site, self._steps = site, steps
+        self._target = cast(KernelTarget, site.session.target)
+        self._done = -1  # So many steps had ended at the last look.
+        self._metering = ExitStack()
+        self._readings: list[tuple[Cost, float]] = []
+        self._migration: Migration | None = None
+        self._has_migrated = False
+        self._moved: set[str] = set()
+        self._result: dict[str, Any] = {}
+        self._step_on_device = 0.0
+        self._trial = self._last_look = (0, 0.0)  # Each is a count of steps, and a time.
+
+    def returns(self, value: Any) -> Any:
+        if self._migration is not None:
+            self._result = {RESULT: value}
+        return value
+
+    def look(self, cells: Cells) -> dict[str, Any]:
+        """Call this at the start of a step, when `due` says so."""
+        self._done += self.due
+        if self._migration is not None:
+            if self._is_quick_on_host():
+                return {}
+            self.due, self._has_migrated = NEVER, False
+            return self._come_back(sys._getframe(1), cells, self._site.live_at_head)
+        meter = active.meter if self._readings else Meter.start(self._metering, self._target)
+        self._readings.append((meter.total, self._now()))
+        if len(self._readings) < 3:
+            self.due = 1
+            return {}
+        self._metering.close()
+        readings, self._readings = self._readings, []
+        self.due = 3 * self._done
+        return self._migrate_if_it_pays(sys._getframe(1), cells, readings)
+
+    def end(self, cells: Cells) -> dict[str, Any]:
+        """Call this however the loop ends."""
+        self._metering.close()
+        if not self._has_migrated:
+            self._site.stayed()
+        if self._migration is None:
+            return {}
+        return self._come_back(sys._getframe(1), cells, self._site.live_after)
+
+    def _now(self) -> float:
+        """A clock that stands still while the compiler works."""
+        return time.perf_counter() - self._site.session.builds.seconds
+
+    def _migrate_if_it_pays(
+        self, frame: FrameType, cells: Cells, readings: list[tuple[Cost, float]]
+    ) -> dict[str, Any]:
+        (start, _), (middle, began), (end, ended) = readings
+        first, second = middle.since(start), end.since(middle)
+        is_growing = second.on_host > 2 * first.on_host + 5000
+        if is_growing or 2 * second.on_host >= second.on_device or not self._target.may_migrate():
+            return {}
+        # A loop may end early, so it must have run for a while before much is spent on it.
+        steps = min(self._steps - self._done, 16 * self._done)
+        budget = steps * (second.on_device - second.on_host) - _MIGRATION
+        site, target = self._site, self._target
+        state = LoopState(target, budget / _OBJECT)
+        values = self._add_roots(state, frame, cells, site.variables & site.live_at_head)
+        state.walk()
+        cost = (
+            state.objects * _OBJECT + len(state.arrays) * _ARRAY + bytes_in(state, target) * _BYTE
+        )
+        if cost > budget or obstacle_in(state, target):
+            return {}
+        migration = Migration(state, target)
+        if active.meter is not None:  # An enclosing loop would save this by migrating itself.
+            active.meter.add(Cost(0.0, cost + _MIGRATION))
+        self._migration, self._has_migrated = migration, True
+        convert = migration.begin()
+        site.migrated()
+        self._step_on_device = max(ended - began, second.on_device * 1e-9)
+        self._trial = self._last_look = self._done, self._now()
+        self.due = 1
+        self._moved = {name for name, value in values.items() if convert(value) is not value}
+        return {name: convert(values[name]) for name in self._moved}
+
+    def _add_roots(
+        self, state: LoopState, frame: FrameType, cells: Cells, names: frozenset[str]
+    ) -> dict[str, Any]:
+        local = frame.f_locals
+        values = {name: local[name] for name in names if name in local}
+        if COPIES_LOCALS:
+            local.clear()
+        state.add([*values.values(), *(cells.__closure__ or ())])
+        state.add_iterator(self.items)
+        state.add_code(self._site.source.code, frame.f_globals, self._site.named)
+        return values
+
+    def _is_quick_on_host(self) -> bool:
+        now = self._done, self._now()
+        steps, seconds = now[0] - self._last_look[0], now[1] - self._last_look[1]
+        self.due = max(1, min(2 * steps, int(steps * _BETWEEN_LOOKS / max(seconds, 1e-9))))
+        self._last_look = now
+        steps, seconds = now[0] - self._trial[0], now[1] - self._trial[1]
+        if seconds < _SHORTEST_TRIAL:
+            return True
+        self._trial = now
+        return seconds < 3 * steps * self._step_on_device
+
+    def _come_back(self, frame: FrameType, cells: Cells, live: frozenset[str]) -> dict[str, Any]:
+        migration, self._migration = self._migration, None
+        assert migration is not None
+        state, changed = LoopState(self._target), self._site.assigned | self._moved
+        values = self._add_roots(state, frame, cells, changed & live) | self._result
+        state.add(self._result.values())
+        convert = migration.end(state)
+        self._result = {}
+        return dict.fromkeys(changed - live) | {name: convert(x) for name, x in values.items()}

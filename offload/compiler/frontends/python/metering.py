@@ -1,0 +1,54 @@
+"""Estimates what the work of a body costs on the device, and what it would cost on the host."""
+
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from offload.backends.body import active
+from offload.backends.target import KernelTarget
+
+
+class Cost(NamedTuple):
+    """Two estimates, in nanoseconds."""
+
+    on_host: float
+    on_device: float
+
+    def since(self, earlier: "Cost") -> "Cost":
+        """What has been added to a total."""
+        return Cost(self.on_host - earlier.on_host, self.on_device - earlier.on_device)
+
+
+_OPERATION, _REGION = Cost(700.0, 12_000.0), Cost(6_000.0, 20_000.0)
+_BYTE_ON_HOST, _WORK_ON_HOST = 0.15, 0.3
+
+
+class Meter:
+    """A running total. Nearly every operation on the device shows itself by allocating a result."""
+
+    def __init__(self) -> None:
+        self.total = Cost(0.0, 0.0)
+        self._work: dict[Hashable, float] = {}
+
+    @staticmethod
+    def start(until: ExitStack, target: KernelTarget) -> "Meter":
+        """The calling thread's meter. If there is none, one runs until the stack is closed."""
+        if active.meter is None:
+            meter = Meter()
+            until.callback(setattr, active, "meter", None)
+            active.meter = meter
+            until.enter_context(target.watching_allocations(meter._allocated))
+        return active.meter  # type: ignore[no-any-return]
+
+    def add(self, cost: Cost) -> None:
+        """Adds to the total."""
+        self.total = Cost(self.total.on_host + cost.on_host, self.total.on_device + cost.on_device)
+
+    def ran_region(self, key: Hashable, work: Callable[[], float]) -> None:
+        """Notes a run of compiled code. `work` is slow, so it is called only once for a key."""
+        if key not in self._work:
+            self._work[key] = work()
+        self.add(Cost(_REGION.on_host + _WORK_ON_HOST * self._work[key], _REGION.on_device))
+
+    def _allocated(self, nbytes: int) -> None:
+        self.add(Cost(_OPERATION.on_host + _BYTE_ON_HOST * nbytes, _OPERATION.on_device))

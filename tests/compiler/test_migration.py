@@ -1,0 +1,336 @@
+"""Loops that cannot be compiled, and that go to NumPy on the host because their steps are small."""
+
+import copy
+import itertools
+import random
+from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+from compiler.comparing import assert_agrees, assert_same
+
+from offload import OffloadError, array_module, offload, resident, to_host
+from offload.backends.body import active
+from offload.compiler.frontends.python import loops
+from offload.compiler.frontends.python.migration import Migration
+
+pytestmark = pytest.mark.usefixtures("whole_gpu")
+STEPS = 40
+
+
+@pytest.fixture
+def migrations(monkeypatch):
+    """A list that gains an item for each migration. No loop comes back for being slow."""
+    begun, begin = [], Migration.begin
+    monkeypatch.setattr(Migration, "begin", lambda self: begun.append(1) or begin(self))
+    monkeypatch.setattr(loops, "_SHORTEST_TRIAL", float("inf"))
+    yield begun
+    assert not active.is_migrated and active.meter is None
+
+
+def drawn(*shape):
+    return np.random.default_rng(sum(shape)).integers(1, 9, shape).astype(float)
+
+
+def step(x, rng):
+    """No region can cover this, and it has enough operations to be worth moving."""
+    return np.abs(x - rng.randrange(3)) % 7 + x * 0 + x * 0 + x * 0 + x * 0
+
+
+def aliases(grid, other):
+    rng, visited = random.Random(1), []
+    for _ in range(STEPS):
+        i, j = rng.randrange(4), rng.randrange(4)
+        grid[i, j] += step(other[j, i], rng)
+        visited.append(grid[i, j])
+    return visited, i
+
+
+def views_outlive_it(grid, other):
+    rng, rows = random.Random(1), []
+    for n in range(STEPS):
+        grid[:] = step(grid, rng)
+        rows.append(grid[n % 4])
+        same = grid
+    rows[-1] += 100
+    grid[2] = -1
+    return [each.copy() for each in rows], same is grid
+
+
+def new_arrays_keep_their_overlap(grid, other):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        made = step(grid, rng).T.copy("F")
+        part, twin = made[1:, ::-1], made
+    part[0] = 50
+    return made, twin is made, made.flags.f_contiguous, hasattr(made, "get") == hasattr(grid, "get")
+
+
+def returns_from_inside(grid, other):
+    rng = random.Random(1)
+    for n in range(STEPS):
+        grid[:] = step(grid, rng)
+        for k in (0, 1):
+            if n == 30 and k:
+                return grid[k], grid * 2, n
+    return None
+
+
+def breaks_and_continues(grid, other):
+    rng, n = random.Random(1), 0
+    while True:
+        n += 1
+        grid[:] = step(grid, rng)
+        if n % 2:
+            continue
+        if n > STEPS:
+            break
+    for _ in range(STEPS):
+        grid[:] = step(grid, rng)
+    else:
+        grid += 1
+    return n
+
+
+def raises_and_goes_on(grid, other):
+    rng = random.Random(1)
+    try:
+        for n in range(STEPS):
+            last = grid[:] = step(grid, rng)
+            row = grid[n // 8]
+    except IndexError:
+        row += last[0]
+    return n, last
+
+
+def iterates_over_what_it_writes(grid, other):
+    rng, line, seen = random.Random(1), np.concatenate([grid.ravel()] * 3), []
+    for n, (x, y) in enumerate(zip(line, line[::-1], strict=True)):
+        line[(n + 1) % len(line)] = step(x + y, rng)
+        seen.append(x)
+    return seen, line
+
+
+def uses_closures(grid, other):
+    rng, total = random.Random(1), grid[0] * 0
+
+    def add(row, scale=other[0]):
+        nonlocal total
+        total = step(total + row + scale, rng)
+
+    for n in range(STEPS):
+        add(grid[n % 4])
+        grid[n % 3] = total
+        halves = [total[k] / 2 + n for k in range(2)]
+    add(grid[0])
+    return total, halves
+
+
+def uses_containers(grid, other):
+    rng = random.Random(1)
+    state = {"pair": (grid[0], grid[1]), "box": SimpleNamespace(x=grid[2], log=[])}
+    for _ in range(STEPS):
+        a, b = state["pair"]
+        a[:] = step(a + b + state["box"].x, rng)
+        state["pair"] = b, a
+        state["box"].log.append(a.sum())
+    state["pair"][0][0] = 77
+    return state["box"].log
+
+
+def reshapes_in_place(grid, other):
+    rng, own = random.Random(1), grid.copy()
+    outer = [own]
+    for n in range(STEPS):
+        own[...] = step(own, rng)
+        own.shape = (2, 8) if n % 2 else (16,)
+    return outer[0] * 1
+
+
+def draws_numpys_numbers(grid, other):
+    rng, plain = np.random.default_rng(3), random.Random(1)
+    for _ in range(STEPS):
+        grid[:] = step(grid + rng.integers(0, 5, 4), plain)
+    return rng.random()
+
+
+def holds_a_compiled_loop(grid, other):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        grid[:] = step(grid, rng)
+        for i in range(1, 4):
+            for j in range(4):
+                grid[i, j] = (grid[i, j] + grid[i - 1, j]) % 5
+
+
+def shared():
+    grid = drawn(4, 4)
+    return grid, grid[::-1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(aliases, views_outlive_it, new_arrays_keep_their_overlap, returns_from_inside),
+        *(breaks_and_continues, raises_and_goes_on, iterates_over_what_it_writes, uses_closures),
+        *(uses_containers, reshapes_in_place, draws_numpys_numbers, holds_a_compiled_loop),
+    ],
+)
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_loop_migrates_and_gives_numpys_answer(migrations, monkeypatch, function, comes_back):
+    if comes_back:
+        monkeypatch.setattr(loops.MeasuredRun, "_is_quick_on_host", lambda self: self._done < 9)
+    assert_agrees(function, shared, offload(function))
+    assert migrations
+
+
+TABLE = drawn(3, 4)
+
+
+@dataclass
+class Walker:
+    position: np.ndarray
+    path: list
+
+    def move(self, rng):
+        self.position = step(self.position + TABLE[rng.randrange(3)], rng)
+        self.path.append(self.position)
+
+    @offload
+    def twice(self, rng):
+        self.move(rng)
+        self.move(rng)
+
+    def walk(self):
+        rng = random.Random(1)
+        for _ in range(STEPS):
+            self.twice(rng)
+
+
+def test_objects_methods_and_present_globals_go_along(migrations):
+    walker = Walker(drawn(4), [])
+    expected, before = copy.deepcopy(walker), TABLE.copy()
+    with mock.patch.object(Walker, "twice", Walker.twice.__wrapped__):
+        expected.walk()
+    with resident(in_=TABLE):
+        TABLE[:] = -1  # Only the device's copy is right.
+        offload(Walker.walk)(walker)
+    TABLE[:] = before
+    assert migrations and walker.path[-1] is walker.position
+    assert_same(walker.path, expected.path)
+
+
+def test_an_input_is_not_changed_on_the_host_and_a_failure_keeps_resident_writes(migrations):
+    def fails(grid, kept):
+        rng = random.Random(1)
+        for n in range(STEPS):
+            grid[:] = step(grid, rng)
+            kept[n] = n + 1
+
+    grid, kept = drawn(4, 4), np.zeros(30)
+    with resident(inout=kept), pytest.raises(IndexError):
+        offload(in_="grid", inout="kept")(fails)(grid, kept)
+    assert migrations and np.array_equal(grid, drawn(4, 4)) and kept[-1] == 30
+
+
+def by_a_generator(grid, other):
+    def rows(array):
+        yield from itertools.islice(itertools.cycle(array), STEPS)
+
+    rng = random.Random(1)
+    for row in rows(grid):
+        grid[0] = step(row + other[0], rng)
+
+
+def by_a_library_iterator(grid, other):
+    rng, turns = random.Random(1), itertools.cycle([grid[0], grid[1]])
+    next(turns), next(turns), next(turns)
+    for _ in range(STEPS):
+        grid[0] = step(next(turns) + grid[1], rng)
+
+
+@pytest.mark.parametrize("function", [by_a_generator, by_a_library_iterator])
+def test_arrays_that_iterators_hold_are_not_missed(migrations, function):
+    assert_agrees(function, shared, offload(function))
+
+
+def with_large_steps(grid):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        grid[0] = step(np.ones(1 << 17), rng)[:4]
+
+
+def with_growing_steps(grid):
+    rng = random.Random(1)
+    for n in range(8):
+        grid[0] = step(np.ones(4 << (2 * n + 6 * bool(n)) if n < 5 else 4), rng)[:4]
+
+
+def with_get(grid):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        total = step(grid, rng).sum()
+    return total.get()
+
+
+def with_to_host(grid):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        last = to_host(step(grid, rng))
+    assert not hasattr(last, "get")
+
+
+def with_cupy(grid):
+    rng = random.Random(1)
+    for _ in range(STEPS):
+        grid[:] = array_module().sqrt(step(grid, rng))
+
+
+@pytest.mark.parametrize(
+    "function", [with_large_steps, with_growing_steps, with_get, with_to_host, with_cupy]
+)
+def test_a_loop_stays_if_it_gains_from_the_device_or_needs_it(migrations, function):
+    offload(function)(drawn(4, 4))
+    assert not migrations
+
+
+@pytest.mark.parametrize("options", [{"signal": True}, {"jit": False}])
+def test_a_loop_stays_in_a_call_that_may_not_wait_or_is_not_compiled(migrations, options):
+    result = offload(**options)(breaks_and_continues)(*shared())
+    assert (result.result() if "signal" in options else result) == STEPS + 2
+    assert not migrations
+
+
+def test_a_loop_comes_back_when_its_steps_slow_down(monkeypatch):
+    clock, sides = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(loops, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+
+    def slows(grid):
+        rng = random.Random(1)
+        for n in range(400):
+            grid[:] = step(grid, rng)
+            sides.append(hasattr(grid, "get"))
+            setattr(clock, "now", clock.now + (n > 20))  # noqa: B010
+
+    offload(slows)(drawn(4, 4))
+    assert sides[0] and not sides[10] and sides[-1]
+
+
+@pytest.mark.filterwarnings("ignore::offload.HostFallbackWarning")
+def test_a_view_that_stays_on_the_host_follows_the_device_and_refuses_writes(migrations):
+    def keeps(grid, writes):
+        rng = random.Random(1)
+        for n in range(STEPS):
+            grid[:] = step(grid, rng)
+            if n == STEPS - 1:
+                rows = iter(grid)
+        grid[0] = 9
+        if writes:
+            next(rows)[0] = 1
+        return next(rows).sum()
+
+    assert offload(keeps)(drawn(4, 4), False) == 36 and migrations
+    with pytest.raises(OffloadError, match="cannot reach the device"):
+        offload(keeps)(drawn(4, 4), True)
