@@ -128,6 +128,9 @@ class _ReportingSession(Session):
         self.explanation.sources.setdefault(source.code, source)
         where = "" if line == here or not line[1] else f" (line {line[1]})"
         text = f"not compiled: {reason}{where}" if reason else "left to NumPy: nothing to fuse"
+        is_loop = linecache.getline(*here).split()[:1] in (["for"], ["while"])
+        if is_loop and not self.target.has_kernels:
+            text += "; with small steps it may run in NumPy on the host"
         if not any(
             each.startswith(("not", "left")) for each in self.explanation.notes.get(here, ())
         ):
@@ -135,6 +138,9 @@ class _ReportingSession(Session):
 
     def moved(self, here: SourceLine) -> None:
         self.explanation.note(here, "runs in NumPy on the host")
+
+    def stayed(self, here: SourceLine, reason: str) -> None:
+        self.explanation.note(here, f"crawls on the GPU, because {reason}")
 
     def unreadable(self, code: CodeType, reason: str) -> None:
         self.explanation.remarks.append(f"not compiled: {reason}")

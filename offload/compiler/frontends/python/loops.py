@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from offload.backends.body import active
 from offload.backends.target import KernelTarget
@@ -36,6 +36,15 @@ _BETWEEN_LOOKS, _SHORTEST_TRIAL = 0.002, 0.05  # These are seconds.
 Cells = Callable[[], Any]  # It is a closure over all of a frame's cells.
 
 
+class Precedent(NamedTuple):
+    """A run that has migrated. One as long, with no more data, migrates without being measured."""
+
+    steps: float
+    nbytes: int
+    budget: float  # This is what migrating may cost, in nanoseconds.
+    step_on_device: float  # This is in seconds.
+
+
 class LoopSite:
     """What the source says of one loop, and how measuring it has gone."""
 
@@ -50,6 +59,7 @@ class LoopSite:
         if isinstance(node, ast.For):
             self.live_at_head |= names_assigned([node.target])
         self.live_after = source.liveness.after[node]
+        self.precedent: Precedent | None = None
         self._to_skip = self._skipped = 0
 
     def begin(self, items: Any = _ENDLESS) -> "LoopRun":
@@ -70,14 +80,12 @@ class LoopSite:
             return LoopRun(items)
         return MeasuredRun(self, iter(items) if is_plain else items, steps)
 
-    def stayed(self) -> None:
-        """Notes that measuring was in vain. The next runs are measured less and less often."""
-        self._to_skip = self._skipped = min(2 * self._skipped + 1, _MOST_SKIPPED)
-
-    def migrated(self) -> None:
-        """Notes that the loop has gone to the host."""
-        self._skipped = 0
-        self.session.moved(self.here)
+    def note(self, precedent: Precedent | None) -> None:
+        """Hears how a run has gone. While measuring is in vain, it is done less and less often."""
+        self.precedent = precedent
+        self._to_skip = self._skipped = (
+            0 if precedent else min(2 * self._skipped + 1, _MOST_SKIPPED)
+        )
 
 
 def _length_of(items: Any) -> float:
@@ -115,10 +123,9 @@ class MeasuredRun(LoopRun):
         self._metering = ExitStack()
         self._readings: list[tuple[Cost, float]] = []
         self._migration: Migration | None = None
-        self._has_migrated = False
+        self._precedent: Precedent | None = None  # It is this run, once it has migrated.
         self._moved: set[str] = set()
         self._result: dict[str, Any] = {}
-        self._step_on_device = 0.0
         self._trial = self._last_look = (0, 0.0)  # Each is a count of steps, and a time.
 
     def returns(self, value: Any) -> Any:
@@ -129,26 +136,24 @@ class MeasuredRun(LoopRun):
     def look(self, cells: Cells) -> dict[str, Any]:
         """Call this at the start of a step, when `due` says so."""
         self._done += self.due
+        frame, site = sys._getframe(1), self._site
         if self._migration is not None:
             if self._is_quick_on_host():
                 return {}
-            self.due, self._has_migrated = NEVER, False
-            return self._come_back(sys._getframe(1), cells, self._site.live_at_head)
-        meter = active.meter if self._readings else Meter.start(self._metering, self._target)
-        self._readings.append((meter.total, self._now()))
-        if len(self._readings) < 3:
-            self.due = 1
+            self.due, self._precedent = NEVER, None
+            return self._come_back(frame, cells, site.live_at_head)
+        earlier = None if self._done else site.precedent
+        is_repeat = earlier is not None and earlier.steps == self._steps
+        if earlier and is_repeat and (moved := self._migrate(frame, cells, earlier)) is not None:
+            return moved
+        if (proposal := self._measure()) is None:
             return {}
-        self._metering.close()
-        readings, self._readings = self._readings, []
-        self.due = 3 * self._done
-        return self._migrate_if_it_pays(sys._getframe(1), cells, readings)
+        return self._migrate(frame, cells, proposal) or {}
 
     def end(self, cells: Cells) -> dict[str, Any]:
         """Call this however the loop ends."""
         self._metering.close()
-        if not self._has_migrated:
-            self._site.stayed()
+        self._site.note(self._precedent)
         if self._migration is None:
             return {}
         return self._come_back(sys._getframe(1), cells, self._site.live_after)
@@ -157,33 +162,44 @@ class MeasuredRun(LoopRun):
         """A clock that stands still while the compiler works."""
         return time.perf_counter() - self._site.session.builds.seconds
 
-    def _migrate_if_it_pays(
-        self, frame: FrameType, cells: Cells, readings: list[tuple[Cost, float]]
-    ) -> dict[str, Any]:
-        (start, _), (middle, began), (end, ended) = readings
+    def _measure(self) -> Precedent | None:
+        """Reads the meter. After two steps it may give the terms on which to migrate."""
+        meter = Meter.start(self._metering, self._target)
+        self._readings.append((meter.total, self._now()))
+        if len(self._readings) < 3:
+            self.due = 1
+            return None
+        self._metering.close()
+        ((start, _), (middle, began), (end, ended)), self._readings = self._readings, []
+        self.due = 3 * self._done
         first, second = middle.since(start), end.since(middle)
         is_growing = second.on_host > 2 * first.on_host + 5000
-        if is_growing or 2 * second.on_host >= second.on_device or not self._target.may_migrate():
-            return {}
+        if is_growing or 2 * second.on_host >= second.on_device:
+            return None
         # A loop may end early, so it must have run for a while before much is spent on it.
         steps = min(self._steps - self._done, 16 * self._done)
-        budget = steps * (second.on_device - second.on_host) - _MIGRATION
+        budget = steps * (second.on_device - second.on_host)
+        seconds = max(ended - began, second.on_device * 1e-9)
+        return Precedent(self._steps, sys.maxsize, budget, seconds)
+
+    def _migrate(self, frame: FrameType, cells: Cells, terms: Precedent) -> dict[str, Any] | None:
         site, target = self._site, self._target
-        state = LoopState(target, budget / _OBJECT)
+        state = LoopState(target, (terms.budget - _MIGRATION) / _OBJECT)
         values = self._add_roots(state, frame, cells, site.variables & site.live_at_head)
         state.walk()
-        cost = (
-            state.objects * _OBJECT + len(state.arrays) * _ARRAY + bytes_in(state, target) * _BYTE
-        )
-        if cost > budget or obstacle_in(state, target):
-            return {}
+        nbytes = bytes_in(state, target)
+        cost = _MIGRATION + state.objects * _OBJECT + len(state.arrays) * _ARRAY + nbytes * _BYTE
+        if cost > terms.budget or nbytes > terms.nbytes or not target.may_migrate():
+            return None
+        if obstacle := obstacle_in(state, target):
+            site.session.stayed(site.here, obstacle)
+            return None
         migration = Migration(state, target)
         if active.meter is not None:  # An enclosing loop would save this by migrating itself.
-            active.meter.add(Cost(0.0, cost + _MIGRATION))
-        self._migration, self._has_migrated = migration, True
+            active.meter.add(Cost(0.0, cost))
+        self._migration, self._precedent = migration, terms._replace(nbytes=nbytes)
         convert = migration.begin()
-        site.migrated()
-        self._step_on_device = max(ended - began, second.on_device * 1e-9)
+        site.session.moved(site.here)
         self._trial = self._last_look = self._done, self._now()
         self.due = 1
         self._moved = {name for name, value in values.items() if convert(value) is not value}
@@ -210,7 +226,7 @@ class MeasuredRun(LoopRun):
         if seconds < _SHORTEST_TRIAL:
             return True
         self._trial = now
-        return seconds < 3 * steps * self._step_on_device
+        return self._precedent is not None and seconds < 3 * steps * self._precedent.step_on_device
 
     def _come_back(self, frame: FrameType, cells: Cells, live: frozenset[str]) -> dict[str, Any]:
         migration, self._migration = self._migration, None

@@ -58,7 +58,10 @@ class Session:
         """Hears of a region that has not. The reason lies at `line`, and is empty for no gain."""
 
     def moved(self, here: SourceLine) -> None:
-        """Hears of a loop that a GPU leaves to NumPy on the host."""
+        """Hears of a loop that has migrated to NumPy on the host."""
+
+    def stayed(self, here: SourceLine, reason: str) -> None:
+        """Hears of a loop that would gain by migrating, but cannot."""
 
     def unreadable(self, code: CodeType, reason: str) -> None:
         """Hears of a function that cannot be rewritten."""
