@@ -235,6 +235,24 @@ def test_an_input_is_not_changed_on_the_host_and_a_failure_keeps_resident_writes
     assert migrations and np.array_equal(grid, drawn(4, 4)) and kept[-1] == 30
 
 
+@pytest.mark.parametrize("scale", [1, -1])
+@pytest.mark.filterwarnings("ignore::offload.HostFallbackWarning")
+def test_a_sparse_matrix_goes_along(migrations, scale):
+    sparse = pytest.importorskip("scipy.sparse")
+
+    def iterates(matrix, x):
+        rng = random.Random(1)
+        for n in range(STEPS):
+            x = step(step(matrix @ x, rng), rng)
+            if n == 20:
+                matrix.data *= scale
+        return x, matrix @ x
+
+    ours, numpys = (sparse.csr_array(np.triu(drawn(4, 4))) for _ in range(2))
+    assert_same(offload(iterates)(ours, drawn(4)), iterates(numpys, drawn(4)))
+    assert migrations and np.array_equal(ours.toarray(), numpys.toarray())
+
+
 def by_a_generator(grid, other):
     def rows(array):
         yield from itertools.islice(itertools.cycle(array), STEPS)

@@ -32,6 +32,7 @@ from offload.backends.cuda.arrays.routine import (
     checked,
     implements,
 )
+from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.writes import store
 from offload.errors import OffloadError
 from offload.layout import layout_of
@@ -62,14 +63,14 @@ class Matrix:
     shape: tuple[int, int]
     dtype: np.dtype[Any]
 
-    def _parts(self) -> list[Any]:
+    def _offload_parts(self) -> list[Any]:
         return [getattr(self, name) for name in _PARTS[self.format]]
 
     def _offload_model(self) -> Any:
         return self._host_class((1, 1))
 
     def _offload_down(self, visit: Visit) -> Any:
-        mine = self._parts()
+        mine = self._offload_parts()
         # SciPy sorts a matrix in place even to read it, so a read-only part comes as a copy.
         lent = [visit.down(part) for part in mine]
         lent = [part if part.flags.writeable else part.copy() for part in lent]
@@ -102,13 +103,33 @@ class Matrix:
         visit.afterwards.append(follow)
         return host
 
+    def _offload_lend(self) -> tuple[Any, Callable[[], None]]:
+        """A host copy for a loop that migrates, and a function that passes on any change to it."""
+        visit = Visit(current(), "a loop's __setitem__")
+        host = self._offload_down(visit)
+        before = host.copy()
+
+        def give_back() -> None:
+            same_size = host.shape == before.shape and host.nnz == before.nnz
+            if not same_size or not all(map(np.array_equal, _entries(host), _entries(before))):
+                visit.write_back()
+
+        return host, give_back
+
+
+def _entries(matrix: Any) -> list[Any]:
+    """What a host matrix stores, in an order that does not depend on how that is sorted."""
+    entries = matrix.tocoo()
+    order = np.lexsort((entries.col, entries.row))
+    return [entries.row[order], entries.col[order], entries.data[order].view(np.uint8)]
+
 
 def _is_same_memory(a: Any, b: Any) -> bool:
     return layout_of(a).same_as(layout_of(b))
 
 
 def _fits(matrix: Matrix, host: Any, parts: list[Any]) -> bool:
-    pairs = zip(matrix._parts(), parts, strict=True)
+    pairs = zip(matrix._offload_parts(), parts, strict=True)
     return host.shape == matrix.shape and all(
         (a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs
     )
@@ -165,11 +186,11 @@ def _made_of(name: str, shape: tuple[int, ...], parts: list[Any], is_operand: bo
 
 def computing_form(matrix: Any, dtype: Any = None) -> Any:
     """A plain CuPy matrix over the same arrays, with the data converted if `dtype` differs."""
-    if not isinstance(matrix, Matrix) or not matrix._parts()[0].size:
+    if not isinstance(matrix, Matrix) or not matrix._offload_parts()[0].size:
         raise Unsupported
     made = object.__new__(matrix._device_class)
     vars(made).update(vars(matrix))
-    for name, part in zip(_PARTS[matrix.format], matrix._parts(), strict=True):
+    for name, part in zip(_PARTS[matrix.format], matrix._offload_parts(), strict=True):
         setattr(made, name, operand(part))
     made.data = checked(made.data.astype(dtype or matrix.dtype, copy=False), INEXACT)
     return made
@@ -201,7 +222,9 @@ def _scaled(symbol: Callable[..., Any], matrix: Any, factor: Any) -> Any:
 
 
 def _copied(matrix: Any) -> Any:
-    return _made_of(_class_name(matrix), matrix.shape, [part.copy() for part in matrix._parts()])
+    return _made_of(
+        _class_name(matrix), matrix.shape, [part.copy() for part in matrix._offload_parts()]
+    )
 
 
 def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
@@ -215,7 +238,7 @@ def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
 def _transposed(matrix: Any) -> Any:
     """The transpose, which shares its arrays with `matrix`, as in SciPy."""
     form = {"csr": "csc", "csc": "csr", "coo": "coo"}[matrix.format]
-    data, *indices = matrix._parts()
+    data, *indices = matrix._offload_parts()
     parts = [data, *(indices[::-1] if form == "coo" else indices)]
     return _made_of(form + _class_name(matrix)[3:], matrix.shape[::-1], parts, matrix._is_operand)
 

@@ -7,7 +7,7 @@ it cannot change, such as generators and SciPy's objects. An array that one of t
 
 import gc
 import io
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import Enum, IntEnum
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -61,10 +61,12 @@ class LoopState(ObjectGraph):
     def __init__(self, target: KernelTarget, most_objects: float = np.inf) -> None:
         super().__init__()
         self.arrays: dict[int, Any] = {}  # It has the host's and the device's, and elements too.
+        self.matrices: dict[int, Any] = {}  # These are sparse, and the device's or copies of those.
         self.stuck: set[int] = set()
         self.obstacle = ""  # It is the first reason found for which the loop needs the device.
         self.objects = 0.0
         self._target, self._most_objects = target, most_objects
+        self._lent: Container[int] = ()
         self._names = Names()
         self._seen: dict[tuple[int, _Holder], Any] = {}
         self._pending: list[tuple[Any, _Holder]] = []
@@ -94,8 +96,9 @@ class LoopState(ObjectGraph):
         variables = names.variables.difference(code.co_freevars)
         self._add_variables(namespace, variables if only is None else variables & only)
 
-    def add_holders_of(self, earlier: "LoopState") -> None:
-        """Adds every object of an earlier walk that may have changed since."""
+    def resume(self, earlier: "LoopState", lent: Container[int]) -> None:
+        """Adds all that may have changed since an earlier walk. `lent` has its matrices' copies."""
+        self._lent = lent
         for node in earlier.nodes.values():
             if node.kind is NAMESPACE:
                 self._add_variables(node.value, node.attributes)
@@ -149,6 +152,10 @@ class LoopState(ObjectGraph):
                 self._enter(value, containers.OBJECT_ARRAY, holder)
                 return
             self.arrays[id(value)] = value
+            if holder is not _Holder.CHANGEABLE:
+                self.stuck.add(id(value))
+        elif hasattr(cls, "_offload_lend") or id(value) in self._lent:
+            self.matrices[id(value)] = value
             if holder is not _Holder.CHANGEABLE:
                 self.stuck.add(id(value))
         elif cls is FunctionType:

@@ -36,13 +36,28 @@ def obstacle_in(state: LoopState, target: KernelTarget) -> str:
             return "an iterator, a class or a library's object holds one of its arrays"
         elif not target.can_move(array):
             return "one of its arrays has no plain counterpart on the host"
+    if not state.stuck.isdisjoint(state.matrices):
+        return "an iterator, a class or a library's object holds one of its sparse matrices"
+    parts = _sparse_parts(state)
+    everything = [*parts, *_on_device(state, target)] if parts else []
+    layouts = dict(enumerate(_layout_on(target, each) for each in everything))
+    if any(keys[1:] and min(keys) < len(parts) for _, _, keys in overlapping_groups(layouts)):
+        return "a sparse matrix shares its memory with another object"
     return state.obstacle
+
+
+def _sparse_parts(state: LoopState) -> list[Any]:
+    return [part for each in state.matrices.values() for part in each._offload_parts()]
+
+
+def _on_device(state: LoopState, target: KernelTarget) -> list[Any]:
+    return [each for each in state.arrays.values() if type(each) is target.array_type]
 
 
 def bytes_in(state: LoopState, target: KernelTarget) -> int:
     """How much memory would be copied."""
-    arrays = (each for each in state.arrays.values() if type(each) is target.array_type)
-    return sum(x.hi - x.lo for x in (_layout_on(target, each) for each in arrays))
+    layouts = (_layout_on(target, x) for x in (*_sparse_parts(state), *_on_device(state, target)))
+    return sum(each.hi - each.lo for each in layouts)
 
 
 class _HostRange:
@@ -84,6 +99,11 @@ class Migration:
         self._originals: dict[int, Any] = {}  # The key is the id of a copy.
         self._spans: list[_HostRange] = []
         self._host_roots: dict[int, Any] = {}  # These were the host's already, and stay there.
+        # By the id of a sparse matrix's copy, this has the matrix and a way to pass on changes.
+        self._matrices: dict[int, tuple[Any, Callable[[], None]]] = {}
+        for key, matrix in state.matrices.items():
+            self._copies[key], give_back = matrix._offload_lend()
+            self._matrices[id(self._copies[key])] = matrix, give_back
         layouts = {}
         for key, array in state.arrays.items():
             kind = type(array)
@@ -114,12 +134,14 @@ class Migration:
     def end(self, state: LoopState) -> Convert:
         """Undoes `begin`. `state` has the loop's variables as they are now, and is not walked."""
         active.is_migrated = False
-        state.add_holders_of(self._state)
+        state.resume(self._state, self._matrices)
         state.walk()
         for each in self._spans:
             each.write_back()
+        for _, give_back in self._matrices.values():
+            give_back()
         starts = [span.start for span in self._spans]
-        replaced: dict[int, Any] = {}
+        replaced = {key: self._matrices[key][0] for key in state.matrices.keys() & self._matrices}
         new: dict[int, Layout] = {}
         still_used: set[_HostRange] = set()
         for key, array in state.arrays.items():
