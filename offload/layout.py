@@ -145,6 +145,11 @@ class _Memory:
 _interned = lru_cache(maxsize=4096)(Layout)
 
 
+def address_of(array: Array) -> int:
+    """Where the first element of a NumPy array is."""
+    return _after_header[id(array) // _WORD]
+
+
 def layout_of(array: Array) -> Layout:
     """The layout of a NumPy array."""
     return _interned(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from offload.layout import Layout
+from offload.layout import Layout, Shape
 
 
 class LoadedKernels(NamedTuple):
@@ -43,6 +43,9 @@ class CodeTarget(Protocol):
     def view(self, owner: Any, layout: Layout) -> Any:
         """A body's array over the memory of another array, or of an owner from `allocate`."""
 
+    def temporary(self, owner: Any, offset: int, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        """A quicker `view`, for an owner from `allocate` or a new array in C order."""
+
     def stream(self) -> int:
         """The current stream."""
 
@@ -67,8 +70,8 @@ class KernelTarget(CodeTarget, Protocol):
     def load(self, image: bytes, names: Sequence[str]) -> LoadedKernels:
         """Loads an image, and finds its kernels."""
 
-    def element(self, owner: Any, layout: Layout) -> Any:
-        """A number that stays on the device, in memory that nothing will write again."""
+    def element(self, owner: Any, offset: int, dtype: Any) -> Any:
+        """A number that stays on the device, in allocated memory that nothing will write again."""
 
     def download(self, host: int, device: int, nbytes: int) -> None:
         """Copies to the host, after the work on the current stream, and waits for that."""

@@ -18,6 +18,7 @@ from offload.compiler.ir import (
     For,
     Forever,
     If,
+    Labelled,
     LibraryCall,
     Statement,
     Store,
@@ -31,6 +32,7 @@ from offload.compiler.ir import (
 PROCESSORS = algebra.variable("processors", INDEX)  # It counts the GPU's multiprocessors.
 MAY_WAIT = algebra.variable("may_wait", BOOL)  # It says whether the host may wait for the GPU.
 NEVER = real(1e300)
+USUAL_TRIPS = 100
 # A library call with fewer steps than these is better made inline.
 SMALL_ON_GPU, SMALL_ON_HOST = 4e6, 2e4
 
@@ -89,7 +91,9 @@ def over(amount: Amount, divisor: Amount) -> Term:
 class Estimator:
     """For one statement. The host does not know the `hidden` variables when it reaches that."""
 
-    def __init__(self, statement: Statement, hidden: set[Term], unknown_trips: int = 100) -> None:
+    def __init__(
+        self, statement: Statement, hidden: set[Term], unknown_trips: int = USUAL_TRIPS
+    ) -> None:
         self._unknown_trips = unknown_trips  # It stands for a count that the host cannot tell.
         self._unknown: set[Symbol] = {*statement.writes, *hidden}
         self._middles: dict[Term, Term] = {}
@@ -217,3 +221,8 @@ class Estimator:
             elif Store in each.kinds:
                 costs.append(_LAUNCH)
         return plus(*costs)
+
+
+def work_of(body: Body, unknown_trips: int = USUAL_TRIPS) -> Term:
+    """The weight of a whole procedure's statements, in terms of its inputs."""
+    return Estimator(Labelled(body, 0), set(), unknown_trips).work(body)

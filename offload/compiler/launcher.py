@@ -11,10 +11,17 @@ from offload.backends.target import CodeTarget, KernelTarget
 from offload.compiler import toolchain
 from offload.compiler.costs import MAY_WAIT
 from offload.compiler.emit.driver import DriverPrinter
-from offload.compiler.emit.state import FRAME, FRAME_HEADER, DriverRequest, Word, packing_of
+from offload.compiler.emit.state import (
+    FRAME,
+    FRAME_HEADER,
+    PARTIALS,
+    DriverRequest,
+    Word,
+    packing_of,
+)
 from offload.compiler.ir import TYPES, Tensor, Term, reads_of, tensors_in
 from offload.compiler.schedule import Moved, Schedule
-from offload.layout import Layout, overlapping_groups
+from offload.layout import Layout, Shape, overlapping_groups
 
 Routines = Sequence[Callable[..., Any]]  # Each takes a call's arrays, and gives its result.
 
@@ -97,7 +104,7 @@ class Execution:
 
     @property
     def _gpu(self) -> KernelTarget:
-        return cast(KernelTarget, self._executable.target)
+        return self._executable.target  # type: ignore[return-value]
 
     def serve(self, request: int, routines: Routines) -> None:
         """Answers requests until the driver is done."""
@@ -106,7 +113,8 @@ class Execution:
             argument = state[_ARGUMENT]
             if request == _ALLOCATE:
                 self._owners.pop(argument, None)
-                self._give(argument, state[_WANTED], *executable.target.allocate(state[_WANTED]))
+                address, owner = executable.target.allocate(nbytes := state[_WANTED])
+                self._give(argument, nbytes, address, owner)
             elif request == DriverRequest.CALL:
                 self._call(argument, routines)
             elif request == DriverRequest.FETCH:
@@ -136,8 +144,9 @@ class Execution:
         """The routine's result takes the place of the block that the driver had set aside."""
         call, target = self._executable.sources.calls[number], self._executable.target
         result: Any = routines[call.routine](*map(self.array, call.arguments))
-        expected = self.layout(call.result)
-        fits = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        dtype = _DTYPES[call.result.dtype]
+        shape, _ = _shape_and_strides(self.words(call.result), dtype)
+        fits = (result.shape, result.dtype) == (shape, dtype)
         is_array = type(result) is target.array_type
         if is_array and fits and result.flags.c_contiguous:
             block = self._state[self._executable.layout.words[call.result]]
@@ -161,8 +170,7 @@ class Execution:
 
     def _in_frame(self, word: int, dtype: str) -> Any:
         owner = self._owners[self._state[self._executable.layout.words[FRAME]]]
-        at = self._address(FRAME) + 8 * word
-        return self._gpu.element(owner, Layout(at, (), (), _DTYPES[dtype]))
+        return self._gpu.element(owner, 8 * word, _DTYPES[dtype])
 
     def number(self, variable: Term) -> Any:
         """A variable's value as a NumPy scalar, which may mean a wait."""
@@ -186,29 +194,28 @@ class Execution:
         """The number of the block that a tensor is in. Input tensors have the first, from one."""
         return self._state[self._executable.layout.words[tensor]]  # type: ignore[no-any-return]
 
+    def words(self, tensor: Tensor) -> list[int]:
+        """A tensor's block, its offset in that, its strides in elements, and its shape."""
+        first = self._executable.layout.words[tensor]
+        return self._state[first : first + 2 + 2 * len(tensor.shape)]  # type: ignore[no-any-return]
+
     def layout(self, tensor: Tensor, writeable: bool = True) -> Layout:
         """Where a tensor's elements are."""
-        first, axes = self._executable.layout.words[tensor] + 2, len(tensor.shape)
-        words, dtype = self._state[first : first + 2 * axes], _DTYPES[tensor.dtype]
-        strides = tuple([step * dtype.itemsize for step in words[:axes]])
-        return Layout(self._address(tensor), tuple(words[axes:]), strides, dtype, writeable)
+        words, dtype = self.words(tensor), _DTYPES[tensor.dtype]
+        return Layout(self._address(tensor), *_shape_and_strides(words, dtype), dtype, writeable)
 
-    def is_whole_input(self, tensor: Tensor) -> bool:
-        """Whether a tensor that is in an input's block is all of that input, in its own order."""
-        state, layout = self._state, self._executable.layout
-        other = layout.input_tensors[self.block(tensor) - 1]
-        own, its, size = layout.words[tensor], layout.words[other], 2 + 2 * len(tensor.shape)
-        return (
-            len(other.shape) == len(tensor.shape)
-            and state[own : own + size] == state[its : its + size]
-        )
+    def is_whole_input(self, words: list[int]) -> bool:
+        """Whether the tensor with these words is all of an input, in the input's own order."""
+        inputs = self._executable.layout.input_tensors
+        return 0 < words[0] <= len(inputs) and words == self.words(inputs[words[0] - 1])
 
     def array(self, tensor: Tensor) -> Any:
         """A tensor as one of the body's arrays."""
-        block, target = self.block(tensor), self._executable.target
-        owner = self._owners.get(block)
-        writeable = block >= self._executable.layout.first_temporary or target.is_writeable(owner)
-        return target.view(owner, self.layout(tensor, writeable))
+        words, target, dtype = self.words(tensor), self._executable.target, _DTYPES[tensor.dtype]
+        owner = self._owners.get(words[0])
+        if words[0] >= self._executable.layout.first_temporary:
+            return target.temporary(owner, words[1], *_shape_and_strides(words, dtype), dtype)
+        return target.view(owner, self.layout(tensor, target.is_writeable(owner)))
 
     def _move(self, moved: Moved) -> None:
         """Points the blocks at copies on the host. Inputs that overlap share one copy."""
@@ -223,8 +230,9 @@ class Execution:
         mirror.changed = {self.block(each) for each in tensors_in(stored)}
         for low, high, blocks in overlapping_groups(spans):
             mirror.cover(blocks, low, high, filled=True)
+        own = self.block(FRAME), self.block(PARTIALS)
         for block in range(layout.first_temporary, layout.blocks):
-            if (nbytes := state[layout.capacities + block]) and block != self.block(FRAME):
+            if (nbytes := state[layout.capacities + block]) and block not in own:
                 low = state[layout.bases + block]
                 mirror.cover([block], low, low + nbytes, filled=block in used)
 
@@ -239,6 +247,11 @@ class Execution:
             host = ctypes.addressof(self._state) + 8 * (layout.frame + FRAME_HEADER)
             if nbytes := 8 * (layout.frame_size - FRAME_HEADER):
                 self._gpu.upload(self._address(FRAME) + 8 * FRAME_HEADER, host, nbytes)
+
+
+def _shape_and_strides(words: list[int], dtype: np.dtype[Any]) -> tuple[Shape, Shape]:
+    middle, size = 1 + len(words) // 2, dtype.itemsize
+    return tuple(words[middle:]), tuple([step * size for step in words[2:middle]])
 
 
 class _HostCopies:

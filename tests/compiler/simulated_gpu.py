@@ -91,8 +91,8 @@ class SimulatedGpu(HostTarget):
         found = [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in names]
         return LoadedKernels(found[:-3], *found[-3:], 2, library)
 
-    def element(self, owner, layout):
-        return self.view(owner, layout)[()]
+    def element(self, owner, offset, dtype):
+        return self.temporary(owner, offset, (), (), dtype)[()]
 
     def download(self, host, device, nbytes):
         self.downloads += 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from offload.layout import Layout
+from offload.layout import Layout, Shape, address_of
 
 
 class HostTarget:
@@ -13,12 +13,10 @@ class HostTarget:
     array_type: type = np.ndarray
     element_type: type | None = None
     has_kernels = False
+    address = staticmethod(address_of)
 
     def original(self, value: Any) -> Any:
         return value
-
-    def address(self, array: Any) -> int:
-        return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
 
     def is_writeable(self, array: Any) -> bool:
         return array.flags.writeable  # type: ignore[no-any-return]
@@ -37,6 +35,11 @@ class HostTarget:
         if not layout.size:
             return np.empty(layout.shape, layout.dtype)
         return layout.array(owner, layout.writeable)
+
+    def temporary(self, owner: Any, offset: int, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, owner, offset, strides)
 
     def stream(self) -> int:
         return 0

@@ -19,6 +19,7 @@ from offload.compiler.emit.printer import (
 from offload.compiler.emit.state import (
     FRAME,
     FRAME_HEADER,
+    PARTIALS,
     SCRATCH,
     DriverRequest,
     StateLayout,
@@ -171,7 +172,9 @@ class DriverPrinter(Printer):
         sets += [1 for each in self._launches if each.form == "ordered"]
         partials = max(sets, default=0) * kernels.MOST_PARTIALS
         if partials or self._kernels_fault or self._layout.frame_words:
-            self._take(FRAME, str(8 * self._layout.frame_size + 16 * partials))
+            self._take(FRAME, str(8 * self._layout.frame_size))
+        if partials:
+            self._take(PARTIALS, str(16 * partials))
         if partials or self._kernels_fault:
             cleared = f"of_clear(S, {self._address(FRAME)}, {8 * FRAME_HEADER})"
             self.write(f"if ({cleared}) return OF_REFUSED;")
@@ -293,8 +296,7 @@ class DriverPrinter(Printer):
                 )
                 self._take(SCRATCH, f"private_bytes * ({teams_at_once})")
         self._geometry(launch)  # A request has lost the local variables.
-        frame = self._address(FRAME)
-        words = [frame, f"{frame} + {8 * layout.frame_size}", self._address(SCRATCH), "at.team"]
+        words = [*map(self._address, (FRAME, PARTIALS, SCRATCH)), "at.team"]
         for tensor in interface.tensors:
             words += [
                 self._address(tensor),

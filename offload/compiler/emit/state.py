@@ -58,6 +58,8 @@ class DriverRequest(IntEnum):
 
 
 FRAME = Tensor("frame", "u1", ())
+# A number that a region hands back keeps the frame alive, so the blocks' results are apart from it.
+PARTIALS = Tensor("partials", "u1", ())
 SCRATCH = Tensor("scratch", "u1", ())
 
 
@@ -91,7 +93,7 @@ class StateLayout:
         for each in variables_in(symbols):
             in_frame = each in plan.on_device
             self.words[each] = self.frame + self.frame_words[each] if in_frame else self._reserve(2)
-        self.tensors = [*tensors_in(symbols), FRAME, SCRATCH]
+        self.tensors = [*tensors_in(symbols), FRAME, PARTIALS, SCRATCH]
         for tensor in self.tensors:
             self.words[tensor] = self._reserve(2 + 2 * len(tensor.shape))
 

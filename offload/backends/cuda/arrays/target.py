@@ -1,5 +1,6 @@
 """The part of a GPU's `KernelTarget` that deals with the body's arrays."""
 
+import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,7 +14,7 @@ from offload.backends.cuda.arrays.conversions import is_numeric
 from offload.backends.cuda.arrays.run import current, on_host
 from offload.backends.emulated.target import HostTarget
 from offload.backends.target import CodeTarget
-from offload.layout import Layout
+from offload.layout import Layout, Shape
 
 
 def _original(value: Any) -> Any:
@@ -36,15 +37,9 @@ class ArrayTarget:
     has_kernels = True
     host: CodeTarget = _MigratedTarget()
     original = staticmethod(_original)
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
-
-    def is_writeable(self, array: Any) -> bool:
-        return classes.is_writeable(array)
-
-    def written(self, array: Any) -> None:
-        writes.written(array)
+    address = staticmethod(operator.attrgetter("data.ptr"))
+    is_writeable = staticmethod(classes.is_writeable)
+    written = staticmethod(writes.written)
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         pointer = cupy.cuda.alloc(nbytes)
@@ -53,8 +48,14 @@ class ArrayTarget:
     def view(self, owner: Any, layout: Layout) -> Any:
         return classes.as_array(_plain_view(owner, layout))
 
-    def element(self, owner: Any, layout: Layout) -> Any:
-        return classes.as_value(_plain_view(owner, layout))
+    def temporary(self, owner: Any, offset: int, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        if 0 in shape:
+            return classes.as_array(cupy.empty(shape, dtype))
+        pointer = owner.data if classes.is_device(owner) else owner
+        return classes.as_array(cupy.ndarray(shape, dtype, pointer + offset, strides))
+
+    def element(self, owner: Any, offset: int, dtype: Any) -> Any:
+        return classes.as_value(cupy.ndarray((), dtype, owner + offset, ()))
 
     def stream(self) -> int:
         return cupy.cuda.get_current_stream().ptr  # type: ignore[no-any-return]

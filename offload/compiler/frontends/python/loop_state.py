@@ -139,11 +139,10 @@ class LoopState(ObjectGraph):
         self.obstacle = self.obstacle or reason
 
     def _push(self, values: Iterable[Any], holder: _Holder, parent: Any = MISSING) -> None:
-        for value in values:
-            if type(value) not in ATOMS:
-                self._pending.append((value, holder))
-                if parent is not MISSING:
-                    self.link(parent, value)
+        for value in {id(each): each for each in values if type(each) not in ATOMS}.values():
+            self._pending.append((value, holder))
+            if parent is not MISSING:
+                self.link(parent, value)
 
     def _visit(self, value: Any, holder: _Holder) -> None:
         cls, target = type(value), self._target

@@ -17,6 +17,7 @@ from offload.compiler.frontends.python.statements import RESULT, StatementReader
 from offload.compiler.frontends.python.values import (
     KINDS,
     NONE,
+    PYTHON_KINDS,
     PYTHON_TYPES,
     SOME_VIEW,
     ArrayView,
@@ -57,13 +58,13 @@ class Handover:
 
     def array(self, tensor: Tensor, view: object) -> Any:
         """An input or another output is that very object. `view` is the identity of a view."""
-        block, layout = self.execution.block(tensor), self.execution.layout(tensor)
-        key = block, layout.address, layout.shape, layout.strides, view
-        if key not in self._made:
-            may_be_input = view is None and block <= len(self._given)
-            is_input = may_be_input and self.execution.is_whole_input(tensor)
-            self._made[key] = self._given[block - 1] if is_input else self.execution.array(tensor)
-        return self._made[key]
+        words = self.execution.words(tensor)
+        key = *words, tensor.dtype, view
+        if (made := self._made.get(key)) is None:
+            is_input = view is None and self.execution.is_whole_input(words)
+            made = self._given[words[0] - 1] if is_input else self.execution.array(tensor)
+            self._made[key] = made
+        return made
 
 
 Output = Callable[[Handover], Any]
@@ -215,6 +216,8 @@ class _Attempt:
             if kind == variable.dtype:
                 return execution.element(variable)
             found = execution.number(variable)
+            if PYTHON_KINDS.get(kind) == variable.dtype:
+                return found.item()
             found = (found if dtype_of(kind)[0] == "c" else found.real).astype(dtype_of(kind))
             return PYTHON_TYPES[kind](found) if kind in PYTHON_TYPES else found
 

@@ -19,7 +19,7 @@ class Cost(NamedTuple):
         return Cost(self.on_host - earlier.on_host, self.on_device - earlier.on_device)
 
 
-_OPERATION, _REGION = Cost(700.0, 12_000.0), Cost(6_000.0, 20_000.0)
+_OPERATION, _REGION = Cost(700.0, 18_000.0), Cost(6_000.0, 20_000.0)
 _BYTE_ON_HOST, _WORK_ON_HOST = 0.15, 0.3
 
 

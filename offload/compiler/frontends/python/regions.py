@@ -15,13 +15,13 @@ import numpy as np
 
 from offload.backends.body import active
 from offload.backends.error_handling import ERROR_STATE
-from offload.compiler import passes
+from offload.compiler import algebra, costs, passes
 from offload.compiler.frontends.python.inputs import Reader
 from offload.compiler.frontends.python.lowering import Declined, Lowered, lower
 from offload.compiler.frontends.python.session import Session
 from offload.compiler.frontends.python.source import COPIES_LOCALS, FunctionSource
 from offload.compiler.frontends.python.variants import MISS, Variant
-from offload.compiler.ir import NotCompilable
+from offload.compiler.ir import NotCompilable, Procedure
 from offload.compiler.launcher import Executable
 from offload.compiler.toolchain import BuildError
 from offload.errors import CheckError
@@ -34,8 +34,9 @@ _RACE = "iterations {} and {} of a prange loop touch one element, and one of the
 # with no loop and no large array is left to Python this many times, on a GPU and on the host.
 _COLD_RUNS = {True: 32, False: 256}
 _LARGE = 1 << 14  # This is a count of elements.
-# Entering a region costs as much as several of NumPy's operations on small arrays.
-_FEWEST_OPERATIONS, _FEWEST_WHEN_MIGRATED = 2, 6
+# In nanoseconds on the host: what entering a region and each result cost, and what compiling saves
+# on an operation, and on a unit of work in a loop or in a fused expression.
+_ENTRY, _OUTPUT, _OPERATION, _IN_LOOP, _FUSED = 6000.0, 3000.0, 800.0, 20.0, 0.3
 _lenient: list[object] = [None]  # It holds the latest `np.errstate` that was seen to be lenient.
 
 
@@ -137,14 +138,15 @@ class RegionSite:
 
     def _build(self, lowered: Lowered) -> Variant | Declined:
         session, builder, target = self._session, lowered.builder, self._session.target
-        fewest = _FEWEST_WHEN_MIGRATED if active.is_migrated else _FEWEST_OPERATIONS
-        if not builder.has_loop and builder.operations < fewest:
+        if not builder.has_loop and builder.operations < 2:
             return Declined("", self._here, builder.inputs)
         races = (
             functools.partial(builder.fault, CheckError, _RACE) if session.checks_races else None
         )
         try:
             plan = passes.plan(lowered.procedure, builder.prover, target.has_kernels, races)
+            if active.is_migrated and not _beats_numpy(lowered, plan.procedure):
+                return Declined("", self._here, builder.inputs)
             variant = Variant(lowered, Executable(plan, target), self._first)
         except (NotCompilable, BuildError, RecursionError) as error:
             if isinstance(error, BuildError):
@@ -152,6 +154,14 @@ class RegionSite:
             return Declined(str(error), self._here, builder.inputs)
         session.compiled(self._source, lowered)
         return variant
+
+
+def _beats_numpy(lowered: Lowered, procedure: Procedure) -> bool:
+    """Whether, for the inputs at hand, a region on the host saves more than entering it costs."""
+    builder, work = lowered.builder, costs.work_of(procedure.body)
+    amount = algebra.evaluate(work, dict(builder.inputs.samples))
+    saved = builder.operations * _OPERATION + amount * (_IN_LOOP if builder.has_loop else _FUSED)
+    return bool(saved > _ENTRY + _OUTPUT * len(procedure.outputs))
 
 
 def _path_of(node: ast.AST) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from offload.compiler import algebra, costs
 from offload.compiler.emit.state import packing_of
 from offload.compiler.frontends.python.lowering import LAST, Handover, Lowered
 from offload.compiler.frontends.python.tracebacks import called_from, raise_at
-from offload.compiler.ir import Labelled, Tensor, Term
+from offload.compiler.ir import Tensor, Term
 from offload.compiler.launcher import Executable, Execution, Faulted
 from offload.errors import CheckError, OffloadError
 
@@ -25,7 +25,7 @@ MISS: Any = object()
 # How much the host, and a GPU, can copy in the time that Python takes for one unit of work.
 _BYTES_FOR_A_STEP = {False: 64, True: 1 << 18}
 _FEW_STEPS = 2000
-_USUAL_TRIPS, _MOST_TRIPS = 100, 1 << 20
+_MOST_TRIPS = 1 << 20
 # A run that Python has to repeat adds to a variant's debt, and one that ends well takes one off.
 _DEBT_OF_A_REPEAT, _MOST_DEBT = 4, 256
 
@@ -98,7 +98,7 @@ class Variant:
                 self._debt -= 1
             if active.meter is not None and target.has_kernels:
                 sizes = self, *(each.size for each in arrays)
-                active.meter.ran_region(sizes, lambda: self._work(words, _USUAL_TRIPS))
+                active.meter.ran_region(sizes, lambda: self._work(words, costs.USUAL_TRIPS))
             return outcome
         assert fault.kind is not None
         raise_at(fault.line, fault.function, fault.kind(fault.message.format(*details)))
@@ -112,9 +112,8 @@ class Variant:
     def _work(self, words: Any, unknown_trips: int) -> float:
         """The weight of all that a run does. `unknown_trips` stands for a count that data sets."""
         if unknown_trips not in self._estimates:
-            whole = Labelled(self._executable.plan.procedure.body, 0)
-            estimator = costs.Estimator(whole, set(), unknown_trips)
-            self._estimates[unknown_trips] = estimator.work(whole.body)
+            body = self._executable.plan.procedure.body
+            self._estimates[unknown_trips] = costs.work_of(body, unknown_trips)
         given = iter(words)
         samples: dict[Term, Any] = {}
         for each in self._executable.plan.procedure.inputs:
