@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, TRUE, ZERO
+from offload.compiler.frontends.python.attributes import Attributes
 from offload.compiler.frontends.python.inputs import DeviceNumber, Inputs
 from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.frontends.python.values import Contents, Index, SliceValue, number
@@ -67,8 +68,10 @@ class Gap(Statement):
 class IRBuilder:
     """For one pass."""
 
-    def __init__(self, inputs: Inputs, decisions: Decisions) -> None:
-        self.inputs, self.decisions = inputs, decisions
+    def __init__(self, inputs: Inputs, attributes: Attributes, decisions: Decisions) -> None:
+        self.inputs, self.attributes, self.decisions = inputs, attributes, decisions
+        self.attribute_stores = 0  # It counts the assignments to attributes that have been read.
+        self.open_loops: list[Hashable] = []  # These are the sites of the enclosing loops' heads.
         self.again = False  # It says whether this pass has made a decision, and so is void.
         self.prover, self.overlaps = Prover(), Overlaps()
         self.prover.samples = dict(inputs.samples)

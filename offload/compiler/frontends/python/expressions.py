@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Hashable
-from types import FunctionType, MemberDescriptorType, ModuleType, WrapperDescriptorType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from offload.compiler.frontends.python import (
     shapes,
     ufuncs,
 )
+from offload.compiler.frontends.python.attributes import is_plain_attribute, member_of
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.inputs import MISSING
 from offload.compiler.frontends.python.registry import (
@@ -49,7 +50,6 @@ from offload.compiler.frontends.python.values import (
 )
 from offload.compiler.ir import If, NotCompilable, Term
 from offload.compiler.proofs import facts_in
-from offload.runtime.call.overrides import real_member
 
 UFUNC_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
@@ -204,9 +204,12 @@ class ExpressionReader:
         if (decision := builder.decision_of(test)) is not None:
             return then() if decision else otherwise()
         place, values, bodies = builder.place, [], []
+        stores = builder.attribute_stores
         for holds, arm in ((True, then), (False, otherwise)):
             with builder.nested(facts_in(test, holds)) as body:
                 values.append(arm())
+            if builder.attribute_stores != stores:
+                raise NotCompilable("a conditional expression assigns to an attribute")
             bodies.append(body)
         builder.place = place
         if not any(bodies) and all(isinstance(each, Number) for each in values):
@@ -290,12 +293,16 @@ class ExpressionReader:
         """Reading it must run none of the user's code, since it is read ahead of its time."""
         builder, kind = self.builder, type(owner.sample)
         if not isinstance(owner.sample, ModuleType):
-            if type(_member(kind, name)) is property:
+            if type(member_of(kind, name)) is property:
                 return self.inline(
                     builder.read_input(f"type({owner.slot}).{name}.fget"), [owner], {}
                 )
             if not is_plain_attribute(owner.sample, name):
                 raise NotCompilable(f"it uses {name} of {describe(owner)}")
+        if builder.attributes.is_assigned(name):
+            variable = builder.attributes.variable(owner, name)
+            if variable in self.scope.variables:
+                return self.scope.read(builder, variable)
         return builder.read_input(f"{owner.slot}.{name}")
 
     def summed(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
@@ -304,9 +311,9 @@ class ExpressionReader:
 
     def _call(self, node: ast.Call) -> Any:
         match node:
-            case ast.Call(callee, [ast.GeneratorExp() | ast.ListComp() as terms], []) if (
-                _plain(self.value(callee)) is sum
-            ):
+            case ast.Call(
+                ast.Name() as callee, [ast.GeneratorExp() | ast.ListComp() as terms], []
+            ) if _plain(self.value(callee)) is sum:
                 return self.summed(terms)
         function, args = self.value(node.func), self._values(node.args)
         if any(each.arg is None for each in node.keywords):
@@ -378,21 +385,3 @@ def _no_nan(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     return value.original if isinstance(value, Known) else MISSING
-
-
-def _member(kind: type, name: str) -> Any:
-    """What a class has under a name, found without running any descriptor."""
-    return real_member(next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), MISSING))
-
-
-def is_plain_attribute(owner: Any, name: str) -> bool:
-    """Whether an attribute is a method, or is simply stored in an object or in its class."""
-    kind: Any = type(owner)
-    if isinstance(owner, type) or type(kind.__getattribute__) is not WrapperDescriptorType:
-        return False
-    member = _member(kind, name)
-    if type(member) in (MemberDescriptorType, FunctionType, staticmethod):
-        return True
-    if member is MISSING:
-        return not hasattr(kind, "__getattr__") or name in getattr(owner, "__dict__", ())
-    return type(member).__name__ == "_tuplegetter" or not hasattr(type(member), "__get__")

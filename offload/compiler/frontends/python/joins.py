@@ -9,6 +9,7 @@ from typing import Any
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, ZERO
 from offload.compiler.frontends.python import arrays, numbers, orders, ufuncs
+from offload.compiler.frontends.python.attributes import is_attribute
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.scopes import Activation, Variables
 from offload.compiler.frontends.python.values import (
@@ -135,7 +136,8 @@ def join(
         scope.variables = arrivals[0][0]
     elif arrivals:
         merged, gaps = {}, [gap for _, gap in arrivals]
-        for name in sorted(live.intersection(n for variables, _ in arrivals for n in variables)):
+        names = {name for variables, _ in arrivals for name in variables}
+        for name in sorted(each for each in names if each in live or is_attribute(each)):
             values = []
             for variables, gap in arrivals:
                 with builder.nested(body=gap):
@@ -166,7 +168,9 @@ class LoopHead:
     def __init__(self, builder: IRBuilder, scope: Activation, site: Hashable, names: Iterable[str]):
         self._builder, self._scope, self._site = builder, scope, site
         self._first = builder.serial()  # The tensors that the loop defines have higher numbers.
-        self.names = frozenset(names)
+        stored = (x for x in builder.attributes.assigned if builder.decided("stores", site, x))
+        self.names = frozenset((*names, *stored))
+        builder.open_loops.append(site)
         self._values: Variables = {}
         self._tensors: dict[str, Tensor] = {}
         self._outliving: list[Tensor] = []
@@ -274,6 +278,7 @@ class LoopHead:
         """Ends the loop. What it has handed on may be the memory of what outlives it."""
         for tensor, other in itertools.product(self._tensors.values(), self._outliving):
             self._builder.overlaps.add(tensor, other)
+        self._builder.open_loops.pop()
         for tag in self._tags:
             del self._builder.ceilings[tag]
 

@@ -3,11 +3,12 @@
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from offload.backends.target import CodeTarget
 from offload.compiler import algebra
 from offload.compiler.frontends.python import arrays
+from offload.compiler.frontends.python.attributes import Attributes
 from offload.compiler.frontends.python.builder import Decisions, IRBuilder, WillFail
 from offload.compiler.frontends.python.inputs import Inputs
 from offload.compiler.frontends.python.liveness import names_assigned
@@ -70,14 +71,22 @@ class Handover:
 Output = Callable[[Handover], Any]
 
 
+class RegionExit(NamedTuple):
+    """One way for a region to end."""
+
+    position: int  # This is that of the last statement that has run.
+    variables: dict[str, Output]
+    attributes: list[tuple[int, str, Output]]  # Each has the position of its object in `kept`.
+
+
 @dataclass
 class Lowered:
-    """A region as IR. Each of its `exits` has the variables that it sets if it ends that way."""
+    """A region as IR."""
 
     procedure: Procedure
     builder: IRBuilder
     count: int  # It covers this many statements.
-    exits: list[tuple[int, dict[str, Output]]]
+    exits: list[RegionExit]
     chosen_exit: Term
 
 
@@ -115,8 +124,9 @@ def _settled(
     source: FunctionSource, body: list[ast.stmt], inputs: Inputs, decisions: Decisions
 ) -> tuple[Lowered | Declined, int]:
     """Reads statements until a pass makes no decision. It also gives the last one's position."""
+    attributes = Attributes(inputs)
     for _ in range(_MOST_PASSES):
-        attempt = _Attempt(source, body, builder := IRBuilder(inputs, decisions))
+        attempt = _Attempt(source, body, builder := IRBuilder(inputs, attributes, decisions))
         try:
             result = attempt.run()
         except (NotCompilable, RecursionError) as error:
@@ -136,7 +146,7 @@ class _Attempt:
         captured = names_assigned(body).intersection(source.code.co_cellvars)
         self._scope = Activation(source, captured=captured)
         self._outputs: list[Symbol] = []
-        self._exits: list[tuple[int, dict[str, Output]]] = []
+        self._exits: list[RegionExit] = []
         self._chosen = algebra.variable("chosen_exit", INDEX)
 
     def run(self) -> Lowered:
@@ -169,8 +179,14 @@ class _Attempt:
         if result is not None:
             values[RESULT] = result
         outputs = {name: self._output(values[name]) for name in sorted(values)}
+        variables, keep = self._scope.variables, self.builder.inputs.keep
+        stores = [
+            (keep(owner), attribute, self._output(variables[name]))
+            for name, (owner, attribute) in self.builder.attributes.assigned.items()
+            if name in variables
+        ]
         self.builder.emit(Assign(self._chosen, algebra.const(len(self._exits))), Leave(_END))
-        self._exits.append((self.position, outputs))
+        self._exits.append(RegionExit(self.position, outputs, stores))
 
     def _output(self, value: Any) -> Output:
         builder = self.builder

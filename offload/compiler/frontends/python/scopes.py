@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offload.compiler.frontends.python import arrays, numbers
+from offload.compiler.frontends.python.attributes import is_attribute
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.frontends.python.values import (
@@ -63,6 +64,11 @@ class Activation:
         """A local variable's value, which may be `Unusable`."""
         if name in variables:
             return variables[name]
+        if is_attribute(name):
+            owner, attribute = builder.attributes.assigned[name]
+            if builder.inputs.expect(f"hasattr({owner.slot}, {attribute!r})"):
+                return builder.read_input(name)
+            return Unusable(f"{attribute} may have no value")
         if (
             self.function is None
             and self.enclosing is None
@@ -71,12 +77,17 @@ class Activation:
             return builder.read_input(f"local[{name!r}]")
         return Unusable(f"{name} may have no value")
 
+    def attributes(self) -> Variables:
+        """The variables that stand for attributes."""
+        return {name: value for name, value in self.variables.items() if is_attribute(name)}
+
     def read(self, builder: IRBuilder, name: str) -> Any:
         """What a name means."""
-        if self.enclosing is not None and name not in self.source.locals:
+        is_own = name in self.source.locals or is_attribute(name)
+        if self.enclosing is not None and not is_own:
             return self.enclosing.read(builder, name)
         free = self.source.code.co_freevars
-        if name in self.source.locals or (name in free and self.function is None):
+        if is_own or (name in free and self.function is None):
             value = self.lookup(builder, self.variables, name)
         elif self.function is None:
             value = builder.read_input(f"find_global(module, {name!r})")
@@ -93,7 +104,7 @@ class Activation:
 
     def bind(self, builder: IRBuilder, name: str, value: Any) -> None:
         """Assigns a local variable. An update like `s += x` stays one, to be seen as a sum."""
-        if name not in self.source.locals:
+        if name not in self.source.locals and not is_attribute(name):
             raise NotCompilable(f"{name} is a global or belongs to an enclosing function")
         old = self.variables.get(name)
         if isinstance(value, Number) and isinstance(old, Number):

@@ -11,8 +11,9 @@ import numpy as np
 
 from offload.compiler import algebra
 from offload.compiler.frontends.python import arrays, builtin, indexing, joins, numbers
+from offload.compiler.frontends.python.attributes import calls_setter, is_simply_stored
 from offload.compiler.frontends.python.builder import IRBuilder
-from offload.compiler.frontends.python.expressions import ExpressionReader, is_plain_attribute
+from offload.compiler.frontends.python.expressions import ExpressionReader
 from offload.compiler.frontends.python.joins import Arrival, LoopHead
 from offload.compiler.frontends.python.liveness import names_assigned
 from offload.compiler.frontends.python.registry import items_of
@@ -31,6 +32,7 @@ from offload.compiler.frontends.python.values import (
 from offload.compiler.ir import INDEX, For, Forever, If, Labelled, Leave, NotCompilable, Term
 from offload.compiler.proofs import facts_in, range_facts
 from offload.runtime.call import packages
+from offload.runtime.call.attributes import attributes_of
 
 _DEEPEST_CALL = 12
 _MOST_STATEMENTS = 3000
@@ -127,8 +129,27 @@ class StatementReader(ExpressionReader):
             items = settled(builder, self._unpacked(value, len(target.elts)))
             for each, item in zip(target.elts, items, strict=True):
                 self.assign(each, item)
+        elif isinstance(target, ast.Attribute):
+            owner = self.value(target.value)
+            self.at(target)
+            self._set_attribute(owner, target.attr, value)
         else:
-            raise NotCompilable("it assigns to an attribute, or to a starred name")
+            raise NotCompilable("it assigns to a starred name")
+
+    def _set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        builder = self.builder
+        if isinstance(owner, Held) and calls_setter(owner.sample, name):
+            self.inline(builder.read_input(f"type({owner.slot}).{name}.fset"), [owner, value], {})
+            return
+        if not isinstance(owner, Held) or not is_simply_stored(owner.sample, name):
+            raise NotCompilable(f"it assigns to {name} of {describe(owner)}")
+        # What has been read under this name so far may be the same attribute, by another path.
+        builder.again |= not builder.attributes.is_assigned(name)
+        variable = builder.attributes.assign(owner, name)
+        for loop in builder.open_loops:
+            builder.decide("stores", loop, variable)
+        builder.attribute_stores += 1
+        self.scope.bind(builder, variable, value)
 
     def _unpacked(self, value: Any, count: int) -> tuple[Any, ...]:
         items = items_of(self.builder, value)
@@ -158,7 +179,7 @@ class StatementReader(ExpressionReader):
         else:
             assert isinstance(target, ast.Attribute)
             old = self.attribute(owner := self.value(target.value), target.attr)
-        operand = self.value(node.value)
+        stores, operand = self.builder.attribute_stores, self.value(node.value)
         self.at(node)
         if isinstance(node.op, ast.MatMult):
             raise NotCompilable("the compiler has no @=")
@@ -170,6 +191,8 @@ class StatementReader(ExpressionReader):
         if not isinstance(old, ArrayView):
             if isinstance(target, ast.Subscript):
                 self._set_item(owner, key, new)
+            elif isinstance(target, ast.Attribute):
+                self._set_attribute(owner, target.attr, new)
             else:
                 self.assign(target, new)
             return
@@ -177,7 +200,12 @@ class StatementReader(ExpressionReader):
         if isinstance(owner, ArrayView):
             is_idle = old.contents is owner.contents
         elif isinstance(owner, Held) and isinstance(target, ast.Attribute):
-            is_idle = _is_simply_stored(owner.sample, target.attr)
+            is_own = target.attr in attributes_of(owner.sample)
+            is_idle = is_own and is_simply_stored(owner.sample, target.attr)
+            if not is_idle or self.builder.attribute_stores != stores:
+                self.update(old, new)
+                self._set_attribute(owner, target.attr, old)
+                return
         else:
             is_idle = owner is None or (
                 isinstance(owner, Held) and type(owner.sample) in (list, dict)
@@ -344,7 +372,7 @@ class StatementReader(ExpressionReader):
         builder.loops, scope.variables = outer, before
         self.at(node)
         builder.emit(For(tuple(body), counter, run.count, promised=run.promised))
-        for name in sorted(later & head.names) if goes_round else ():
+        for name in sorted(head.names & {*later, *scope.attributes()}) if goes_round else ():
             if head.is_mixed(name) and builder.prover.at_most(1, run.count):
                 before[name] = head.narrowed(name, last[name])
         return goes_round or not builder.prover.at_most(1, run.count)
@@ -365,10 +393,11 @@ class StatementReader(ExpressionReader):
         scope = Activation(source_of(sample.__code__), function, path, captured=self.scope.captured)
         builder.inlined.append(scope.source)
         scope.variables = self._parameters(function, settled(builder, tuple(args)), keywords)
+        scope.variables |= self.scope.attributes()
         end = Destination(builder.serial())
 
         def on_return(node: Any, value: Any) -> None:
-            end.arrivals.append(({RESULT: value}, builder.gap()))
+            end.arrivals.append(({RESULT: value, **scope.attributes()}, builder.gap()))
             builder.emit(Leave(end.label))
 
         with builder.nested(is_certain=True) as body:
@@ -380,15 +409,24 @@ class StatementReader(ExpressionReader):
             raise NotCompilable(f"{describe(function)} never returns")
         if isinstance(result := scope.variables[RESULT], Unusable):
             raise NotCompilable(result.reason)
+        self._take_attributes(scope)
         return result
+
+    def _take_attributes(self, callee: Activation) -> None:
+        for name, value in callee.attributes().items():
+            if value is not self.scope.variables.get(name):
+                self.scope.variables[name] = settled(self.builder, value)
 
     def summed(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
         builder, source = self.builder, source_of_sum(self.scope.source, node)
         place, path = (builder.place, builder.line), (*self.scope.path, (builder.site(),))
-        scope = Activation(source, self.scope.function, path, enclosing=self.scope)
+        scope = Activation(
+            source, self.scope.function, path, self.scope.attributes(), enclosing=self.scope
+        )
         results: list[Any] = []
         StatementReader(builder, scope, lambda _, total: results.append(total)).block(source.body)
         builder.place, builder.line = place
+        self._take_attributes(scope)
         return results[0]
 
     def _parameters(self, function: Held, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -409,10 +447,3 @@ class StatementReader(ExpressionReader):
             elif name not in given:
                 given[name] = builder.read_input(f"{slot}.__kwdefaults__[{name!r}]")
         return given
-
-
-def _is_simply_stored(owner: Any, name: str) -> bool:
-    kind: Any = type(owner)
-    is_own = name in getattr(owner, "__dict__", ()) or name in getattr(kind, "__slots__", ())
-    sets_plainly = type(kind.__setattr__).__name__ == "wrapper_descriptor"
-    return is_own and sets_plainly and is_plain_attribute(owner, name)

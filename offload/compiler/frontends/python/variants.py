@@ -38,7 +38,7 @@ class Variant:
         self.read = builder.inputs.reader()
         self._executable, self._target = executable, executable.target
         self._routines, self._faults = builder.routines, builder.faults
-        self._exits = [(first + position, outputs) for position, outputs in lowered.exits]
+        self._exits = [each._replace(position=first + each.position) for each in lowered.exits]
         self._chosen_exit = lowered.chosen_exit if self._exits[1:] else None
         inputs = executable.layout.input_tensors
         self._written = [inputs.index(each) for each in executable.sources.written_inputs]
@@ -130,12 +130,14 @@ class Variant:
         elif self._kernels_fault:
             self._report_later(execution)
         chosen = 0 if self._chosen_exit is None else execution.number(self._chosen_exit)
-        last, outputs = self._exits[chosen]
+        last, outputs, attributes = self._exits[chosen]
         outcome: dict[str, Any] = {LAST: last}
-        if outputs:
+        if outputs or attributes:
             handover = Handover(execution, arrays, kept)
             for name, output in outputs.items():
                 outcome[name] = output(handover)
+            for owner, name, value in [(kept[n], x, get(handover)) for n, x, get in attributes]:
+                setattr(owner, name, value)
         return outcome
 
     def _report_later(self, execution: Execution) -> None:
