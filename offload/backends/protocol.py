@@ -62,6 +62,8 @@ class Queue(Protocol):
     queue follow each other without fences, and may give none.
     """
 
+    handle: int  # This is the stream of a GPU's synchronous queue, and is 0 for any other queue.
+
     def upload(self, after: Fences, supply: Supply) -> Fences:
         """Copies to the device."""
 

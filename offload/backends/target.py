@@ -61,6 +61,9 @@ class KernelTarget(CodeTarget, Protocol):
 
     host: CodeTarget  # This serves a loop that has migrated to the host.
 
+    def is_current(self) -> bool:
+        """Whether this is the calling thread's current GPU, as it is inside a body."""
+
     def compiler_identity(self) -> str:
         """Changes whenever `compile` could give another image for the same source."""
 

@@ -70,17 +70,10 @@ class Executable:
         `words` are the inputs as `packing_of` lists them, and `arrays` are the input tensors.
         With `may_wait`, a fault on the host waits for any earlier one in a kernel.
         """
-        state, target = self._state_type.from_buffer_copy(self._template), self.target
-        try:
-            self._pack(
-                state,
-                _FIRST_PACKED,
-                target.stream(),
-                may_wait and (not self._chooses or target.may_wait()),
-                *words,
-            )
-        except struct.error:  # An integer needs more than 64 bits.
-            return None
+        target = self.target
+        may_wait = may_wait and (not self._chooses or target.may_wait())
+        state = self._state_type.from_buffer_copy(self._template)
+        self._pack(state, _FIRST_PACKED, target.stream(), may_wait, *words)
         request = self.driver(state)
         if request == _MISS:
             return None
@@ -88,6 +81,15 @@ class Executable:
         if request != _DONE:
             execution.serve(request, routines)
         return execution
+
+    def launch(self, words: Sequence[Any], stream: int) -> bool:
+        """Like `run`, on any stream, for a driver that asks for nothing."""
+        state = self._state_type.from_buffer_copy(self._template)
+        self._pack(state, _FIRST_PACKED, stream, True, *words)
+        request: int = self.driver(state)
+        if request != _DONE and request != _MISS:
+            Execution(self, state, ()).serve(request, ())
+        return request != _MISS
 
 
 class Execution:

@@ -51,6 +51,9 @@ class SimulatedGpu(HostTarget):
     def may_wait(self):
         return self.waits
 
+    def is_current(self):
+        return True
+
     def may_migrate(self):
         return False
 

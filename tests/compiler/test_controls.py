@@ -1,18 +1,20 @@
 """Turning the compiler on, explaining it, its cache, and the other keywords beside it."""
 
 import gc
+import math
 import os
 import signal
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from compiler.comparing import spying
 
 import offload as package
-from offload import CheckError, offload, prange, resident
+from offload import REUSE, CheckError, Var, offload, offload_transfer, prange, resident
 from offload.compiler import cache
 
 
@@ -213,6 +215,39 @@ def test_signals_and_graphs(options):
         results = [function(u, 2) for _ in range(3)]
         last = results[-1].result() if "signal" in options else results[-1]
     assert runs and (last, u.tolist()) == (expected(50, 6)[0], expected(50, 6)[1].tolist())
+
+
+GAIN = 2.0
+
+
+def test_a_prepared_call_that_is_one_region_launches_directly(gpu, replays, monkeypatch):
+    offset = 1
+
+    @offload(jit=True)
+    def body(a, scale, b, rounds):
+        """It has a docstring."""
+        if rounds:
+            b[:] = GAIN * a * scale + offset + math.pi
+
+    def check(*scalars):
+        with spying("launch") as launches:
+            body(a, scalars[0], b, scalars[1])
+        offload_transfer(out=Var(b, REUSE))
+        assert np.array_equal(b, GAIN * a * scalars[0] + offset + math.pi)
+        return bool(launches)
+
+    a, b = np.arange(9.0), np.zeros(9)
+    with resident(in_=[a, b]):
+        assert [check(n, 1) for n in range(5)][3:] == [True, True]
+        monkeypatch.setitem(globals(), "GAIN", 3.0)
+        offset = 5
+        assert check(7, 1)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(check, 8, 1).result()
+        with np.errstate(over="raise"):
+            assert not check(7, 1)
+        monkeypatch.setattr(math, "pi", 3.0)
+        assert not check(7, 1) and not check(1 << 70, 1)
 
 
 def test_a_signalled_call_raises_at_its_wait():

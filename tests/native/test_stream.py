@@ -63,7 +63,7 @@ def test_it_restores_the_callers_stream_and_allocator_however_the_body_ends():
 
         class Queue:
             _staged = _landing = ()
-            _handle, _idle, finish = 7, [], _stream.finish
+            handle, _idle, finish = 7, [], _stream.finish
 
             def _finish(self, after):
                 return "in Python"

@@ -8,7 +8,7 @@ static PyObject *get_device, *get_stream, *get_allocator, *set_allocator, *is_bu
 static PyObject *modules, *default_stream_users;
 
 #define NAMES(X) \
-    X(malloc) X(__enter__) X(__exit__) X(use) X(_staged) X(_landing) X(_handle) X(_idle) X(_finish)
+    X(malloc) X(__enter__) X(__exit__) X(use) X(_staged) X(_landing) X(handle) X(_idle) X(_finish)
 #define DECLARE(name) static PyObject *s_##name;
 NAMES(DECLARE)
 
@@ -82,7 +82,7 @@ static PyObject *finish(PyObject *module, PyObject *const *args, Py_ssize_t coun
     if (count != 2) return PyErr_Format(PyExc_TypeError, "expected a queue and fences");
     PyObject *queue = args[0], *after = args[1], *handle = NULL, *status = NULL, *idle = NULL;
     if (!PyObject_Size(after) && is_empty(queue, s__staged) && is_empty(queue, s__landing) &&
-        (handle = PyObject_GetAttr(queue, s__handle)))
+        (handle = PyObject_GetAttr(queue, s_handle)))
         status = PyObject_CallOneArg(is_busy, handle);
     int is_done = status && !PyObject_IsTrue(status) && (idle = PyObject_GetAttr(queue, s__idle)) &&
                   !PyList_Append(idle, queue);

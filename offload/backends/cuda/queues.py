@@ -89,6 +89,8 @@ def _torch() -> Any:
 class StreamQueue:
     """For a signalled operation: every step ends in an event."""
 
+    handle = 0
+
     def __init__(self, streams: Streams, label: Hashable) -> None:
         self._streams = streams
         self._label = label
@@ -130,7 +132,7 @@ class SynchronousQueue:
         with on_device(streams.physical):
             self.stream = cupy.cuda.Stream(non_blocking=not blocking)
         self.run: Any = OnStream(self.stream).quickest()
-        self._handle = self.stream.ptr
+        self.handle = self.stream.ptr
         self._bounce = allocations.mapped_memory(UP_BYTES + DOWN_BYTES, streams.physical)
         self._routes: dict[int, Route] = {}  # The key is the id of the batch, which a route keeps.
         self._landing: Sequence[tuple[Array, Array]] = ()
@@ -139,7 +141,7 @@ class SynchronousQueue:
     def upload(self, after: Fences, supply: Supply) -> Fences:
         if after:
             wait_for(after)
-        batch, stream = supply(), self._handle
+        batch, stream = supply(), self.handle
         route = self._routes.get(id(batch)) or self._route(batch, upward=True)
         for host, slot in route.bounced:
             slot[...] = host
@@ -153,7 +155,7 @@ class SynchronousQueue:
     def download(self, after: Fences, supply: Supply) -> Fences:
         if after:
             wait_for(after)
-        batch, stream = supply(), self._handle
+        batch, stream = supply(), self.handle
         route = self._routes.get(id(batch)) or self._route(batch, upward=False)
         for device, pinned, nbytes in route.transfers:
             runtime.memcpyAsync(pinned, device, nbytes, _TO_HOST, stream)
@@ -166,7 +168,7 @@ class SynchronousQueue:
         if after or self._staged:
             wait_for(after + self._staged)
             self._staged = ()
-        drain(self._handle)
+        drain(self.handle)
         if self._landing:
             for host, slot in self._landing:
                 host[...] = slot

@@ -25,9 +25,12 @@ class GpuTarget(ArrayTarget):
     """A `KernelTarget` for one GPU. Use `target_for`, so that kernels are loaded only once."""
 
     def __init__(self, physical: int) -> None:
-        device = cupy.cuda.Device(physical)
+        self._physical, device = physical, cupy.cuda.Device(physical)
         self._options = (*OPTIONS, f"--gpu-architecture=sm_{device.compute_capability}")
         self._processors = device.attributes["MultiProcessorCount"]
+
+    def is_current(self) -> bool:
+        return runtime.getDevice() == self._physical  # type: ignore[no-any-return]
 
     def compiler_identity(self) -> str:
         return repr((cupy.cuda.nvrtc.getVersion(), self._options))

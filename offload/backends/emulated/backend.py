@@ -166,6 +166,8 @@ def _copy(supply: Supply, upward: bool) -> None:
 class _InlineQueue:
     """Does each step at once, on the calling thread."""
 
+    handle = 0
+
     def upload(self, after: Fences, supply: Supply) -> Fences:
         wait_for(after)
         _copy(supply, upward=True)
@@ -194,6 +196,8 @@ _INLINE = _InlineQueue()
 
 class _ThreadedQueue:
     """Hands each step to one of the device's engines."""
+
+    handle = 0
 
     def __init__(self, machine: Machine, number: int, label: Hashable) -> None:
         self._machine = machine

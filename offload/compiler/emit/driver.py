@@ -60,6 +60,7 @@ class Sources(NamedTuple):
     moves: list[Moved]
     kernel_faults: list[int]  # These are the numbers of the faults that a kernel may report.
     written_inputs: list[Tensor]
+    requests: set[DriverRequest]  # The driver may make these.
 
 
 def _host_fault(number: int, detail: str, other: str) -> str:
@@ -96,6 +97,7 @@ class DriverPrinter(Printer):
         self._calls: list[LibraryCall] = []
         self._moves: list[Moved] = []
         self._points = 0
+        self._requests: set[DriverRequest] = set()
         self._launches = [each for each in walk(plan.body) if isinstance(each, Launch)]
         checks = (each for each in walk(self._launches) if isinstance(each, Require))
         self._kernel_faults = sorted({each.fault for each in checks})
@@ -138,6 +140,7 @@ class DriverPrinter(Printer):
             self._moves,
             self._kernel_faults,
             written,
+            self._requests,
         )
 
     def _take_inputs(self, written: list[Tensor]) -> None:
@@ -196,6 +199,7 @@ class DriverPrinter(Printer):
 
     def _ask(self, request: DriverRequest, argument: object = 0, condition: str = "1") -> None:
         self._points += 1
+        self._requests.add(request)
         self.write(f"if ({condition}) OF_ASK({self._points}, OF_{request.name}, {argument})")
 
     def _take(self, tensor: Tensor, nbytes: str) -> None:

@@ -1,16 +1,31 @@
 """Whether a call is compiled. The compiler sits above the runtime, and is handed down to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, Protocol
 
 from offload.backends.protocol import Backend
 from offload.backends.target import CodeTarget
 from offload.settings import Settings
 
-# It gives code that calls the compiler as it runs. Its second argument says whether any of the
-# body's code uses something that only a GPU's arrays have.
-Rewrite = Callable[[CodeType, bool], CodeType]
+# It takes a prepared call's arguments and a stream, and says whether it has done the body's work.
+Shortcut = Callable[[Sequence[Any], int], bool]
+
+
+class Rewrite(Protocol):
+    """The compiler, for one target."""
+
+    def __call__(self, code: CodeType, needs_device: bool) -> CodeType:
+        """Code that calls the compiler as it runs.
+
+        `needs_device` says whether any of the body's code uses what only a GPU's arrays have.
+        """
+
+    def shortcut(
+        self, function: Any, views: Sequence[Any], positions: Sequence[int]
+    ) -> Shortcut | None:
+        """For calls of a function that always have these views at these positions."""
+
 
 # The package puts one here. It takes a target, whether checking mode is on, and whether even a
 # region that gains little is to be compiled at once.

@@ -11,7 +11,7 @@ from offload.errors import ClauseError
 from offload.runtime import state
 from offload.runtime.call import packages, turns
 from offload.runtime.call.binding import Binder, Source, is_whole_array
-from offload.runtime.call.compiling import rewrite_for
+from offload.runtime.call.compiling import Rewrite, rewrite_for
 from offload.runtime.call.containers import ATOMS
 from offload.runtime.call.operand_list import OperandList
 from offload.runtime.call.program import Arguments, Program, Sorting
@@ -36,6 +36,7 @@ class Recording(NamedTuple):
     may_escape: bool  # Whether the body calls code that could keep a view.
     may_spoil: bool  # Whether its own code could reshape a view in place, or make it read-only.
     same_scalars: Callable[[Sequence[Any]], bool] | None = None  # It is for a captured graph.
+    rewrite: Rewrite | None = None  # This has compiled the function.
 
 
 class Call(OperandList):
@@ -155,7 +156,8 @@ class Call(OperandList):
         parameters = self.program.parameters
         if not parameters.positional:
             function = partial(parameters.call_with, function)
-        return Recording(function, positions, self.code.has_opaque, self.code.may_spoil_views)
+        code = self.code
+        return Recording(function, positions, code.has_opaque, code.may_spoil_views, None, rewrite)
 
     def views(self, operation: Operation, views: Sequence[Any]) -> Views:
         """The device's arrays, with the plain arguments noted."""

@@ -10,7 +10,8 @@ static PyObject *running, *active, *region_target, *generation, *fingerprint, *m
 
 #define NAMES(X) \
     X(inside) X(caller) X(state) X(refusal) X(number) X(solo) X(promoted) X(_is_admitting) \
-    X(_is_wanted) X(outcome) X(upload) X(run) X(download) X(finish) X(resume) X(end) X(recover)
+    X(_is_wanted) X(outcome) X(upload) X(run) X(download) X(finish) X(resume) X(end) \
+    X(recover) X(handle)
 #define DECLARE(name) static PyObject *s_##name;
 NAMES(DECLARE)
 
@@ -18,7 +19,7 @@ NAMES(DECLARE)
 enum { BODY, FUNCTION, VIEWS, POSITIONS, INSIDE, SERVICES, BODYS_IN_FLIGHT, NEEDS_CHECKS };
 enum {
     DIRECTIVE, GENERATION, TARGET, HOLDS_LOCK, WATCHED, SAME_SCALARS, IN_FLIGHT, OPERATIONS, DEAD,
-    NEW_QUEUE, UPLOADS, DOWNLOADS, COUNT_COPIES, CALLS_BODY, WORK, SCRATCH, LAUNCHES,
+    NEW_QUEUE, UPLOADS, DOWNLOADS, COUNT_COPIES, CALLS_BODY, WORK, SCRATCH, LAUNCHES, SHORTCUT,
 };
 #define FIELD(index) PyTuple_GET_ITEM(record, index)
 #define MOST_ARGUMENTS 32
@@ -137,12 +138,23 @@ static PyObject *end_in_python(PyObject *record, PyObject *queue) {
     return PyErr_Occurred() ? NULL : PyObject_CallMethodOneArg(FIELD(DIRECTIVE), s_end, queue);
 }
 
+/* Whether the body's shortcut has done its work. It has not after an exception. */
+static int took_shortcut(PyObject *record, PyObject *values, PyObject *queue) {
+    if (FIELD(SHORTCUT) == Py_None) return 0;
+    PyObject *args[] = {values, PyObject_GetAttr(queue, s_handle)};
+    int is_done = args[1] && gave(PyObject_Vectorcall(FIELD(SHORTCUT), args, 2, NULL), Py_True);
+    Py_XDECREF(args[1]);
+    return is_done;
+}
+
 /* The rest of `PreparedDirective.run`, and the usual course of `PreparedDirective.end`. */
-static PyObject *run_solo(PyObject *record, PyObject *queue, PyObject *nothing) {
+static PyObject *run_solo(PyObject *record, PyObject *values, PyObject *queue, PyObject *nothing) {
     PyObject *in_flight = FIELD(IN_FLIGHT), *body = FIELD(CALLS_BODY);
     PyObject *run[] = {queue, nothing, FIELD(WORK), FIELD(SCRATCH), FIELD(LAUNCHES)};
     if (!queue_copies(queue, s_upload, nothing, FIELD(UPLOADS))) return NULL;
-    if (body != Py_None && !succeeded(PyObject_VectorcallMethod(s_run, run, 5, NULL))) return NULL;
+    if (body != Py_None && !took_shortcut(record, values, queue) &&
+        (PyErr_Occurred() || !succeeded(PyObject_VectorcallMethod(s_run, run, 5, NULL))))
+        return NULL;
     if (!has(in_flight, s_promoted, Py_None)) return end_in_python(record, queue);
     if (!queue_copies(queue, s_download, nothing, FIELD(DOWNLOADS))) return NULL;
     if (!succeeded(PyObject_CallMethodOneArg(queue, s_finish, nothing))) return NULL;
@@ -165,7 +177,7 @@ static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count) 
     PyObject *nothing = solo ? PyTuple_New(0) : NULL;
     if (nothing && passes_guards(record, values) && start_solo(record, solo)) {
         PyObject *queue = PyObject_CallNoArgs(FIELD(NEW_QUEUE));
-        if (!queue || !(result = run_solo(record, queue, nothing))) {
+        if (!queue || !(result = run_solo(record, values, queue, nothing))) {
             PyObject *error = take_exception();
             PyObject *recover[] = {FIELD(DIRECTIVE), solo, queue ? queue : Py_None, error};
             result = PyObject_VectorcallMethod(s_recover, recover, 4, NULL);

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from offload.backends.body import active
 from offload.backends.protocol import Queue, Scratch, Supply
 from offload.layout import fingerprint
+from offload.runtime.call.compiling import Shortcut
 from offload.runtime.context import Surroundings, running
 from offload.runtime.generation import generation
 from offload.runtime.scheduling.bodies import BodyServices
@@ -64,6 +65,7 @@ class DirectiveRecord(NamedTuple):
     work: Callable[[], None] | None
     scratch: Scratch | None
     launches: bool
+    shortcut: Shortcut | None
 
 
 def can_replay(arguments: int) -> bool:

@@ -99,6 +99,7 @@ class PreparedDirective:
                 work,
                 None if body is None else body.scratch,
                 body is not None and body.launches,
+                None if body is None else body.shortcut,
             )
         )
 
@@ -121,7 +122,7 @@ class PreparedDirective:
             queue = self._new_queue()
             if self._bound.uploads:
                 queue.upload((), self._uploads)
-            if body is not None:
+            if body is not None and not (body.shortcut and body.shortcut(values, queue.handle)):
                 body.enqueue(None, queue, ())
             return self.end(queue)
         except BaseException as error:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from offload.backends.protocol import Fences, Queue
+from offload.runtime.call.compiling import Shortcut
 from offload.runtime.call.containers import SCALARS
 from offload.runtime.call.invocation import Call, Recording
 from offload.runtime.call.results import Outcome, Results
@@ -38,6 +39,9 @@ class PreparedBody:
         self._twins = call.twins
         self._count = len(call.values)
         self._fetch = call.fetch
+        self.shortcut: Shortcut | None = None
+        if (rewrite := recording.rewrite) is not None:
+            self.shortcut = rewrite.shortcut(self._function, self._bound.views, self._positions)
 
     def compiled(self) -> Callable[[], None] | None:
         """The C version of `run`, if there is one for this call."""

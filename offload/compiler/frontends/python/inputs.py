@@ -6,6 +6,7 @@ type differs. So a changed global, a new size or a new argument needs no new bui
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -32,6 +33,7 @@ from offload.runtime.call import packages
 
 MISSING: Any = type("Missing", (), {})()
 LONGEST_SEQUENCE = 32
+_SLOT = re.compile(r"(?<![\w.'])x\d+\b")
 
 # The words to pack, the arrays, and the other objects that the region may hand back.
 Reader = Callable[[Mapping[str, Any], dict[str, Any]], tuple[Any, Any, Any] | None]
@@ -70,7 +72,8 @@ class Inputs:
         self.overlapping: list[tuple[Tensor, Tensor]] = []
         self.kept: list[str] = []  # These are the slots that the reader gives back.
         self._spans: dict[Tensor, Layout] = {}
-        self._lines: list[str] = []
+        # Each step gives a slot its value, or has no slot and a condition that must hold.
+        self._steps: list[tuple[str, str]] = []
         self._words: list[str] = []
         self._arrays: list[str] = []
         self._constants: dict[str, Any] = {"address": target.address, "find_global": find_global}
@@ -95,9 +98,8 @@ class Inputs:
     def expect(self, condition: str) -> bool:
         """Whether a condition holds now. The reader gives up when that changes."""
         holds = bool(self.sample(condition))
-        line = f"if {'not ' * holds}({condition}): return None"
-        if line not in self._lines:
-            self._lines.append(line)
+        if (step := ("", condition if holds else f"not ({condition})")) not in self._steps:
+            self._steps.append(step)
         return holds
 
     def read(self, expression: str) -> Any:
@@ -108,7 +110,7 @@ class Inputs:
             except (LookupError, AttributeError, ValueError, TypeError) as error:
                 raise NotCompilable(f"{error} is not defined") from None
             self._scope[slot := f"x{len(self._scope)}"] = value
-            self._lines.append(f"{slot} = {expression}")
+            self._steps.append((slot, expression))
             self._values[expression] = self._classified(slot, value)
         return self._values[expression]
 
@@ -216,8 +218,38 @@ class Inputs:
 
     def reader(self) -> Reader:
         """The function that reads the same inputs from another frame, or gives None."""
-        lists = ("".join(f"{x}, " for x in each) for each in (self._words, self._arrays, self.kept))
-        lines = [*self._lines, f"return {', '.join(f'({each})' for each in lists)}"]
+        return self._function(self._steps, self._words, self._arrays, self.kept)
+
+    def reader_for(self, arrays: dict[str, Any], written: list[int]) -> Reader | None:
+        """A reader that reads only the inputs other than some local variables' arrays.
+
+        It gives only the words. There is none unless these are all the arrays, and they fit.
+        `written` has the positions of those that must be writeable.
+        """
+        known, steps = {**self._constants, "local": arrays}, []
+        fixed = {f"local[{name!r}]" for name in arrays} | {f"{name!r} in local" for name in arrays}
+        for slot, expression in self._steps:
+            used = set(_SLOT.findall(expression))
+            if expression not in fixed and used.isdisjoint(known):
+                steps.append((slot, expression))
+            elif slot and expression in fixed:
+                known[slot] = eval(expression, known)
+            elif slot or not used <= known.keys() or not eval(expression, known):
+                return None
+        if not known.keys() >= set(self._arrays):
+            return None
+        if not all(self.target.is_writeable(known[self._arrays[at]]) for at in written):
+            return None
+        words = [
+            str(eval(f"[{each}]", known))[1:-1] if known.keys() & _SLOT.findall(each) else each
+            for each in self._words
+        ]
+        return self._function(steps, words, [], [])
+
+    def _function(self, steps: list[tuple[str, str]], *results: list[str]) -> Reader:
+        lists = ("".join(f"{x}, " for x in each) for each in results)
+        lines = [f"{slot} = {x}" if slot else f"if not ({x}): return None" for slot, x in steps]
+        lines.append(f"return {', '.join(f'({each})' for each in lists)}")
         body = "".join(f"        {line}\n" for line in lines)
         handler = "    except (LookupError, AttributeError, ValueError):\n        return None\n"
         namespace = dict(self._constants)

@@ -37,14 +37,14 @@ _LARGE = 1 << 14  # This is a count of elements.
 # In nanoseconds on the host: what entering a region and each result cost, and what compiling saves
 # on an operation, and on a unit of work in a loop or in a fused expression.
 _ENTRY, _OUTPUT, _OPERATION, _IN_LOOP, _FUSED = 6000.0, 3000.0, 800.0, 20.0, 0.3
-_lenient: list[object] = [None]  # It holds the latest `np.errstate` that was seen to be lenient.
+lenient: list[object] = [None]  # It holds the latest `np.errstate` that was seen to be lenient.
 
 
-def _is_strict() -> bool:
+def is_strict() -> bool:
     """Whether `np.errstate` asks for more than a warning, which compiled code cannot give."""
     if not {"ignore", "warn"}.issuperset(np.geterr().values()):
         return True
-    _lenient[0] = ERROR_STATE.get()
+    lenient[0] = ERROR_STATE.get()
     return False
 
 
@@ -56,7 +56,7 @@ class RegionSite:
         self._source, self._body = source, body
         self._session, self._first = session, first
         self._here = source.code.co_filename, body[0].lineno
-        self._variants: list[Variant] = []
+        self.variants: list[Variant] = []  # It is replaced, and never changed.
         self._refusals: list[Reader] = []
         self._attempts = self._refused = 0
         is_prompt = session.is_eager or isinstance(body[0], ast.For | ast.While)
@@ -64,7 +64,7 @@ class RegionSite:
 
     def enter(self) -> Any:
         """Runs the region for the calling frame, and gives the variables that it sets, or None."""
-        if ERROR_STATE.get() is not _lenient[0] and _is_strict():
+        if ERROR_STATE.get() is not lenient[0] and is_strict():
             return None
         if self._cold_runs and not self._session.target.has_kernels:
             self._cold_runs -= 1
@@ -72,12 +72,12 @@ class RegionSite:
         frame = sys._getframe(1)
         local, module = frame.f_locals, frame.f_globals
         try:
-            for variant in self._variants:
+            for variant in self.variants:
                 given = variant.read(local, module)
                 if given is not None and (outcome := variant.run(frame, *given)) is not MISS:
                     if outcome is None and variant.is_futile:
                         self._refusals.append(variant.read)
-                        self._variants = [each for each in self._variants if each is not variant]
+                        self.variants = [each for each in self.variants if each is not variant]
                     return outcome
             return self._without_variant(frame, local, module)
         finally:
@@ -93,13 +93,13 @@ class RegionSite:
                 self._attempts += 1
                 variant = self._compile(local, module)
             if variant is not None and (given := variant.read(local, module)) is not None:
-                self._variants = [*self._variants, variant]
+                self.variants = [*self.variants, variant]
                 if (outcome := variant.run(frame, *given)) is not MISS:
                     return outcome
                 # No variant can serve an array whose elements overlap each other.
-                self._variants = [each for each in self._variants if each is not variant]
+                self.variants = [each for each in self.variants if each is not variant]
         self._refused += 1
-        self.active = bool(self._variants) or self._refused < _MOST_REFUSALS
+        self.active = bool(self.variants) or self._refused < _MOST_REFUSALS
         return None
 
     def _is_urgent(self, local: Mapping[str, Any], module: dict[str, Any]) -> bool:

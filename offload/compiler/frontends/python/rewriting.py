@@ -38,17 +38,21 @@ import __future__
 
 import ast
 import copy
-from types import CodeType
-from typing import Any
+from collections.abc import Sequence
+from types import CodeType, FunctionType
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from offload.backends.body import active
 from offload.backends.error_handling import originals
+from offload.backends.target import KernelTarget
 from offload.compiler.frontends.python import source as sources
 from offload.compiler.frontends.python.liveness import names_assigned
 from offload.compiler.frontends.python.loops import LoopSite
 from offload.compiler.frontends.python.lowering import LAST
 from offload.compiler.frontends.python.regions import RegionSite
 from offload.compiler.frontends.python.session import Session
+from offload.compiler.frontends.python.shortcuts import DirectLaunch, last_with_effect
 from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.frontends.python.statements import RESULT
 from offload.compiler.ir import NotCompilable
@@ -77,6 +81,8 @@ class Rewriter:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._made: dict[tuple[CodeType, str, bool], CodeType] = {}
+        # For code that may be one region, this has its first site and where the region must end.
+        self._entries: WeakKeyDictionary[CodeType, tuple[RegionSite, int]] = WeakKeyDictionary()
 
     def __call__(self, code: CodeType, needs_device: bool) -> CodeType:
         """The code itself, if it has nothing to compile or its source cannot be had."""
@@ -87,6 +93,14 @@ class Rewriter:
                 self._made.clear()
             self._made.setdefault(key, self._rewritten(code, needs_device))
         return self._made[key]
+
+    def shortcut(self, function: Any, views: Sequence[Any], positions: Sequence[int]) -> Any:
+        """A `Shortcut` for a prepared call of a rewritten function, or None."""
+        entry = self._entries.get(function.__code__) if type(function) is FunctionType else None
+        if entry is None or not self.session.target.has_kernels:
+            return None
+        target = cast(KernelTarget, self.session.target)
+        return DirectLaunch(function, *entry, target, views, positions).launch
 
     def _rewritten(self, code: CodeType, needs_device: bool) -> CodeType:
         try:
@@ -115,6 +129,8 @@ class Rewriter:
             co_consts=tuple(map(constant, made.co_consts)), co_qualname=code.co_qualname
         )
         originals[made] = code
+        if function.entry and (last := last_with_effect(source.body)) is not None:
+            self._entries[made] = function.entry, last
         return made
 
 
@@ -139,6 +155,7 @@ class _FunctionRewriter:
         self._session, self._source = session, source
         # The key is the string that stands for the object in the tree.
         self.sites: dict[str, Any] = {}
+        self.entry: RegionSite | None = None  # It is the site of the first statement, if any.
         self._blocks = 0
         self._migrates = session.target.has_kernels and not (needs_device or session.checks_races)
         self._runs: list[str] = []  # These are the variables for the enclosing loops' runs.
@@ -169,6 +186,9 @@ class _FunctionRewriter:
 
     def _site(self, body: list[ast.stmt], first: int) -> str:
         site = RegionSite(self._session, self._source, body, first)
+        source = self._source
+        if body[0] is source.body[bool(ast.get_docstring(source.node))]:  # type: ignore[arg-type]
+            self.entry = site
         if not self._migrates:
             return self._constant(site)
         on_host = RegionSite(self._session.on_host, self._source, body, first)

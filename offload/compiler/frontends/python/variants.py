@@ -14,8 +14,10 @@ from offload.backends.body import active
 from offload.backends.error_handling import may_be_caught
 from offload.backends.target import KernelTarget
 from offload.compiler import algebra, costs
-from offload.compiler.emit.state import packing_of
+from offload.compiler.emit.state import DriverRequest, packing_of
+from offload.compiler.frontends.python.inputs import Reader
 from offload.compiler.frontends.python.lowering import LAST, Handover, Lowered
+from offload.compiler.frontends.python.statements import RESULT
 from offload.compiler.frontends.python.tracebacks import called_from, raise_at
 from offload.compiler.ir import Tensor, Term
 from offload.compiler.launcher import Executable, Execution, Faulted
@@ -35,8 +37,8 @@ class Variant:
 
     def __init__(self, lowered: Lowered, executable: Executable, first: int) -> None:
         builder = lowered.builder
-        self.read = builder.inputs.reader()
-        self._executable, self._target = executable, executable.target
+        self._inputs, self.read = builder.inputs, builder.inputs.reader()
+        self.executable, self._target = executable, executable.target
         self._routines, self._faults = builder.routines, builder.faults
         self._exits = [each._replace(position=first + each.position) for each in lowered.exits]
         self._chosen_exit = lowered.chosen_exit if self._exits[1:] else None
@@ -57,6 +59,18 @@ class Variant:
         """Whether Python has had to take over so often that trying is a waste of time."""
         return self._debt > _MOST_DEBT
 
+    def reader_for(self, arrays: dict[str, Any], last: int) -> Reader | None:
+        """A reader for `Executable.launch`, which takes these variables' arrays for granted.
+
+        There is one only if a launch is all that there is to do, up to the statement at `last`.
+        """
+        ends = (x.position >= last or RESULT in x.variables for x in self._exits)
+        if self._may_raise or not all(ends) or any(each.attributes for each in self._exits):
+            return None
+        if not self.executable.sources.requests <= {DriverRequest.PAUSE}:
+            return None
+        return self._inputs.reader_for(arrays, self._written)
+
     def run(self, frame: FrameType, words: Any, arrays: Any, kept: Any) -> Any:
         """The variables to set, `MISS` if a guard fails, or None if Python is to run the code."""
         target, saved, is_watched, may_wait = self._target, None, False, True
@@ -73,7 +87,7 @@ class Variant:
                     return None
                 saved = [arrays[position].copy() for position in self._written]
         try:
-            execution = self._executable.run(words, arrays, self._routines, may_wait)
+            execution = self.executable.run(words, arrays, self._routines, may_wait)
             if execution is None:
                 return MISS
             outcome = self._outcome(execution, arrays, kept, may_wait)
@@ -112,11 +126,11 @@ class Variant:
     def _work(self, words: Any, unknown_trips: int) -> float:
         """The weight of all that a run does. `unknown_trips` stands for a count that data sets."""
         if unknown_trips not in self._estimates:
-            body = self._executable.plan.procedure.body
+            body = self.executable.plan.procedure.body
             self._estimates[unknown_trips] = costs.work_of(body, unknown_trips)
         given = iter(words)
         samples: dict[Term, Any] = {}
-        for each in self._executable.plan.procedure.inputs:
+        for each in self.executable.plan.procedure.inputs:
             packed = [next(given) for _ in packing_of(each)]
             if isinstance(each, Tensor):
                 samples.update(zip(each.shape, packed[1:], strict=False))
@@ -143,6 +157,6 @@ class Variant:
     def _report_later(self, execution: Execution) -> None:
         """The body may not wait, so the call's own wait is to raise what a kernel finds."""
         word, check = execution.fault_word(), cast(KernelTarget, self._target).fail_later_if
-        for number in self._executable.sources.kernel_faults:
+        for number in self.executable.sources.kernel_faults:
             kind, message, line, function = self._faults[number - 1]
             called_from(line, function, check)(word, number, kind, message.replace("{}", "?"))
