@@ -164,7 +164,9 @@ def test_jax_arrays_pass_uncopied(monkeypatch):
 
 def test_an_operand_with_only_the_array_interface_does_not_hold_the_caller(latch):
     cupy = pytest.importorskip("cupy")
-    a, b, stream = cupy.zeros(1000), np.empty(1000), cupy.cuda.Stream(non_blocking=True)
+    b, stream = np.empty(1000), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        a = cupy.zeros(1000)
 
     class Plain:
         __cuda_array_interface__ = a.__cuda_array_interface__ | {"stream": stream.ptr}

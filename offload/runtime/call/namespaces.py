@@ -19,16 +19,14 @@ _INHERITED = ("__name__", "__package__", "__spec__", "__file__", "__builtins__")
 class Globals(dict[str, Any]):
     """The globals of copied functions."""
 
-    __slots__ = ("builtins", "real")
+    __slots__ = ("__missing__", "builtins", "real")
 
     def __init__(self, real: dict[str, Any]) -> None:
         self.real = real
         given = real.get("__builtins__", builtins)
         self.builtins: dict[str, Any] = given if isinstance(given, dict) else vars(given)
+        self.__missing__ = real.__getitem__  # A method in Python would slow down every lookup.
         self.reset()
-
-    def __missing__(self, name: str) -> Any:
-        return self.real[name] if name in self.real else self.builtins[name]
 
     def reset(self) -> None:
         """Makes every name mean what it means in the real module."""

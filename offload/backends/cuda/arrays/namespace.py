@@ -42,7 +42,10 @@ class Namespace(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         try:
-            value = translate(getattr(self._offload_host, name))
+            value = getattr(self._offload_host, name)
+            if type(value) is float:  # It is not kept, because a program may change it.
+                return value
+            value = translate(value)
         except AttributeError as error:
             try:
                 value = getattr(importlib.import_module(self.__name__), name)

@@ -36,7 +36,7 @@ _COLD_RUNS = {True: 32, False: 256}
 _LARGE = 1 << 14  # This is a count of elements.
 # In nanoseconds on the host: what entering a region and each result cost, and what compiling saves
 # on an operation, and on a unit of work in a loop or in a fused expression.
-_ENTRY, _OUTPUT, _OPERATION, _IN_LOOP, _FUSED = 6000.0, 3000.0, 800.0, 20.0, 0.3
+_ENTRY, _OUTPUT, _OPERATION, _IN_LOOP, _FUSED = 10_000.0, 5000.0, 800.0, 20.0, 0.3
 lenient: list[object] = [None]  # It holds the latest `np.errstate` that was seen to be lenient.
 
 
