@@ -232,7 +232,7 @@ def element(builder: IRBuilder, array: ArrayView, index: Index) -> Term:
 def _is_stale(builder: IRBuilder, contents: Contents) -> bool:
     """A loop that began after the formula was made may write to its sources later on."""
     if contents.loops[: len(builder.loops)] != builder.loops:
-        return True
+        return not contents.is_free
     near = builder.overlaps.widen(contents.sources)
     return any(time > contents.born and each in near for each, time in builder.written.items())
 
@@ -331,15 +331,16 @@ def elementwise(
 ) -> ArrayView | Masked:
     """An operation on arrays and numbers, each of which is first converted to its type."""
     masks = [each.mask for each in operands if isinstance(each, Masked)]
+    flat = {each.is_flat for each in operands if isinstance(each, Masked)}
     if masks:
         if any(isinstance(each, ArrayView) for each in operands):
             raise NotCompilable("a selection by a mask meets another array")
-        if not all(same_mask(builder, masks[0], each) for each in masks[1:]):
+        if len(flat) > 1 or not all(same_mask(builder, masks[0], each) for each in masks[1:]):
             raise NotCompilable("selections by different masks meet")
         plain = [each.values if isinstance(each, Masked) else each for each in operands]
         values = elementwise(builder, plain, types, operation)
         assert isinstance(values, ArrayView)
-        return Masked(values, masks[0])
+        return Masked(values, masks[0], flat.pop())
     shape = common_shape(builder, [(), *(x.shape for x in operands if isinstance(x, ArrayView))])
     parts = [
         broadcast(builder, each, shape)

@@ -18,14 +18,16 @@ from offload.compiler.frontends.python import (
     ufuncs,
 )
 from offload.compiler.frontends.python.builder import IRBuilder
-from offload.compiler.frontends.python.registry import an_array, compiles, items_of
+from offload.compiler.frontends.python.registry import FUNCTIONS, an_array, compiles, items_of
 from offload.compiler.frontends.python.scopes import settled
 from offload.compiler.frontends.python.values import (
     NONE,
+    PYTHON_TYPES,
     ArrayView,
     Axis,
     Held,
     Iteration,
+    ListDisplay,
     Masked,
     Number,
     OneShot,
@@ -184,6 +186,31 @@ def _len(builder: IRBuilder, value: Any, /) -> Number:
     return number(value.shape[0], "int")
 
 
+@compiles(isinstance)
+def _isinstance(builder: IRBuilder, value: Any, classes: Any, /) -> Number:
+    kinds: dict[type, type] = {ArrayView: np.ndarray, tuple: tuple, ListDisplay: list}
+    kind = kinds.get(type(value))
+    if isinstance(value, Number):
+        kind = PYTHON_TYPES.get(value.kind) or np.dtype(value.kind).type
+    elif isinstance(value, Held) and type(value.sample) in (list, dict):
+        kind = type(value.sample)
+    wanted = [
+        getattr(x, "original", None) for x in (classes if type(classes) is tuple else [classes])
+    ]
+    if kind is None or not all(type(each) is type for each in wanted):
+        raise NotCompilable("the compiler has isinstance only for numbers, arrays and lists")
+    return literal_number(issubclass(kind, tuple(wanted)))  # type: ignore[arg-type]
+
+
+@compiles("item")
+def _item(builder: IRBuilder, a: Any) -> Number:
+    value = a_number(builder, a, is_real=False)
+    if value.kind in PYTHON_TYPES:
+        raise NotCompilable("a Python number has no item")
+    python = {"b": bool, "f": float, "c": complex}.get(value.kind[0], int)
+    return FUNCTIONS[python](builder, value)  # type: ignore[no-any-return]
+
+
 @compiles(np.shape)
 def shape_of(builder: IRBuilder, a: Any) -> tuple[Number, ...]:
     """An array's shape."""
@@ -237,7 +264,16 @@ def _zip(builder: IRBuilder, *given: Any) -> Any:
     if not runs:
         return OneShot(tuple(zip(*parts, strict=False)))
     if len(runs) < len(parts):
-        raise NotCompilable("a list is zipped with an array or a range")
+        fewest = min(len(each) for each in parts if isinstance(each, tuple))
+        if not all(builder.prover.at_most(fewest, each.count) for each in runs):
+            raise NotCompilable("a list is zipped with an array or a range that may be shorter")
+        # The items are all taken at once, so an element that the loop changes would be stale.
+        if any(isinstance(each, ArrayView | OneShot) for each in given):
+            raise NotCompilable("a list is zipped with an array")
+        steps = [algebra.const(at) for at in range(fewest)]
+        return _zip(
+            builder, *(x if isinstance(x, tuple) else tuple(map(x.item, steps)) for x in parts)
+        )
     count = functools.reduce(builder.prover.minimum, (each.count for each in runs))
     return OneShot(Iteration(count, lambda position: tuple(each.item(position) for each in runs)))
 

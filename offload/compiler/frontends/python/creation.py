@@ -15,6 +15,7 @@ from offload.compiler.frontends.python.values import (
     ArrayView,
     Axis,
     Index,
+    Iteration,
     Masked,
     Number,
     SliceValue,
@@ -87,12 +88,23 @@ def _arange(builder: IRBuilder, *ends: Any) -> ArrayView:
         raise NotCompilable("the compiler has arange only for 64-bit integers")
     start, stop, step = range_of(builder, ends)
     count = builder.prover.maximum(indexing.steps_between(builder, start, stop, step), ZERO)
-    return arrays.computed(
-        builder, INDEX, (count,), lambda at: algebra.add(start, algebra.multiply(step, at[0]))
-    )
+
+    def formula(at: Index) -> Term:
+        return algebra.add(start, algebra.multiply(step, at[0]))
+
+    return arrays.computed(builder, INDEX, (count,), formula, is_free=True)
 
 
-def _grids(builder: IRBuilder, vectors: list[ArrayView], axes: list[int]) -> tuple[ArrayView, ...]:
+def array_like(builder: IRBuilder, value: Any) -> Any:
+    """The array that NumPy makes of a short list, a tuple or a range. Other values stay."""
+    if isinstance(value, Iteration):
+        if not builder.prover.at_most(1, value.count):
+            raise WillFail("a range that is made an array may be empty")
+        return arrays.computed(builder, INDEX, (value.count,), lambda at: value.item(at[0]).term)
+    return value if items_of(builder, value) is None else _array(builder, value)
+
+
+def grids(builder: IRBuilder, vectors: list[ArrayView], axes: list[int]) -> tuple[ArrayView, ...]:
     """Each vector, repeated along every axis of a grid but its own."""
     shape = tuple(vectors[axes.index(axis)].shape[0] for axis in range(len(axes)))
     for each in vectors:
@@ -106,9 +118,10 @@ def _grids(builder: IRBuilder, vectors: list[ArrayView], axes: list[int]) -> tup
 @compiles(np.meshgrid)
 def _meshgrid(builder: IRBuilder, *xi: Any, indexing: Any = "xy") -> tuple[ArrayView, ...]:
     order, axes = numbers.as_constant(builder, indexing), list(range(len(xi)))
+    xi = tuple(array_like(builder, each) for each in xi)
     if order not in ("xy", "ij") or len(xi) < 2 or any(an_array(each).ndim != 1 for each in xi):
         raise NotCompilable("the compiler has meshgrid only for several vectors")
-    return _grids(builder, list(xi), [1, 0, *axes[2:]] if order == "xy" else axes)
+    return grids(builder, list(xi), [1, 0, *axes[2:]] if order == "xy" else axes)
 
 
 def mgrid(builder: IRBuilder, key: Any) -> ArrayView:
@@ -122,7 +135,7 @@ def mgrid(builder: IRBuilder, key: Any) -> ArrayView:
         vectors.append(_arange(builder, *(b if indexing.is_none(a) else a for a, b in ends)))
         if not builder.prover.at_most(1, vectors[-1].shape[0]):
             raise WillFail("a slice of mgrid may be empty")
-    return shapes.stack(builder, _grids(builder, vectors, list(range(len(key)))))
+    return shapes.stack(builder, grids(builder, vectors, list(range(len(key)))))
 
 
 def range_of(builder: IRBuilder, ends: tuple[Any, ...]) -> tuple[Term, Term, Term]:
@@ -134,7 +147,7 @@ def range_of(builder: IRBuilder, ends: tuple[Any, ...]) -> tuple[Term, Term, Ter
 
 @compiles(np.linspace)
 def _linspace(
-    builder: IRBuilder, start: Any, stop: Any, num: Any, *, dtype: Any = None
+    builder: IRBuilder, start: Any, stop: Any, num: Any, endpoint: Any = True, *, dtype: Any = None
 ) -> ArrayView:
     ends = (start, stop)
     is_plain = all(isinstance(x, Number) and x.kind in ("int", "float", REAL) for x in ends)
@@ -144,7 +157,7 @@ def _linspace(
     if not builder.prover.at_most(2, count):
         raise WillFail("linspace may have fewer than two points")
     first, last = (builder.snapshot(real(each.term)) for each in ends)
-    gaps = algebra.subtract(count, 1)
+    gaps = algebra.subtract(count, 1) if numbers.as_constant(builder, endpoint) else count
     step = apply("divide", apply("subtract", last, first), real(gaps))
 
     def formula(at: Index) -> Term:

@@ -12,6 +12,7 @@ from offload.compiler.frontends.python import (
     arrays,
     assignment,
     builtin,
+    composites,  # noqa: F401
     creation,
     indexing,
     joins,
@@ -59,6 +60,13 @@ UFUNC_NAMES: dict[type, str] = {
     **{ast.USub: "negative", ast.UAdd: "positive", ast.Eq: "equal", ast.NotEq: "not_equal"},
     **{ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"},
 }
+_REDUCTIONS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
+_REDUCTIONS |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
+# Each of these takes a list for so many of its first arguments.
+_TAKE_LISTS = dict.fromkeys(
+    (*_REDUCTIONS.values(), np.mean, np.linalg.norm, np.argmax, np.argmin), 1
+)
+_TAKE_LISTS |= dict.fromkeys((np.dot, np.matmul, np.outer), 2)
 _ATOMIC_TYPES = ("i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16")
 
 
@@ -125,7 +133,13 @@ class ExpressionReader:
             return products.matmul(self.builder, left, right)
         if isinstance(op, ast.Add) and type(left) is tuple and type(right) is tuple:
             return left + right
-        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], [left, right])
+        return self._operate(op, left, right)
+
+    def _operate(self, op: ast.AST, *operands: Any) -> Any:
+        given = [*operands]
+        if any(isinstance(each, ArrayView) for each in given):
+            given = [creation.array_like(self.builder, each) for each in given]
+        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], given)
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
@@ -149,6 +163,10 @@ class ExpressionReader:
         if isinstance(op, ast.Is | ast.IsNot) and any(map(indexing.is_none, (left, right))):
             both = indexing.is_none(left) and indexing.is_none(right)
             return literal_number(both == isinstance(op, ast.Is))
+        if isinstance(op, ast.Is | ast.IsNot) and all(
+            isinstance(each, Number) and each.kinds == ("bool",) for each in (left, right)
+        ):
+            return self._operate(ast.Eq() if isinstance(op, ast.Is) else ast.NotEq(), left, right)
         if isinstance(op, ast.In | ast.NotIn) and (items := items_of(self.builder, right)):
             tests = (self.truth(self._compared(ast.Eq(), _no_nan(left), each)) for each in items)
             absent = algebra.all_of(map(algebra.negation, tests))
@@ -158,7 +176,7 @@ class ExpressionReader:
             return literal_number((_plain(left) == _plain(right)) == isinstance(op, ast.Eq))
         if type(op) not in UFUNC_NAMES:
             raise NotCompilable(f"the compiler has no {type(op).__name__} comparisons")
-        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], [left, right])
+        return self._operate(op, left, right)
 
     def truth(self, value: Any) -> Term:
         """Whether Python takes a value for true."""
@@ -225,11 +243,18 @@ class ExpressionReader:
         self.at(node)
         return self.item(owner, key)
 
+    def subscript(self, key: Any) -> Any:
+        """An array's subscript, with each list in it made an array."""
+        if type(key) is tuple:
+            return tuple(each if type(each) is tuple else self.subscript(each) for each in key)
+        is_list = isinstance(key, ListDisplay) or type(getattr(key, "sample", None)) is list
+        return creation.array_like(self.builder, key) if is_list else key
+
     def item(self, owner: Any, key: Any) -> Any:
         """`owner[key]`."""
         builder = self.builder
         if isinstance(owner, ArrayView):
-            return indexing.get_item(builder, owner, key)
+            return indexing.get_item(builder, owner, self.subscript(key))
         if _plain(owner) is np.mgrid:
             return creation.mgrid(builder, key)
         if isinstance(owner, Held) and type(owner.sample) in (dict, list):
@@ -260,13 +285,18 @@ class ExpressionReader:
             return self._in_library(owner, name)
         if isinstance(owner, Known) and isinstance(owner.original, np.ufunc):
             return BoundMethod(owner, name)
+        if isinstance(_plain(owner), np.finfo) and name in ("eps", "max", "min", "tiny"):
+            limit = getattr(owner.original, name)
+            return number(algebra.const(float(limit), limit.dtype.str[1:]))
         if isinstance(owner, Held):
             return self._of_object(owner, name)
         if name in ("real", "imag") and isinstance(owner, Number | ArrayView):
             return creation.part_of(name, builder, owner)
         if name == "size" and isinstance(owner, ArrayView | Masked):
             return number(reductions.size_of(builder, owner), "int")
-        if name in METHODS and isinstance(owner, ArrayView | Masked):
+        if (name in METHODS and isinstance(owner, ArrayView | Masked)) or (
+            name == "item" and isinstance(owner, Number)
+        ):
             return BoundMethod(owner, name)
         if isinstance(owner, ArrayView):
             if name == "dtype":
@@ -331,6 +361,8 @@ class ExpressionReader:
             return self.inline(function, args, keywords)
         original = function.original if isinstance(function, Known) else None
         if callable(original) and isinstance(original, Hashable):
+            for position in range(min(_TAKE_LISTS.get(original, 0), len(args))):
+                args[position] = creation.array_like(self.builder, args[position])
             if original in FUNCTIONS:
                 return call_rule(
                     FUNCTIONS[original], describe(function), self.builder, args, keywords
@@ -345,7 +377,8 @@ class ExpressionReader:
         outs = [*args[ufunc.nin :], *keywords.values()]
         if len(args) < ufunc.nin or len(outs) > 1 or keywords.keys() - {"out"}:
             raise NotCompilable(f"the compiler has no {ufunc.__name__} with these arguments")
-        result = arrays.call_ufunc(self.builder, ufunc, args[: ufunc.nin])
+        operands = [creation.array_like(self.builder, each) for each in args[: ufunc.nin]]
+        result = arrays.call_ufunc(self.builder, ufunc, operands)
         if outs and not indexing.is_none(outs[0]):
             self.update(an_array(outs[0]), result)
             return outs[0]
@@ -367,6 +400,14 @@ class ExpressionReader:
     ) -> Any:
         if name == "outer" and len(args) == 2 and not keywords:
             return products.outer(self.builder, ufunc, *args)
+        if (
+            name == "reduce"
+            and ufunc in _REDUCTIONS
+            and len(args) == 1
+            and keywords.keys() <= {"axis"}
+        ):
+            array = an_array(creation.array_like(self.builder, args[0]))
+            return FUNCTIONS[_REDUCTIONS[ufunc]](self.builder, array, keywords.get("axis", 0))
         if name == "at" and ufunc is np.add and len(args) == 3 and not keywords:
             array, key, value = args
             types = [(an_array(array).dtype,), tuple(map(dtype_of, arrays.kinds_of(value)))]

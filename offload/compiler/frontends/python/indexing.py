@@ -126,14 +126,29 @@ def _basic(builder: IRBuilder, array: ArrayView, items: list[Any]) -> ArrayView:
     return array.through(tuple(shape), axes)
 
 
-def _mask_in(builder: IRBuilder, array: ArrayView, key: Any) -> ArrayView | None:
-    if not isinstance(key, ArrayView) or key.dtype != BOOL:
+def _selection(builder: IRBuilder, array: ArrayView, key: Any) -> Masked | None:
+    """What a subscript with a mask selects, as a view. Its other parts are slices and integers."""
+    given = list(key) if type(key) is tuple else [key]
+    places = [at for at, x in enumerate(given) if isinstance(x, ArrayView) and x.dtype == BOOL]
+    if not places:
         return None
-    if key.ndim != array.ndim or not key.ndim:
-        raise NotCompilable("a mask has fewer axes than its array")
-    if not all(map(builder.prover.equal, key.shape, array.shape)):
+    at, mask = places[0], given[places[0]]
+    plain: Any = SliceValue if at else (SliceValue, Number)
+    if not mask.ndim or not all(
+        isinstance(each, plain) for each in (*given[:at], *given[at + 1 :])
+    ):
+        raise NotCompilable("a mask stands beside other arrays, or after an integer")
+    given[at : at + 1] = [_ALL] * mask.ndim
+    view = _basic(builder, array, _items(builder, array, tuple(given)))
+    if not all(map(builder.prover.equal, mask.shape, view.shape[at:])):
         raise WillFail("a mask has another shape than its array")
-    return key
+    if mask.ndim == view.ndim:
+        return Masked(view, mask)
+    if not all(builder.prover.at_most(1, each) for each in view.shape):
+        raise WillFail("an array that a mask selects rows of may be empty")
+    arrays.read_repeatedly(builder, mask)
+    spread = mask.through(view.shape, [Axis(ZERO, at + axis) for axis in range(mask.ndim)])
+    return Masked(view, spread, is_flat=False)
 
 
 class _Gather:
@@ -185,9 +200,10 @@ def _has_arrays(items: list[Any]) -> bool:
 
 def get_item(builder: IRBuilder, array: ArrayView, key: Any) -> Any:
     """`array[key]`."""
-    if (mask := _mask_in(builder, array, key)) is not None:
+    if (found := _selection(builder, array, key)) is not None:
         arrays.read_in_part(builder, array)
-        return Masked(arrays.copy_of(builder, array), arrays.copy_of(builder, mask))
+        values, mask = (arrays.copy_of(builder, each) for each in (found.values, found.mask))
+        return Masked(values, mask, found.is_flat)
     items = _items(builder, array, key)
     if _has_arrays(items):
         gather, line = _Gather(builder, array, items), builder.line
@@ -213,12 +229,13 @@ def get_item(builder: IRBuilder, array: ArrayView, key: Any) -> Any:
 
 def set_item(builder: IRBuilder, array: ArrayView, key: Any, value: Any) -> None:
     """`array[key] = value`."""
-    if (mask := _mask_in(builder, array, key)) is not None:
-        if isinstance(value, Masked) and arrays.same_mask(builder, mask, value.mask):
+    if (found := _selection(builder, array, key)) is not None:
+        is_alike = isinstance(value, Masked) and value.is_flat == found.is_flat
+        if is_alike and arrays.same_mask(builder, found.mask, value.mask):
             value = value.values
         elif not isinstance(value, Number):
             raise NotCompilable("an array is assigned through a mask")
-        assignment.assign(builder, array, value, mask)
+        assignment.assign(builder, found.values, value, found.mask)
         return
     items = _items(builder, array, key)
     if not _has_arrays(items):

@@ -9,9 +9,16 @@ import numpy as np
 from offload.compiler import algebra
 from offload.compiler.algebra import ONE, apply, cast
 from offload.compiler.frontends.python import arrays, numbers, orders, ufuncs
-from offload.compiler.frontends.python.builder import IRBuilder
+from offload.compiler.frontends.python.builder import IRBuilder, WillFail
 from offload.compiler.frontends.python.registry import a_dtype, an_array, compiles, some_axes
-from offload.compiler.frontends.python.values import ArrayView, Index, Masked, Number, number
+from offload.compiler.frontends.python.values import (
+    ArrayView,
+    Index,
+    Masked,
+    Number,
+    dtype_of,
+    number,
+)
 from offload.compiler.ir import BOOL, INDEX, Assign, If, NotCompilable, Term
 
 _A_COUNT: object = np.count_nonzero(np.ones(1))  # Its type depends on the version of NumPy.
@@ -42,9 +49,11 @@ def _reduce(builder: IRBuilder, op: str, dtype: str, a: Any, axis: Any, keepdims
     if arrays.kinds_of(a)[0][0] == "c" and dtype[0] not in "cb":
         raise NotCompilable("a complex array is cast to a real type")
     if isinstance(a, Masked):
-        if keeps or some_axes(builder, axis, 1) != (0,):
+        if keeps or not a.is_flat or some_axes(builder, axis, 1) != (0,):
             raise NotCompilable("a selection by a mask keeps its axis")
         return _reduce_masked(builder, op, dtype, a)
+    if isinstance(a, Number) and not keeps and numbers.as_constant(builder, axis) is None:
+        return number(apply(op, algebra.identity(op, dtype), cast(a.term, dtype)))
     array = an_array(a)
     axes = sorted(some_axes(builder, axis, array.ndim))
     inner = tuple(array.shape[each] for each in axes)
@@ -91,12 +100,17 @@ def _reduce_masked(builder: IRBuilder, op: str, dtype: str, a: Masked) -> Number
 def size_of(builder: IRBuilder, a: Any, axis: Any = None) -> Term:
     """How many elements a reduction combines into each result."""
     if isinstance(a, Masked):
+        if not a.is_flat:
+            raise NotCompilable("a selection by a mask has several axes")
         part = functools.partial(arrays.element, builder, a.mask)
         return accumulate(builder, "add", INDEX, a.mask.shape, part)
-    return algebra.product(a.shape[each] for each in some_axes(builder, axis, an_array(a).ndim))
+    axes = some_axes(builder, axis, an_array(a).ndim)
+    return algebra.product(a.shape[each] for each in axes)
 
 
 def _type_of(a: Any) -> str:
+    if isinstance(a, Number):
+        return dtype_of(a.kind)
     return arrays.kinds_of(a if isinstance(a, Masked) else an_array(a))[0]
 
 
@@ -188,8 +202,14 @@ def _norm(
     builder: IRBuilder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False
 ) -> Any:
     order, axes = numbers.as_constant(builder, ord), some_axes(builder, axis, an_array(x).ndim)
-    if (order, len(axes)) not in ((None, 1), (None, 2), (2, 1)):
-        raise NotCompilable("the compiler has only the Euclidean norm")
+    if len(axes) == 1 and order in (1, np.inf) and x.dtype[0] in "fc":
+        if not builder.prover.at_most(1, x.shape[axes[0]]):
+            raise WillFail("a vector whose norm is taken may be empty")
+        sizes = arrays.call_ufunc(builder, np.absolute, [x])
+        return (total if order == 1 else _largest)(builder, sizes, axis, keepdims=keepdims)
+    is_whole = order is None and numbers.as_constant(builder, axis) is None and x.ndim
+    if not is_whole and (order, len(axes)) not in ((None, 1), (None, 2), (2, 1), ("fro", 2)):
+        raise NotCompilable("the compiler has no such norm")
     squares = _squared_size(builder, x)
     return arrays.call_ufunc(builder, np.sqrt, [total(builder, squares, axis, keepdims=keepdims)])
 

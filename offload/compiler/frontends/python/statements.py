@@ -16,7 +16,7 @@ from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.expressions import ExpressionReader
 from offload.compiler.frontends.python.joins import Arrival, LoopHead
 from offload.compiler.frontends.python.liveness import names_assigned
-from offload.compiler.frontends.python.registry import items_of
+from offload.compiler.frontends.python.registry import FUNCTIONS, items_of
 from offload.compiler.frontends.python.scopes import Activation, settled
 from offload.compiler.frontends.python.source import source_of, source_of_sum
 from offload.compiler.frontends.python.values import (
@@ -166,7 +166,10 @@ class StatementReader(ExpressionReader):
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
         if not isinstance(owner, ArrayView):
             raise NotCompilable(f"it assigns to an item of {describe(owner)}")
-        indexing.set_item(self.builder, owner, key, value)
+        items = items_of(self.builder, value)
+        if items and all(isinstance(each, Number) for each in items):
+            value = FUNCTIONS[np.array](self.builder, items, owner.dtype)
+        indexing.set_item(self.builder, owner, self.subscript(key), value)
 
     def _read_augassign(self, node: ast.AugAssign) -> None:
         target, owner, key = node.target, None, None
@@ -183,6 +186,8 @@ class StatementReader(ExpressionReader):
         self.at(node)
         if isinstance(node.op, ast.MatMult):
             raise NotCompilable("the compiler has no @=")
+        if isinstance(operand, ArrayView) and items_of(self.builder, old) is not None:
+            raise NotCompilable("a list is updated in place by an array")
         new = self.binary(node.op, old, operand)
         if isinstance(old, Masked):
             keeps_kind = np.can_cast(arrays.kinds_of(new)[0], old.values.dtype, "same_kind")

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ _BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "power", "absolute")
 _ORDERED = (*algebra.COMPARISONS, "maximum", "minimum")
 _DIVISIONS = ("floor_divide", "remainder", "fmod", "sign")
+_SPECIAL = ("erf", "erfc", "expit")  # These are SciPy's.
 _TESTS = ("isnan", "isinf", "isfinite")
 _INTEGER = {*_ARITHMETIC, *_ORDERED, *_BITS, *_DIVISIONS, "left_shift", "right_shift"}
 # The operations that the IR has, for each kind of type.
@@ -56,6 +58,11 @@ _COMPOSED_OF_FLOATS: dict[str, Callable[..., Term]] = {
     "fabs": lambda x: apply("absolute", x),
     "conjugate": lambda x: x,
     "reciprocal": lambda x: apply("divide", const(1, x.dtype), x),
+    "expit": lambda x: apply(
+        "divide",
+        const(1, x.dtype),
+        apply("add", const(1, x.dtype), apply("exp", apply("negative", x))),
+    ),
     "float_power": lambda x, y: apply("power", x, y),
     **dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi)),
@@ -139,7 +146,10 @@ def _loop(ufunc: np.ufunc, kinds: tuple[str, ...]) -> tuple[str, ...]:
 
 def loop_for(ufunc: np.ufunc, kinds: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
     """The types that a ufunc computes in, for operands that may each be of several kinds."""
-    if ufunc.nout != 1 or ufunc.signature or getattr(np, ufunc.__name__, None) is not ufunc:
+    are_floats = all(kind[0] == "f" for each in kinds for kind in each)
+    is_special = are_floats and ufunc.__name__ in _SPECIAL
+    home = sys.modules.get("scipy.special") if is_special else np
+    if ufunc.nout != 1 or ufunc.signature or getattr(home, ufunc.__name__, None) is not ufunc:
         raise NotCompilable(f"the compiler has no {ufunc.__name__}")
     loops = {_loop(ufunc, each) for each in itertools.product(*kinds)}
     if len(loops) > 1:

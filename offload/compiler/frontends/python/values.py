@@ -78,6 +78,7 @@ class Contents:
     loops: tuple[int, ...] = ()  # These are the program's loops around the place where it was made.
     sources: frozenset[Tensor] = frozenset()  # The formula reads these tensors.
     reduces: bool = False  # The formula has a loop.
+    is_free: bool = False  # The formula reads nothing, and costs less than a load would.
     may_fault: bool = False  # The formula checks an index, so each element has to be computed.
     # In NumPy it may be a view of these, so it must not be copied.
     shares: "Contents | None" = None
@@ -154,6 +155,7 @@ class Masked:
 
     values: ArrayView
     mask: ArrayView
+    is_flat: bool = True  # If not, the mask has been repeated along axes that NumPy's result keeps.
 
 
 @dataclass(frozen=True, eq=False)
