@@ -55,6 +55,8 @@ class _Active(threading.local):
     state: LibraryState | None = None  # It is None until the library needs it.
     # While a loop has migrated to the host, its arrays are NumPy's, and `np` is plain NumPy.
     is_migrated = False
+    # This ends a migration that an exception has kept its loop from ending.
+    abandon_migration: Callable[[], None] | None = None
     # While a loop is being measured, this hears of the work that the body gives the device.
     meter: Any = None
 

@@ -97,5 +97,8 @@ class KernelTarget(CodeTarget, Protocol):
     def keep_in_step(self, array: Any, copy: Any) -> None:
         """Refreshes a host copy after writes to its array. A write to the copy fails the call."""
 
+    def at_end(self, key: object, action: Callable[[bool], None] | None) -> None:
+        """Calls `action` when the body ends, with True if it has returned. None cancels that."""
+
     def watching_allocations(self, listener: Callable[[int], None]) -> AbstractContextManager[Any]:
         """Meanwhile `listener` hears the size of each temporary that the body allocates."""

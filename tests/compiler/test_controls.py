@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,6 +109,18 @@ def test_new_sizes_build_nothing():
     with spying("__init__") as builds:
         assert all(is_compiled(function, n) for n in (9, 100, 5000))
     assert not builds
+
+
+def test_threads_that_reach_a_region_together_build_it_once():
+    @offload(jit=True)
+    def body(x, barrier):
+        barrier.wait()
+        return x * 5 - 2
+
+    barrier = threading.Barrier(4)
+    with spying("__init__") as builds, ThreadPoolExecutor(4) as pool:
+        results = [*pool.map(lambda n: body(np.full(3, n), barrier), range(4))]
+    assert len(builds) == 1 and [each[0] for each in results] == [-2, 3, 8, 13]
 
 
 def test_with_no_source_a_body_still_runs():

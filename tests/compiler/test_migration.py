@@ -1,8 +1,10 @@
 """Loops that cannot be compiled, and that go to NumPy on the host because their steps are small."""
 
+import contextlib
 import copy
 import itertools
 import random
+import threading
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
@@ -253,6 +255,58 @@ def test_a_sparse_matrix_goes_along(migrations, scale):
     assert migrations and np.array_equal(ours.toarray(), numpys.toarray())
 
 
+def fills(walker, kept, catches):
+    rng = random.Random(1)
+    with contextlib.suppress(*catches):
+        for n in range(STEPS):
+            walker.position[:] = step(walker.position, rng)
+            kept[n] = 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (loops.MeasuredRun, "end"),
+        (Migration, "end"),
+        (Migration, "_uploads"),
+        (Migration, "forget"),
+    ],
+)
+@pytest.mark.parametrize("catches", [(), (MemoryError,)])
+def test_a_failure_on_the_way_back_loses_nothing(migrations, monkeypatch, owner, name, catches):
+    def fails_once(*args):
+        monkeypatch.setattr(owner, name, original)
+        raise MemoryError
+
+    original, walker, kept = getattr(owner, name), Walker(drawn(4), []), np.zeros(STEPS)
+    position = walker.position
+    monkeypatch.setattr(owner, name, fails_once)
+    with resident(inout=kept), pytest.raises(OffloadError if catches else MemoryError):
+        offload(fills)(walker, kept, catches)
+    assert migrations and kept.all() and walker.position is position
+
+
+INBOX = []
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (1, [x])])
+def test_what_another_thread_puts_in_a_shared_list_stays_its_own(migrations, monkeypatch, wrap):
+    def consumes(grid):
+        rng = random.Random(1)
+        for _ in range(STEPS):
+            grid[:] = step(grid + len(INBOX), rng)
+
+    def end(*args):
+        INBOX.append(item)
+        return original(*args)
+
+    item, original = wrap(mine := np.ones(3)), Migration.end
+    monkeypatch.setitem(globals(), "INBOX", [])
+    monkeypatch.setattr(Migration, "end", end)
+    offload(consumes)(drawn(4, 4))
+    assert migrations and INBOX[0] is item and (item is mine or item[1][0] is mine)
+
+
 def by_a_generator(grid, other):
     def rows(array):
         yield from itertools.islice(itertools.cycle(array), STEPS)
@@ -306,8 +360,17 @@ def with_cupy(grid):
         grid[:] = array_module().sqrt(step(grid, rng))
 
 
+def with_a_thread(grid):
+    rng, other = random.Random(1), threading.Thread(target=int)
+    other.start()
+    for _ in range(STEPS):
+        grid[:] = step(grid, rng)
+    other.join()
+
+
 @pytest.mark.parametrize(
-    "function", [with_large_steps, with_growing_steps, with_get, with_to_host, with_cupy]
+    "function",
+    [with_large_steps, with_growing_steps, with_get, with_to_host, with_cupy, with_a_thread],
 )
 def test_a_loop_stays_if_it_gains_from_the_device_or_needs_it(migrations, function):
     offload(function)(drawn(4, 4))

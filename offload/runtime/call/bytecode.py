@@ -25,6 +25,8 @@ _SET_ANY_ATTRIBUTE = frozenset({"setattr", "delattr", "__setattr__", "vars", "__
 _ONLY_ON_DEVICE = frozenset({"__cuda_array_interface__", "device", "ptr", "toDlpack", "asnumpy"})
 _ONLY_ON_DEVICE |= {"cuda", "fuse", "get_array_module", "scatter_add", "scatter_max", "scatter_min"}
 _ONLY_ON_DEVICE |= {"ElementwiseKernel", "ReductionKernel", "RawKernel", "RawModule"}
+# Another thread would go on using the device's arrays, if a loop took copies of them to the host.
+_STARTING_THREADS = frozenset({"Thread", "Timer", "ThreadPool", "ThreadPoolExecutor", "submit"})
 
 
 class Names:
@@ -49,7 +51,7 @@ class Names:
         self.assigns_any = False  # The code assigns attributes by names that it computes.
         self.mutates_any = False  # The code changes a container that has no key.
         self.mutates_parameter = False
-        self.needs_device = False  # The code may use something that only a GPU's arrays have.
+        self.needs_device = False  # The code's arrays must stay on the device.
 
     def update(self, other: "Names", is_constructor: bool = False) -> None:
         """Adds the names in `other` to this object.
@@ -131,6 +133,7 @@ class _Reader:
         names.assigns_any = not _SET_ANY_ATTRIBUTE.isdisjoint(names.read)
         names.mutates_any |= not _MUTATING_FUNCTIONS.isdisjoint(names.read)
         names.needs_device |= not _ONLY_ON_DEVICE.isdisjoint(names.attributes)
+        names.needs_device |= not _STARTING_THREADS.isdisjoint(names.read)
 
     def _note_call(self, call: dis.Instruction, follows_keywords: bool) -> None:
         """Tells CuPy's `get` and `set` from a dict's and a plot's, by their arguments."""

@@ -18,7 +18,7 @@ class Rewrite(Protocol):
     def __call__(self, code: CodeType, needs_device: bool) -> CodeType:
         """Code that calls the compiler as it runs.
 
-        `needs_device` says whether any of the body's code uses what only a GPU's arrays have.
+        `needs_device` says whether any of the body's code needs its arrays to stay on the device.
         """
 
     def shortcut(

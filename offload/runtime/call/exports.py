@@ -63,6 +63,8 @@ class Export(ObjectGraph):
             key = id(value)
             if type(value) in self.skipped or key in self.nodes or key in self.later:
                 continue
+            if type(value) is list and self.skipped.issuperset(map(type, value)):
+                continue
             self._keep.append(value)
             if (later := self.leaf(value)) is not None:
                 self.later[key] = later

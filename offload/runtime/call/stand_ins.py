@@ -8,6 +8,7 @@ from functools import partial
 from types import CodeType, ModuleType
 from typing import Any
 
+from offload.backends.body import active
 from offload.runtime.call import containers, packages, sparse
 from offload.runtime.call.attributes import (
     attributes_of,
@@ -93,6 +94,7 @@ class StandIns(Copies):
     def call(self, function: Callable[[], Any]) -> Any:
         """Runs the body."""
         outer, current.stand_ins = current.stand_ins, self
+        was_migrated = active.is_migrated
         try:
             if not self._overrides:
                 return function()
@@ -100,6 +102,9 @@ class StandIns(Copies):
                 return function()
         finally:
             current.stand_ins = outer
+            # The stand-ins must have their own arrays again before their changes are read.
+            if active.abandon_migration is not None and not was_migrated:
+                active.abandon_migration()
 
     def changes(self) -> list[Change]:
         """What the body has done to the objects that it could reach."""

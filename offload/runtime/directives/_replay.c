@@ -11,7 +11,7 @@ static PyObject *running, *active, *region_target, *generation, *fingerprint, *m
 #define NAMES(X) \
     X(inside) X(caller) X(state) X(refusal) X(number) X(solo) X(promoted) X(_is_admitting) \
     X(_is_wanted) X(outcome) X(upload) X(run) X(download) X(finish) X(resume) X(end) \
-    X(recover) X(handle)
+    X(recover) X(handle) X(close)
 #define DECLARE(name) static PyObject *s_##name;
 NAMES(DECLARE)
 
@@ -79,6 +79,10 @@ static PyObject *run_body(PyObject *module, PyObject *record) {
     /* Ctrl-C may have struck before `resume` could do this. */
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
+    PyObject *state = result ? NULL : PyObject_GetAttr(active, s_state);
+    if (state && state != Py_None && !gave(PyObject_CallMethodNoArgs(state, s_close), Py_None))
+        PyErr_Clear();
+    Py_XDECREF(state);
     PyObject_SetAttr(running, s_inside, Py_None);
     PyObject_SetAttr(active, s_caller, Py_None);
     if (!result) PyObject_SetAttr(active, s_state, Py_None);

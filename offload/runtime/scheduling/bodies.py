@@ -129,9 +129,10 @@ def run_body(
             running.refusal = None
         raise
     finally:
-        running.inside = active.caller = None
-        if (state := active.state) is not None:
-            active.state = None
-            state.close()
+        try:
+            if active.state is not None:
+                active.state.close()
+        finally:
+            running.inside = active.caller = active.state = None
         if running.refusal is not None and (refusal := take_swallowed_refusal()):
             raise refusal from None

@@ -138,7 +138,7 @@ class Run:
 
     def close(self) -> None:
         """Gives back what the body held."""
-        for action in self.at_close.values():
+        for action in list(self.at_close.values()):
             action()
         # These attributes refer back to the run, and such a cycle would keep device memory until a
         # garbage collection.

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import cupy
@@ -79,6 +80,14 @@ class ArrayTarget:
     def keep_in_step(self, array: Any, copy: Any) -> None:
         current().kept.append(array)
         tracked_copies.keep_in_step(array, tracked_copies.HostCopy(array, lent=copy), "A loop")
+
+    def at_end(self, key: object, action: Callable[[bool], None] | None) -> None:
+        run = current()
+        for actions, has_returned in ((run.at_finish, True), (run.at_close, False)):
+            if action is None:
+                actions.pop(key, None)
+            else:
+                actions[key] = partial(action, has_returned)
 
     def watching_allocations(self, listener: Callable[[int], None]) -> AbstractContextManager[Any]:
         allocate = cupy.cuda.get_allocator()

@@ -40,8 +40,9 @@ class _Holder(IntEnum):
     """What the walk has passed through on its way to an object."""
 
     CHANGEABLE = 0
-    FIXED = 1  # The nearest holder that is not rebuilt cannot be changed, as an iterator cannot.
-    LIBRARY = 2  # A library's object holds it, and that library's code may use it.
+    SHARED = 1  # The nearest changeable holder is the caller's own, which other threads may see.
+    FIXED = 2  # The nearest holder that is not rebuilt cannot be changed, as an iterator cannot.
+    LIBRARY = 3  # A library's object holds it, and that library's code may use it.
 
 
 class _FunctionDefaults(Kind):
@@ -63,6 +64,7 @@ class LoopState(ObjectGraph):
         self.arrays: dict[int, Any] = {}  # It has the host's and the device's, and elements too.
         self.matrices: dict[int, Any] = {}  # These are sparse, and the device's or copies of those.
         self.stuck: set[int] = set()
+        self.own: set[int] = set()  # A variable or an object of the body's own holds these arrays.
         self.obstacle = ""  # It is the first reason found for which the loop needs the device.
         self.objects = 0.0
         self._target, self._most_objects = target, most_objects
@@ -151,11 +153,13 @@ class LoopState(ObjectGraph):
                 self._enter(value, containers.OBJECT_ARRAY, holder)
                 return
             self.arrays[id(value)] = value
-            if holder is not _Holder.CHANGEABLE:
+            if holder is _Holder.CHANGEABLE:
+                self.own.add(id(value))
+            if holder >= _Holder.FIXED:
                 self.stuck.add(id(value))
         elif hasattr(cls, "_offload_lend") or id(value) in self._lent:
             self.matrices[id(value)] = value
-            if holder is not _Holder.CHANGEABLE:
+            if holder >= _Holder.FIXED:
                 self.stuck.add(id(value))
         elif cls is FunctionType:
             self._visit_function(value)
@@ -180,8 +184,10 @@ class LoopState(ObjectGraph):
     def _enter(self, value: Any, kind: Kind, holder: _Holder) -> None:
         node = self.nodes[id(value)] = read(value, kind)
         is_users = packages.is_users_class(type(value))
-        if is_users or (kind.mutable and holder is _Holder.FIXED):
-            holder = _Holder.CHANGEABLE if kind.mutable else holder
+        if kind.mutable and (is_users or holder is not _Holder.LIBRARY):
+            is_shared = current.stand_ins is not None and current.stand_ins.is_callers(value)
+            is_inside = holder is _Holder.SHARED
+            holder = _Holder.SHARED if is_shared or is_inside else _Holder.CHANGEABLE
         self.objects += len(node.items) / 50
         if not ATOMS.issuperset(map(type, node.items)):
             self._push(node.items, holder, value)

@@ -229,11 +229,13 @@ class MeasuredRun(LoopRun):
         return self._precedent is not None and seconds < 3 * steps * self._precedent.step_on_device
 
     def _come_back(self, frame: FrameType, cells: Cells, live: frozenset[str]) -> dict[str, Any]:
-        migration, self._migration = self._migration, None
+        migration = self._migration
         assert migration is not None
         state, changed = LoopState(self._target), self._site.assigned | self._moved
         values = self._add_roots(state, frame, cells, changed & live) | self._result
         state.add(self._result.values())
         convert = migration.end(state)
-        self._result = {}
-        return dict.fromkeys(changed - live) | {name: convert(x) for name, x in values.items()}
+        moved = dict.fromkeys(changed - live) | {name: convert(x) for name, x in values.items()}
+        migration.forget()
+        self._migration, self._result = None, {}
+        return moved

@@ -35,7 +35,8 @@ class Meter:
         """The calling thread's meter. If there is none, one runs until the stack is closed."""
         if active.meter is None:
             meter = Meter()
-            until.callback(setattr, active, "meter", None)
+            target.at_end(Meter, _stop)  # Ctrl-C may keep the stack from being closed.
+            until.callback(_stop)
             active.meter = meter
             until.enter_context(target.watching_allocations(meter._allocated))
         return active.meter  # type: ignore[no-any-return]
@@ -52,3 +53,7 @@ class Meter:
 
     def _allocated(self, nbytes: int) -> None:
         self.add(Cost(_OPERATION.on_host + _BYTE_ON_HOST * nbytes, _OPERATION.on_device))
+
+
+def _stop(has_returned: bool = False) -> None:
+    active.meter = None

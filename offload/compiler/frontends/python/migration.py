@@ -15,9 +15,12 @@ import numpy as np
 from offload.backends.body import active
 from offload.backends.target import KernelTarget
 from offload.compiler.frontends.python.loop_state import LoopState
+from offload.errors import OffloadError
 from offload.layout import Layout, layout_of, overlapping_groups, root_of
 
 Convert = Callable[[Any], Any]
+
+_LARGE = 1 << 20
 
 
 def _layout_on(target: KernelTarget, array: Any) -> Layout:
@@ -70,7 +73,8 @@ class _HostRange:
         self.memory = memory[(low - memory.ctypes.data) % 16 :][: high - low]
         self.start = self.memory.ctypes.data
         target.download(self.start, low, high - low)
-        self._before = self.memory.copy()
+        # Uploading a large range takes less time than finding out whether it has changed.
+        self._before = self.memory.copy() if high - low < _LARGE else None
 
     def on_host(self, layout: Layout) -> Any:
         """The host's view for a view on the device."""
@@ -83,7 +87,11 @@ class _HostRange:
 
     def write_back(self) -> None:
         """Uploads the copy if it has changed."""
-        if not np.array_equal(self.memory, self._before):
+        if self._before is None:
+            may_differ = any(map(self._target.is_writeable, self.arrays))
+        else:
+            may_differ = not np.array_equal(self.memory, self._before)
+        if may_differ:
             self._target.upload(self._low, self.start, self.memory.size)
             for each in self.arrays:
                 self._target.written(each)
@@ -128,18 +136,38 @@ class Migration:
 
     def begin(self) -> Convert:
         """Gives the objects the host's arrays. The result converts the loop's variables."""
-        active.is_migrated = True
+        self._target.at_end(self, self._conclude)
+        active.abandon_migration, active.is_migrated = self._abandon, True
         return self._state.replace(self._copies).of
 
-    def end(self, state: LoopState) -> Convert:
+    def forget(self) -> None:
+        """Call this after `end`, when the variables are about to be set."""
+        self._target.at_end(self, None)
+        active.abandon_migration = None
+
+    def _abandon(self) -> None:
+        """Ctrl-C or a lack of memory has stopped the way back. No write to an array is lost."""
+        self.end(LoopState(self._target), uploads=False)
+        active.abandon_migration = None
+
+    def _conclude(self, has_returned: bool) -> None:
+        if active.abandon_migration is not None:
+            self._abandon()
+        if has_returned:
+            raise OffloadError(
+                "an exception struck while a loop was bringing its arrays back from the host, and "
+                "the body caught it and went on. Its later results cannot be trusted."
+            )
+
+    def end(self, state: LoopState, uploads: bool = True) -> Convert:
         """Undoes `begin`. `state` has the loop's variables as they are now, and is not walked."""
         active.is_migrated = False
-        state.resume(self._state, self._matrices)
-        state.walk()
         for each in self._spans:
             each.write_back()
         for _, give_back in self._matrices.values():
             give_back()
+        state.resume(self._state, self._matrices)
+        state.walk()
         starts = [span.start for span in self._spans]
         replaced = {key: self._matrices[key][0] for key in state.matrices.keys() & self._matrices}
         new: dict[int, Layout] = {}
@@ -161,7 +189,7 @@ class Migration:
                 replaced[key] = span.on_device(layout)
         for each in still_used:
             self._target.keep_in_step(each.on_device(layout_of(each.memory)), each.memory)
-        return state.replace(replaced | self._uploads(new, state)).of
+        return state.replace(replaced | self._uploads(new if uploads else {}, state)).of
 
     def _original_of(self, copy: Any) -> Any:
         original = self._originals[id(copy)]
@@ -174,7 +202,8 @@ class Migration:
         target, made = self._target, {}
         for low, high, keys in overlapping_groups(layouts):
             arrays = [state.arrays[key] for key in keys]
-            if state.stuck.isdisjoint(keys) and all(
+            is_wanted = state.stuck.isdisjoint(keys) and not state.own.isdisjoint(keys)
+            if is_wanted and all(
                 _suits_device(each) and root_of(each).base is None for each in arrays
             ):
                 shift = low % 16

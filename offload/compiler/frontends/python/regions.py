@@ -7,6 +7,7 @@ none fits, or the code cannot be compiled, it says so, and Python runs the origi
 import ast
 import functools
 import sys
+import time
 from collections.abc import Mapping
 from types import FrameType
 from typing import Any
@@ -66,41 +67,55 @@ class RegionSite:
         """Runs the region for the calling frame, and gives the variables that it sets, or None."""
         if ERROR_STATE.get() is not lenient[0] and is_strict():
             return None
-        if self._cold_runs and not self._session.target.has_kernels:
+        if self._cold_runs > 0 and not self._session.target.has_kernels:
             self._cold_runs -= 1
             return None
         frame = sys._getframe(1)
         local, module = frame.f_locals, frame.f_globals
         try:
-            for variant in self.variants:
+            for variant in (tried := self.variants):
                 given = variant.read(local, module)
                 if given is not None and (outcome := variant.run(frame, *given)) is not MISS:
                     if outcome is None and variant.is_futile:
                         self._refusals.append(variant.read)
                         self.variants = [each for each in self.variants if each is not variant]
                     return outcome
-            return self._without_variant(frame, local, module)
+            return self._without_variant(frame, local, module, tried)
         finally:
             if COPIES_LOCALS:
                 local.clear()
 
-    def _without_variant(self, frame: FrameType, local: Mapping[str, Any], module: Any) -> Any:
-        if self._cold_runs and not self._is_urgent(local, module):
+    def _without_variant(
+        self, frame: FrameType, local: Mapping[str, Any], module: Any, tried: list[Variant]
+    ) -> Any:
+        if self._cold_runs > 0 and not self._is_urgent(local, module):
             self._cold_runs -= 1
             return None
-        if self._attempts < MOST_VARIANTS and not any(r(local, module) for r in self._refusals):
-            with self._session.builds.one():
-                self._attempts += 1
-                variant = self._compile(local, module)
-            if variant is not None and (given := variant.read(local, module)) is not None:
-                self.variants = [*self.variants, variant]
-                if (outcome := variant.run(frame, *given)) is not MISS:
+        while self._may_compile(local, module):
+            builds, made = self._session.builds, None
+            with builds.lock:
+                # Another thread may have compiled the region while this one waited.
+                if self.variants is tried and self._may_compile(local, module):
+                    self._attempts += 1
+                    start = time.perf_counter()
+                    made = self._compile(local, module)
+                    builds.seconds += time.perf_counter() - start
+                    self.variants = tried if made is None else [*tried, made]
+                new, tried = [each for each in self.variants if each not in tried], self.variants
+            for variant in new:
+                given = variant.read(local, module)
+                if given is not None and (outcome := variant.run(frame, *given)) is not MISS:
                     return outcome
-                # No variant can serve an array whose elements overlap each other.
-                self.variants = [each for each in self.variants if each is not variant]
+            if made is not None:  # No variant can serve an array whose elements overlap each other.
+                self.variants = [each for each in self.variants if each is not made]
+            if made is not None or not new:
+                break
         self._refused += 1
         self.active = bool(self.variants) or self._refused < _MOST_REFUSALS
         return None
+
+    def _may_compile(self, local: Mapping[str, Any], module: dict[str, Any]) -> bool:
+        return self._attempts < MOST_VARIANTS and not any(r(local, module) for r in self._refusals)
 
     def _is_urgent(self, local: Mapping[str, Any], module: dict[str, Any]) -> bool:
         """Whether the first statement names a large array, or is going into a graph."""

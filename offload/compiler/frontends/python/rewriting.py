@@ -257,10 +257,10 @@ class _FunctionRewriter:
         shared = sorted(site.named & {*source.code.co_cellvars, *source.code.co_freevars})
         cells = f"lambda: [{', '.join(shared)}]"
         taking = "; ".join([self._side(), f"{due} = {run}.due"])
-        for name in sorted(site.variables):
-            taking += f"\n    if {name!r} in _offload_moved: {name} = _offload_moved.pop({name!r})"
+        for name in sorted(site.variables):  # With no call among them, Ctrl-C cannot strike here.
+            taking += f"\n    if {name!r} in _offload_moved: {name} = _offload_moved[{name!r}]"
         look = f"if not ({due} := {due} - 1):\n    _offload_moved = {run}.look({cells}); {taking}"
-        loop.body[:0] = _placed(look, node)
+        loop.body[:0] = _placed(f"{look}\n    _offload_moved = None", node)
         end = f"if {run}.is_measured:\n    _offload_moved = {run}.end({cells}); {taking}"
         if _has_return(node):
             value = self._returned(f"_offload_moved.pop({RESULT!r})")
@@ -270,7 +270,7 @@ class _FunctionRewriter:
         if isinstance(node, ast.For):
             made[0].value.args, loop.iter = [loop.iter], made[-1].body[0].value
         made[-1].body = [loop]
-        made[-1].finalbody[:0] = _placed(end, node)
+        made[-1].finalbody[:0] = _placed(f"{end}\n    _offload_moved = None", node)
         return made
 
     def _with_sites(self, node: ast.stmt) -> ast.stmt:

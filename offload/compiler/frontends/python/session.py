@@ -2,10 +2,7 @@
 
 import functools
 import threading
-import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import cast
@@ -16,22 +13,12 @@ from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.ir import SourceLine
 
 
+@dataclass(eq=False)
 class Builds:
-    """A lock that lets one region at a time be compiled, and adds up the time that it is held."""
+    """One region is compiled at a time."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self._lock = threading.RLock()
-
-    @contextmanager
-    def one(self) -> Iterator[None]:
-        """Holds the lock."""
-        with self._lock:
-            start = time.perf_counter()
-            try:
-                yield
-            finally:
-                self.seconds += time.perf_counter() - start
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    seconds: float = 0.0  # The compiler has worked for so long.
 
 
 @dataclass(eq=False)
