@@ -16,6 +16,7 @@ class Fallback(NamedTuple):
     bytes_to_host: int
     bytes_to_device: int
     seconds: float
+    warns: bool = True  # It is false for a loop that has gone to the host to be quicker.
 
 
 class Services(Protocol):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from compiler.comparing import assert_agrees, assert_same
 
-from offload import OffloadError, array_module, offload, resident, to_host
+from offload import OffloadError, array_module, offload, profile, resident, to_host
 from offload.backends.body import active
 from offload.compiler.frontends.python import loops
 from offload.compiler.frontends.python.migration import Migration
@@ -382,6 +382,14 @@ def test_a_loop_stays_in_a_call_that_may_not_wait_or_is_not_compiled(migrations,
     result = offload(**options)(breaks_and_continues)(*shared())
     assert (result.result() if "signal" in options else result) == STEPS + 2
     assert not migrations
+
+
+@pytest.mark.filterwarnings("error::offload.HostFallbackWarning")
+def test_a_profile_shows_the_loop_and_its_bytes(migrations):
+    with profile() as seen:
+        offload(holds_a_compiled_loop)(drawn(4, 4), None)
+    (row,) = [line for line in str(seen).splitlines() if "a loop" in line]
+    assert row.count("128 B") == 2
 
 
 def test_a_loop_comes_back_when_its_steps_slow_down(monkeypatch):

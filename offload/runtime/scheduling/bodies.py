@@ -85,7 +85,8 @@ class BodyServices:
         """Warns of a fallback, and shows it to the observers."""
         for observer in self._bodies.scheduler.observers:
             observer.fell_back(self._operation(), fallback)
-        self._bodies.warn_once(fallback)
+        if fallback.warns:
+            self._bodies.warn_once(fallback)
 
     def check_later(self, check: Callable[[], None]) -> None:
         """Calls `check` once the body's kernels have ended. What it raises fails the call."""

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any, NamedTuple, cast
 
-from offload.backends.body import active
+from offload.backends.body import Fallback, active
 from offload.backends.target import KernelTarget
 from offload.compiler.frontends.python.liveness import names_assigned, names_read
 from offload.compiler.frontends.python.loop_state import LoopState
@@ -125,6 +125,7 @@ class MeasuredRun(LoopRun):
         self._migration: Migration | None = None
         self._precedent: Precedent | None = None  # It is this run, once it has migrated.
         self._moved: set[str] = set()
+        self._began = 0.0
         self._result: dict[str, Any] = {}
         self._trial = self._last_look = (0, 0.0)  # Each is a count of steps, and a time.
 
@@ -194,7 +195,7 @@ class MeasuredRun(LoopRun):
         if obstacle := obstacle_in(state, target):
             site.session.stayed(site.here, obstacle)
             return None
-        migration = Migration(state, target)
+        self._began, migration = self._now(), Migration(state, target)
         if active.meter is not None:  # An enclosing loop would save this by migrating itself.
             active.meter.add(Cost(0.0, cost))
         self._migration, self._precedent = migration, terms._replace(nbytes=nbytes)
@@ -236,6 +237,10 @@ class MeasuredRun(LoopRun):
         state.add(self._result.values())
         convert = migration.end(state)
         moved = dict.fromkeys(changed - live) | {name: convert(x) for name, x in values.items()}
+        if active.caller is not None:
+            site, seconds = (frame.f_code, frame.f_lasti), self._now() - self._began
+            moves = migration.bytes_down, migration.bytes_up
+            active.caller.fell_back(Fallback("a loop", site, *moves, seconds, warns=False))
         migration.forget()
         self._migration, self._result = None, {}
         return moved

@@ -85,8 +85,8 @@ class _HostRange:
         owner = max(self.arrays, key=self._target.is_writeable)
         return self._target.view(owner, layout.moved(self._low - self.start))
 
-    def write_back(self) -> None:
-        """Uploads the copy if it has changed."""
+    def write_back(self) -> int:
+        """Uploads the copy if it has changed, and gives the number of bytes uploaded."""
         if self._before is None:
             may_differ = any(map(self._target.is_writeable, self.arrays))
         else:
@@ -95,6 +95,7 @@ class _HostRange:
             self._target.upload(self._low, self.start, self.memory.size)
             for each in self.arrays:
                 self._target.written(each)
+        return self.memory.size if may_differ else 0
 
 
 class Migration:
@@ -130,6 +131,7 @@ class Migration:
             for key in keys:
                 self._pair(state.arrays[key], span.on_host(layouts[key]))
         self._spans.sort(key=lambda span: span.start)
+        self.bytes_down, self.bytes_up = sum(each.memory.size for each in self._spans), 0
 
     def _pair(self, array: Any, copy: Any) -> None:
         self._copies[id(array)], self._originals[id(copy)] = copy, array
@@ -162,8 +164,7 @@ class Migration:
     def end(self, state: LoopState, uploads: bool = True) -> Convert:
         """Undoes `begin`. `state` has the loop's variables as they are now, and is not walked."""
         active.is_migrated = False
-        for each in self._spans:
-            each.write_back()
+        self.bytes_up = sum(each.write_back() for each in self._spans)
         for _, give_back in self._matrices.values():
             give_back()
         state.resume(self._state, self._matrices)
@@ -210,6 +211,7 @@ class Migration:
                 address, owner = target.allocate(high - low + shift)
                 if high > low:
                     target.upload(address + shift, low, high - low)
+                    self.bytes_up += high - low
                 for key in keys:
                     made[key] = target.view(owner, layouts[key].moved(address + shift - low))
         return made
