@@ -1,5 +1,6 @@
 """Regions that assign to the attributes of objects."""
 
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -137,6 +138,40 @@ def test_a_conditional_call_with_effects_is_left_to_python():
     offload(jit=True)(body)(ours)
     body(pythons)
     assert_same(state_of(ours), state_of(pythons))
+
+
+class Slotted:
+    __slots__ = ("steps", "u")
+
+
+Slotted.count = Slotted.steps
+
+
+def by_dict(wave, other):
+    names = vars(wave)
+    for _ in range(5):
+        wave.steps += 1
+        wave.u += names["steps"]
+
+
+def by_proxy(wave, other):
+    proxy = weakref.proxy(wave)
+    for _ in range(5):
+        wave.steps += 1
+        wave.u += proxy.steps
+
+
+def by_another_name(wave, other):
+    other.steps = 0
+    for _ in range(5):
+        other.steps += 1
+        wave.u += other.count
+
+
+@pytest.mark.parametrize("function", [by_dict, by_proxy, by_another_name])
+def test_an_assignment_is_seen_by_any_way_to_the_attribute(function):
+    offload(jit=True)(function)(wave := Wave(), Slotted())
+    assert wave.u[0] == 15
 
 
 class Logged:

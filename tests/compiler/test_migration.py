@@ -1,10 +1,12 @@
 """Loops that cannot be compiled, and that go to NumPy on the host because their steps are small."""
 
+import collections
 import contextlib
 import copy
 import itertools
 import random
 import threading
+import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
@@ -26,7 +28,7 @@ STEPS = 40
 def migrations(monkeypatch):
     """A list that gains an item for each migration. No loop comes back for being slow."""
     begun, begin = [], Migration.begin
-    monkeypatch.setattr(Migration, "begin", lambda self: begun.append(1) or begin(self))
+    monkeypatch.setattr(Migration, "begin", lambda *args: begun.append(1) or begin(*args))
     monkeypatch.setattr(loops, "_SHORTEST_TRIAL", float("inf"))
     yield begun
     assert not active.is_migrated and active.meter is None
@@ -167,6 +169,59 @@ def holds_a_compiled_loop(grid, other):
                 grid[i, j] = (grid[i, j] + grid[i - 1, j]) % 5
 
 
+def raises_an_array(grid, other):
+    rng = random.Random(1)
+    try:
+        for n in range(STEPS):
+            grid[:] = step(grid, rng)
+            if n == 9:
+                raise StopIteration(grid[1])
+    except StopIteration as error:
+        error.value[0], error.args[0][1] = 70, 71
+
+
+def keeps_its_tuples(grid, other):
+    rng, pairs = random.Random(1), [(grid[n % 4], n) for n in range(STEPS)]
+    others = pairs[:]
+    for pair in pairs:
+        pair[0][:] = step(pair[0], rng)
+        last = pair
+    return [each is last for each in others]
+
+
+def runs_inside_loops_over_containers(grid, other):
+    rng, rows, keys = random.Random(1), collections.deque(grid), {grid[0, 0] + n for n in range(3)}
+    seen = []
+    for row, key in zip(rows, keys, strict=False):
+        seen.append(key)
+        for _ in range(STEPS):
+            row[:] = step(row + rows[3] + len(keys), rng)
+    return sorted(seen)
+
+
+class Box:
+    pass
+
+
+def lets_go_of_objects(grid, other):
+    rng, boxes, counts = random.Random(1), [Box() for _ in range(STEPS)], []
+    alive = weakref.WeakSet(boxes)
+    for _ in range(STEPS):
+        grid[:] = step(step(grid, rng), rng)
+        boxes.pop()
+        counts.append(len(alive))
+    return counts
+
+
+def locks_an_array(grid, other):
+    rng, own = random.Random(1), grid.copy()
+    for n in range(STEPS):
+        grid[:] = step(own, rng)
+        if n == 9:
+            own.flags.writeable = False
+    return own.flags.writeable
+
+
 def shared():
     grid = drawn(4, 4)
     return grid, grid[::-1]
@@ -178,6 +233,8 @@ def shared():
         *(aliases, views_outlive_it, new_arrays_keep_their_overlap, returns_from_inside),
         *(breaks_and_continues, raises_and_goes_on, iterates_over_what_it_writes, uses_closures),
         *(uses_containers, reshapes_in_place, draws_numpys_numbers, holds_a_compiled_loop),
+        *(raises_an_array, keeps_its_tuples, runs_inside_loops_over_containers),
+        *(lets_go_of_objects, locks_an_array),
     ],
 )
 @pytest.mark.parametrize("comes_back", [False, True])
@@ -248,7 +305,9 @@ def test_a_sparse_matrix_goes_along(migrations, scale):
             x = step(step(matrix @ x, rng), rng)
             if n == 20:
                 matrix.data *= scale
-        return x, matrix @ x
+            values, turned, matrix.age = matrix.data, matrix.T, n
+        values *= 2
+        return x, matrix @ x, turned.toarray(), matrix.age
 
     ours, numpys = (sparse.csr_array(np.triu(drawn(4, 4))) for _ in range(2))
     assert_same(offload(iterates)(ours, drawn(4)), iterates(numpys, drawn(4)))

@@ -1,5 +1,6 @@
 """What a body did to an object or to its stand-in, and how that reaches the caller's object."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any
@@ -159,6 +160,11 @@ def convert_contents(
                 list.__setitem__(target, index, value)
         return
     items = kind.items(target)
+    if getattr(kind, "base", None) is deque:  # Filling it anew would stop any loop over it.
+        for index, item in enumerate(items):
+            if (value := convert(item)) is not item:
+                deque.__setitem__(target, index, value)
+        return
     converted = [*map(convert, items)]
     half = len(items) // 2
     if isinstance(kind, DictKind) and are_same(items[half:], converted[half:]):

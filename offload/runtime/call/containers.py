@@ -175,6 +175,16 @@ class _ObjectArray(Kind):
             target[index] = item
 
 
+class _Error(Kind):
+    def items(self, value: Any) -> list[Any]:
+        return [*value.args, *([value.value] if isinstance(value, StopIteration) else [])]
+
+    def fill(self, target: Any, items: list[Any]) -> None:
+        if isinstance(target, StopIteration):
+            *items, target.value = items
+        target.args = tuple(items)
+
+
 class _ThroughSetattr(Kind):
     def put(self, target: Any, name: str, value: Any) -> None:
         setattr(target, name, value)
@@ -260,7 +270,7 @@ def _dict_view(method: str) -> Frozen:
 
 
 INSTANCE, CELL, OBJECT_ARRAY = Kind(), _Cell(), _ObjectArray()
-THROUGH_SETATTR = _ThroughSetattr()
+THROUGH_SETATTR, ERROR = _ThroughSetattr(), _Error()
 LIST = Builtin(list)
 TUPLE = Frozen(lambda value: [*tuple.__iter__(value)], _build_tuple, is_data=True)
 SPARSE = Registered(sparse.flatten, sparse.unflatten)

@@ -26,17 +26,6 @@ _ITERABLES: list[Any] = [[], (), np.empty(0), {}.values(), {}.items()]
 _ITERATORS |= {type(iter(each)) for each in _ITERABLES}
 
 
-class _Error(Kind):
-    def items(self, value: Any) -> list[Any]:
-        return [*value.args]
-
-    def fill(self, target: Any, items: list[Any]) -> None:
-        target.args = tuple(items)
-
-
-_ERROR = _Error()
-
-
 class Export(ObjectGraph):
     """Converts values that a body made into values for the caller.
 
@@ -211,6 +200,6 @@ def _kind_in_results(cls: type) -> Kind | Frozen | None:
     if cls is np.ndarray:
         return containers.OBJECT_ARRAY
     if issubclass(cls, BaseException):
-        return _ERROR
+        return containers.ERROR
     is_scipys = packages.package_of_class(cls) == "scipy" and cls.__dictoffset__
     return INSTANCE if is_scipys and containers.is_plain_class(cls) else None

@@ -98,6 +98,10 @@ class Visit:
                 return made
         return value
 
+    def substitute(self, device: Any, copy: HostArray) -> None:
+        """Makes `down` give a copy that somebody else has made, and will write back."""
+        self._lent[id(device)] = copy, device
+
     def disown(self, device: Any) -> None:
         """Forgets the host's copy of `device`, so that the copy is not written back."""
         self._copies = [pair for pair in self._copies if pair[0] is not device]

@@ -103,25 +103,38 @@ class Matrix:
         visit.afterwards.append(follow)
         return host
 
-    def _offload_lend(self) -> tuple[Any, Callable[[], None]]:
-        """A host copy for a loop that migrates, and a function that passes on any change to it."""
-        visit = Visit(current(), "a loop's __setitem__")
+    def _offload_lend(self, parts: list[Any]) -> tuple[Any, Callable[[], None]]:
+        """A host matrix over copies of the arrays, for a loop that migrates.
+
+        The function that comes with it passes on any change other than to those arrays' elements.
+        """
+        visit, mine = Visit(current(), "a loop"), self._offload_parts()
+        for part, copied in zip(mine, parts, strict=True):
+            visit.substitute(part, copied)
         host = self._offload_down(visit)
-        before = host.copy()
+        before, lent = host.copy(), [getattr(host, name) for name in _PARTS[self.format]]
+        vars(host).update(_added_attributes(self))
 
         def give_back() -> None:
-            same_size = host.shape == before.shape and host.nnz == before.nnz
-            if not same_size or not all(map(np.array_equal, _entries(host), _entries(before))):
+            vars(self).update(_added_attributes(host))
+            now = [getattr(host, name) for name in _PARTS[self.format]]
+            if host.shape == self.shape and all(map(_is_same_memory, lent, now)):
+                _set_parts(self, mine)
+            elif host.shape != before.shape or (host != before).nnz or not self._is_operand:
+                visit.name = "a loop's __setitem__"
                 visit.write_back()
+            elif all(map(is_writeable, mine)):
+                # SciPy has only tidied the matrix, and the caller's arrays cannot shrink.
+                for part, name in zip(mine, _PARTS[self.format], strict=True):
+                    store(part, visit.array_up(getattr(before, name)))
 
         return host, give_back
 
 
-def _entries(matrix: Any) -> list[Any]:
-    """What a host matrix stores, in an order that does not depend on how that is sorted."""
-    entries = matrix.tocoo()
-    order = np.lexsort((entries.col, entries.row))
-    return [entries.row[order], entries.col[order], entries.data[order].view(np.uint8)]
+def _added_attributes(matrix: Any) -> dict[str, Any]:
+    """The attributes that a program has given to a matrix."""
+    own = {*_PARTS[matrix.format], "coords", "maxprint", "has_canonical_format"}
+    return {name: x for name, x in vars(matrix).items() if name[0] != "_" and name not in own}
 
 
 def _is_same_memory(a: Any, b: Any) -> bool:

@@ -4,7 +4,7 @@ An assigned attribute is one more variable, which is always live, and which pass
 each inlined call. The object itself is changed only when the region ends.
 """
 
-from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
+from types import FunctionType, MemberDescriptorType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 from offload.compiler.frontends.python.inputs import MISSING, Inputs
@@ -13,6 +13,9 @@ from offload.compiler.ir import NotCompilable
 from offload.runtime.call.attributes import own_dict
 from offload.runtime.call.containers import INSTANCE, kind_of
 from offload.runtime.call.overrides import real_member
+
+# Any other class that is written in C may pass a lookup on to another object, as a proxy does.
+_LOOKING_UP_PLAINLY = (object, SimpleNamespace, tuple, list, dict, range, FunctionType)
 
 
 def is_attribute(variable: str) -> bool:
@@ -28,10 +31,12 @@ def member_of(kind: type, name: str) -> Any:
 def is_plain_attribute(owner: Any, name: str) -> bool:
     """Whether an attribute is a method, or is simply stored in an object or in its class."""
     kind: Any = type(owner)
-    if isinstance(owner, type) or type(kind.__getattribute__) is not WrapperDescriptorType:
+    if getattr(kind.__getattribute__, "__objclass__", None) not in _LOOKING_UP_PLAINLY:
         return False
     member = member_of(kind, name)
-    if type(member) in (MemberDescriptorType, FunctionType, staticmethod):
+    if type(member) is MemberDescriptorType:
+        return member.__name__ == name  # A slot may have a second name.
+    if type(member) in (FunctionType, staticmethod):
         return True
     if member is MISSING:
         return not hasattr(kind, "__getattr__") or name in getattr(owner, "__dict__", ())
@@ -54,10 +59,8 @@ def is_simply_stored(owner: Any, name: str) -> bool:
     member = member_of(kind, name)
     if not _sets_plainly(kind):
         return False
-    if type(member) is MemberDescriptorType:
-        return True
-    is_plain = is_plain_attribute(owner, name) and not hasattr(type(member), "__set__")
-    return is_plain and own_dict(owner) is not None
+    has_place = not hasattr(type(member), "__set__") and own_dict(owner) is not None
+    return is_plain_attribute(owner, name) and (has_place or type(member) is MemberDescriptorType)
 
 
 class Attributes:
@@ -93,3 +96,11 @@ class Attributes:
         self._owners.setdefault(name, [])
         self.assigned.setdefault(variable := self.variable(owner, name), (owner, name))
         return variable
+
+    def require_no_other_way(self) -> None:
+        """Makes sure that the region does not read an assigned object's `__dict__`."""
+        dicts = [each for each in self._inputs.held if type(each.sample) is dict]
+        for owner, _ in self.assigned.values():
+            for each in dicts if own_dict(owner.sample) is not None else ():
+                if self._inputs.expect(f"{each.slot} is vars({owner.slot})"):
+                    raise NotCompilable(f"it reads the attributes of {describe(owner)} as a dict")

@@ -80,7 +80,7 @@ class Inputs:
         self._constants["MISSING"] = MISSING
         self._scope: dict[str, Any] = {"local": local, "module": module}
         self._slots: dict[Term, str] = {}
-        self._held: list[Held] = []
+        self.held: list[Held] = []
         self._values: dict[str, Any] = {}
 
     def constant(self, value: Any) -> str:
@@ -143,7 +143,7 @@ class Inputs:
             return SliceValue(*(self.read(f"{slot}.{part}") for part in ("start", "stop", "step")))
         if kind is MethodType and type(value.__func__) is FunctionType:
             return BoundMethod(self.read(f"{slot}.__self__"), self.read(f"{slot}.__func__"))
-        self._held.append(held := Held(slot, value))
+        self.held.append(held := Held(slot, value))
         return self.items(held) if kind is tuple else held
 
     def _scalar(self, expression: str, dtype: str, value: Any) -> Term:
@@ -206,7 +206,7 @@ class Inputs:
 
     def close(self) -> None:
         """Lets go of the program's objects. A call notices any array of its own that is kept."""
-        for each in self._held:
+        for each in self.held:
             each.sample = None
         self._scope, self._values = {}, {}
 

@@ -7,10 +7,12 @@ it cannot change, such as generators and SciPy's objects. An array that one of t
 
 import gc
 import io
-from collections.abc import Container, Iterable
+import itertools
+import weakref
+from collections.abc import Callable, Container, Iterable
 from enum import Enum, IntEnum
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +23,13 @@ from offload.runtime.call import containers, packages
 from offload.runtime.call.attributes import attributes_of
 from offload.runtime.call.bytecode import Names, names_in
 from offload.runtime.call.changes import convert_contents
-from offload.runtime.call.containers import ATOMS, INSTANCE, Kind, Registered, kind_of
+from offload.runtime.call.containers import ATOMS, INSTANCE, DictKind, Kind, Registered, kind_of
 from offload.runtime.call.graph import Copies, Node, ObjectGraph, read
 from offload.runtime.call.lazy import ONLY_ITEMS, CachedFunction, LazyList
 from offload.runtime.call.namespaces import MISSING, NAMESPACE, Globals, Overlay
 from offload.runtime.call.overrides import overriding, real_member
 from offload.runtime.call.stand_ins import current
+from offload.runtime.call.walk import is_code_type
 
 # The objects of these packages keep no array that a loop would compute with.
 _ONLY_SHOWING = frozenset({"matplotlib", "mpl_toolkits", "logging", "tqdm", "rich", "loguru"})
@@ -54,6 +57,13 @@ class _FunctionDefaults(Kind):
 
 
 _DEFAULTS = _FunctionDefaults()
+
+
+class Changeable(NamedTuple):
+    """The objects and the global variables that a walk has found, and that a loop may change."""
+
+    holders: list[Callable[[], Any]]
+    namespaces: list[tuple[dict[str, Any], list[str]]]
 
 
 class LoopState(ObjectGraph):
@@ -98,14 +108,24 @@ class LoopState(ObjectGraph):
         variables = names.variables.difference(code.co_freevars)
         self._add_variables(namespace, variables if only is None else variables & only)
 
-    def resume(self, earlier: "LoopState", lent: Container[int]) -> None:
+    def changeable(self) -> Changeable:
+        """What a later walk must start from. It keeps alive as little as it can."""
+        holders: list[Callable[[], Any]] = []
+        for node in self.nodes.values():
+            if node.kind.mutable and node.kind is not NAMESPACE:
+                try:
+                    holders.append(weakref.ref(node.value))
+                except TypeError:
+                    holders.append(itertools.repeat(node.value).__next__)
+        namespaces = (node for node in self.nodes.values() if node.kind is NAMESPACE)
+        return Changeable(holders, [(node.value, [*node.attributes]) for node in namespaces])
+
+    def resume(self, earlier: Changeable, lent: Container[int]) -> None:
         """Adds all that may have changed since an earlier walk. `lent` has its matrices' copies."""
         self._lent = lent
-        for node in earlier.nodes.values():
-            if node.kind is NAMESPACE:
-                self._add_variables(node.value, node.attributes)
-            elif node.kind.mutable:
-                self.add([node.value])
+        self.add([each() for each in earlier.holders])
+        for namespace, names in earlier.namespaces:
+            self._add_variables(namespace, names)
 
     def walk(self) -> None:
         """Follows all that has been added."""
@@ -128,7 +148,7 @@ class LoopState(ObjectGraph):
         changed, pending = {}, [*arrays]
         while pending:
             for key in self.holders.get(pending.pop(), ()):
-                if key not in changed:
+                if key not in changed and key not in arrays:
                     changed[key] = node = self.nodes[key]
                     pending += [] if node.kind.mutable else [key]
         copies.add(node for node in changed.values() if not node.kind.mutable)
@@ -159,6 +179,7 @@ class LoopState(ObjectGraph):
                 self.stuck.add(id(value))
         elif hasattr(cls, "_offload_lend") or id(value) in self._lent:
             self.matrices[id(value)] = value
+            self.add(value._offload_parts() if id(value) not in self._lent else ())
             if holder >= _Holder.FIXED:
                 self.stuck.add(id(value))
         elif cls is FunctionType:
@@ -167,6 +188,9 @@ class LoopState(ObjectGraph):
             self._visit_owner(value)
         elif hasattr(cls, "_offload_host"):
             self._push([value._offload_host], _Holder.LIBRARY)
+        elif issubclass(cls, BaseException):
+            self._enter(value, containers.ERROR, holder)
+            self.add([value.__cause__, value.__context__])
         elif cls is LazyList:
             self._enter(value, ONLY_ITEMS, holder)
         elif cls is CachedFunction:
@@ -190,7 +214,11 @@ class LoopState(ObjectGraph):
             holder = _Holder.SHARED if is_shared or is_inside else _Holder.CHANGEABLE
         self.objects += len(node.items) / 50
         if not ATOMS.issuperset(map(type, node.items)):
-            self._push(node.items, holder, value)
+            # Replacing a key would disturb any loop over its set or its dict.
+            is_set = issubclass(type(value), set)
+            keys = 0 if is_set else len(node.items) // (2 if isinstance(kind, DictKind) else 1)
+            self._push(node.items[:keys], holder, value)
+            self._push(node.items[keys:], max(holder, _Holder.FIXED))
         self._push(node.attributes.values(), holder, value)
         if is_users:
             self.add([type(value)])
@@ -228,11 +256,14 @@ class LoopState(ObjectGraph):
         """Follows the members that some code names, and those that Python calls by itself."""
         module, namespace = owner.__overlaid__ if type(owner) is Overlay else (owner, vars(owner))
         names, is_class = self._names, isinstance(owner, type)
-        found = {
-            name
-            for name in {*vars(module), *namespace} - followed
-            if (is_class if name.startswith("__") else names.reads_any or name in names.attributes)
-        }
+
+        def is_used(name: str) -> bool:
+            is_data = is_class and not is_code_type(type(real_member(namespace[name])))
+            if is_data or name.startswith("__"):
+                return is_class
+            return names.reads_any or name in names.attributes
+
+        found = set(filter(is_used, {*vars(module), *namespace} - followed))
         followed |= found
         if is_class:
             members = (overriding.members.get((owner, x), real_member(namespace[x])) for x in found)

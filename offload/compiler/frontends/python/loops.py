@@ -199,7 +199,7 @@ class MeasuredRun(LoopRun):
         if active.meter is not None:  # An enclosing loop would save this by migrating itself.
             active.meter.add(Cost(0.0, cost))
         self._migration, self._precedent = migration, terms._replace(nbytes=nbytes)
-        convert = migration.begin()
+        convert = migration.begin(state)
         site.session.moved(site.here)
         self._trial = self._last_look = self._done, self._now()
         self.due = 1
@@ -234,7 +234,7 @@ class MeasuredRun(LoopRun):
         assert migration is not None
         state, changed = LoopState(self._target), self._site.assigned | self._moved
         values = self._add_roots(state, frame, cells, changed & live) | self._result
-        state.add(self._result.values())
+        state.add([*self._result.values(), sys.exception()])
         convert = migration.end(state)
         moved = dict.fromkeys(changed - live) | {name: convert(x) for name, x in values.items()}
         if active.caller is not None:

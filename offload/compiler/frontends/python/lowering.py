@@ -160,6 +160,7 @@ class _Attempt:
                 self._leave(statement)
         if not self._exits:
             raise NotCompilable("the code never ends")
+        builder.attributes.require_no_other_way()
         for contents in builder.faulting:
             if not contents.weights:
                 arrays.demand(builder, contents)

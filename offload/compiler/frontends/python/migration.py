@@ -35,31 +35,19 @@ def obstacle_in(state: LoopState, target: KernelTarget) -> str:
         if issubclass(type(array), np.ndarray):
             if services is not None and services.is_present(array):
                 return "it reaches an array of the device's by way of the host's"
-        elif key in state.stuck:
+        elif key in state.stuck and type(array) is target.array_type:
             return "an iterator, a class or a library's object holds one of its arrays"
         elif not target.can_move(array):
             return "one of its arrays has no plain counterpart on the host"
     if not state.stuck.isdisjoint(state.matrices):
         return "an iterator, a class or a library's object holds one of its sparse matrices"
-    parts = _sparse_parts(state)
-    everything = [*parts, *_on_device(state, target)] if parts else []
-    layouts = dict(enumerate(_layout_on(target, each) for each in everything))
-    if any(keys[1:] and min(keys) < len(parts) for _, _, keys in overlapping_groups(layouts)):
-        return "a sparse matrix shares its memory with another object"
     return state.obstacle
-
-
-def _sparse_parts(state: LoopState) -> list[Any]:
-    return [part for each in state.matrices.values() for part in each._offload_parts()]
-
-
-def _on_device(state: LoopState, target: KernelTarget) -> list[Any]:
-    return [each for each in state.arrays.values() if type(each) is target.array_type]
 
 
 def bytes_in(state: LoopState, target: KernelTarget) -> int:
     """How much memory would be copied."""
-    layouts = (_layout_on(target, x) for x in (*_sparse_parts(state), *_on_device(state, target)))
+    arrays = (each for each in state.arrays.values() if type(each) is target.array_type)
+    layouts = (_layout_on(target, each) for each in arrays)
     return sum(each.hi - each.lo for each in layouts)
 
 
@@ -103,21 +91,21 @@ class Migration:
 
     def __init__(self, state: LoopState, target: KernelTarget) -> None:
         """Downloads the arrays. Nothing else changes until `begin`."""
-        self._state, self._target = state, target
+        self._changeable, self._target = state.changeable(), target
         self._copies: dict[int, Any] = {}  # The key is the id of an array on the device.
         self._originals: dict[int, Any] = {}  # The key is the id of a copy.
+        # By the id of its copy, this has each tuple or the like that held an array, and that copy.
+        self._rebuilt: dict[int, tuple[Any, Any]] = {}
         self._spans: list[_HostRange] = []
         self._host_roots: dict[int, Any] = {}  # These were the host's already, and stay there.
         # By the id of a sparse matrix's copy, this has the matrix and a way to pass on changes.
         self._matrices: dict[int, tuple[Any, Callable[[], None]]] = {}
-        for key, matrix in state.matrices.items():
-            self._copies[key], give_back = matrix._offload_lend()
-            self._matrices[id(self._copies[key])] = matrix, give_back
         layouts = {}
         for key, array in state.arrays.items():
             kind = type(array)
             if kind is target.element_type:
-                self._copies[key] = array.dtype.type(array.item())
+                if key not in state.stuck:
+                    self._copies[key] = array.dtype.type(array.item())
             elif kind is not target.array_type:
                 self._host_roots[id(root_of(array))] = root_of(array)
             elif array.size:
@@ -130,17 +118,24 @@ class Migration:
             )
             for key in keys:
                 self._pair(state.arrays[key], span.on_host(layouts[key]))
+        for key, matrix in state.matrices.items():
+            parts = [self._copies[id(each)] for each in matrix._offload_parts()]
+            self._copies[key], give_back = matrix._offload_lend(parts)
+            self._matrices[id(self._copies[key])] = matrix, give_back
         self._spans.sort(key=lambda span: span.start)
         self.bytes_down, self.bytes_up = sum(each.memory.size for each in self._spans), 0
 
     def _pair(self, array: Any, copy: Any) -> None:
         self._copies[id(array)], self._originals[id(copy)] = copy, array
 
-    def begin(self) -> Convert:
+    def begin(self, state: LoopState) -> Convert:
         """Gives the objects the host's arrays. The result converts the loop's variables."""
         self._target.at_end(self, self._conclude)
         active.abandon_migration, active.is_migrated = self._abandon, True
-        return self._state.replace(self._copies).of
+        copies = state.replace(self._copies)
+        for key in copies.made.keys() & state.nodes:
+            self._rebuilt[id(copies.made[key])] = state.nodes[key].value, copies.made[key]
+        return copies.of
 
     def forget(self) -> None:
         """Call this after `end`, when the variables are about to be set."""
@@ -167,10 +162,11 @@ class Migration:
         self.bytes_up = sum(each.write_back() for each in self._spans)
         for _, give_back in self._matrices.values():
             give_back()
-        state.resume(self._state, self._matrices)
+        state.resume(self._changeable, self._matrices)
         state.walk()
         starts = [span.start for span in self._spans]
         replaced = {key: self._matrices[key][0] for key in state.matrices.keys() & self._matrices}
+        replaced |= {key: self._rebuilt[key][0] for key in state.nodes.keys() & self._rebuilt}
         new: dict[int, Layout] = {}
         still_used: set[_HostRange] = set()
         for key, array in state.arrays.items():
@@ -196,6 +192,9 @@ class Migration:
         original = self._originals[id(copy)]
         if original.shape != copy.shape:
             original.shape = copy.shape
+        is_locked = not copy.flags.writeable and not layout_of(copy).broadcast
+        if is_locked and self._target.is_writeable(original):
+            original.flags.writeable = False
         return original
 
     def _uploads(self, layouts: dict[int, Layout], state: LoopState) -> dict[int, Any]:
