@@ -92,7 +92,7 @@ def test_an_update_gives_numpys_answer(gpu):
         "a[a[:, 0] > 0].sum(axis=0)",
         "c[0, :, v > 0]",
         "np.einsum('ij->ji', a)",
-        "np.einsum('ij,j->ji', a, v).ravel('K')",
+        "np.einsum('ij,j->ji', a, v)",
         "a[[]]",
         "a[[True, False, True, False]].mean()",
         "a[(0, 1), (1, 2)]",

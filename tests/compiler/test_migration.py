@@ -30,6 +30,7 @@ def migrations(monkeypatch):
     begun, begin = [], Migration.begin
     monkeypatch.setattr(Migration, "begin", lambda *args: begun.append(1) or begin(*args))
     monkeypatch.setattr(loops, "_SHORTEST_TRIAL", float("inf"))
+    monkeypatch.setattr(loops, "_MOST_SKIPPED", 0)
     yield begun
     assert not active.is_migrated and active.meter is None
 

@@ -6,6 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays.classes import (
     HOST_LIBRARIES,
     Array,
@@ -73,6 +74,8 @@ def download(array: Any) -> HostArray:
     """A host copy with the same order of axes in memory."""
     current().before_wait()
     array = plain(array)
+    if active.meter is not None:
+        active.meter.copied(array.nbytes)
     if array.flags.c_contiguous:
         return array.get()  # type: ignore[no-any-return]
     if array.dtype.names:  # Records go as bytes, because CuPy's kernels cannot copy every record.
@@ -124,6 +127,8 @@ def upload(array: HostArray, constant: bool = False) -> Any:
     if not is_numeric(array.dtype):
         raise Unsupported
     run = current()
+    if active.meter is not None:
+        active.meter.copied(array.nbytes)
     if not constant:
         run.refuse_capture("it uploads a host array")
     if not array.ndim:

@@ -22,6 +22,7 @@ from offload.compiler.frontends.python.values import (
 from offload.compiler.ir import BOOL, INDEX, NotCompilable, Store, Term
 
 _ALL = SliceValue(NONE, NONE, NONE)
+_SHORT_ROW = 16
 
 
 def is_none(value: Any) -> bool:
@@ -146,6 +147,9 @@ def _selection(builder: IRBuilder, array: ArrayView, key: Any) -> Masked | None:
         return Masked(view, mask)
     if not all(builder.prover.at_most(1, each) for each in view.shape):
         raise WillFail("an array that a mask selects rows of may be empty")
+    row = algebra.product((*view.shape[:at], *view.shape[at + mask.ndim :]))
+    if not builder.inputs.target.has_kernels and not builder.prover.at_most(row, _SHORT_ROW):
+        raise NotCompilable("NumPy skips the long rows that a mask leaves out")
     arrays.read_repeatedly(builder, mask)
     spread = mask.through(view.shape, [Axis(ZERO, at + axis) for axis in range(mask.ndim)])
     return Masked(view, spread, is_flat=False)

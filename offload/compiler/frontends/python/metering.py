@@ -21,6 +21,7 @@ class Cost(NamedTuple):
 
 _OPERATION, _REGION = Cost(700.0, 18_000.0), Cost(6_000.0, 20_000.0)
 _BYTE_ON_HOST, _WORK_ON_HOST = 0.15, 0.3
+_COPY, _BYTE_COPIED = 15_000.0, 1.0
 
 
 class Meter:
@@ -50,6 +51,10 @@ class Meter:
         if key not in self._work:
             self._work[key] = work()
         self.add(Cost(_REGION.on_host + _WORK_ON_HOST * self._work[key], _REGION.on_device))
+
+    def copied(self, nbytes: int) -> None:
+        """Notes a copy to or from the host, which a loop on the host would not need."""
+        self.add(Cost(0.0, _COPY + _BYTE_COPIED * nbytes))
 
     def _allocated(self, nbytes: int) -> None:
         self.add(Cost(_OPERATION.on_host + _BYTE_ON_HOST * nbytes, _OPERATION.on_device))

@@ -80,19 +80,21 @@ class Rewriter:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._made: dict[tuple[CodeType, str, bool], CodeType] = {}
+        # The key has the id of the original, which the value keeps alive. Equal code does not
+        # share its sites, because a notebook that runs a cell again would use up their variants.
+        self._made: dict[tuple[int, bool], CodeType] = {}
         # For code that may be one region, this has its first site and where the region must end.
         self._entries: WeakKeyDictionary[CodeType, tuple[RegionSite, int]] = WeakKeyDictionary()
 
     def __call__(self, code: CodeType, needs_device: bool) -> CodeType:
         """The code itself, if it has nothing to compile or its source cannot be had."""
         code = originals.get(code, code)
-        key = code, code.co_filename, needs_device
-        if key not in self._made:
+        key = id(code), needs_device
+        if (made := self._made.get(key)) is None:
             if len(self._made) > _MOST_FUNCTIONS:
                 self._made.clear()
-            self._made.setdefault(key, self._rewritten(code, needs_device))
-        return self._made[key]
+            made = self._made.setdefault(key, self._rewritten(code, needs_device))
+        return made
 
     def shortcut(self, function: Any, views: Sequence[Any], positions: Sequence[int]) -> Any:
         """A `Shortcut` for a prepared call of a rewritten function, or None."""

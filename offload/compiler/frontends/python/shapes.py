@@ -303,6 +303,8 @@ def _concatenate(builder: IRBuilder, sequence: Any, /, axis: Any = 0) -> ArrayVi
             n == along or builder.prover.equal(shape[n], x) for n, x in enumerate(each.shape)
         ):
             raise WillFail("arrays that are joined may differ in shape")
+        if each.contents.reduces and each.contents.shares is None:
+            arrays.demand(builder, each.contents)  # Under a branch, one thread would do each sum.
     shape[along] = starts[-1]
 
     def formula(at: Index) -> Term:
