@@ -123,6 +123,21 @@ def test_threads_that_reach_a_region_together_build_it_once():
     assert len(builds) == 1 and [each[0] for each in results] == [-2, 3, 8, 13]
 
 
+def test_threads_run_one_region_at_once():
+    @offload(jit=True)
+    def decays(x, gain):
+        x[:] = x * 0.5 + gain
+
+    def work(x, gain):
+        for _ in range(200):
+            decays(x, gain)
+
+    arrays = [np.zeros(5000) for _ in range(3)]
+    with resident(inout=arrays), ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, arrays, (1.0, 2.0, 3.0)))
+    assert [set(each.tolist()) for each in arrays] == [{2}, {4}, {6}]
+
+
 def test_with_no_source_a_body_still_runs():
     scope = {"__name__": "typed_in"}
     exec("def twice(x):\n    return 2 * x + 1", scope)

@@ -1,7 +1,7 @@
-/* The base class of `ufuncs.Ufunc`: it launches the kernel of a loop that has been learnt already.
+/* The base class of `routine.Routine`. For a ufunc it launches the kernel of a learnt loop.
  *
- * Any other call goes to the subclass's `_launch`, which makes the same checks in Python and learns
- * the loop. `ufuncs._Dispatcher` is this class for an install with no compiler.
+ * Any other plain call of a ufunc goes to its `_launch`, which makes the same checks in Python and
+ * learns the loop. `dispatch._Dispatcher` is this class for an install with no compiler.
  */
 #include <Python.h>
 
@@ -11,7 +11,7 @@ typedef struct {
     Py_ssize_t inputs;
 } Dispatcher;
 
-/* `configure` sets these, and ufuncs.py says what they are. */
+/* `configure` sets these, and dispatch.py says what they are. */
 static PyObject *array, *scalar, *guarded, *watched, *error_state, *quiet, *become, *active;
 static PyObject *s_dtype, *s_data, *s_mem, *s_ndim, *s_out, *s_launch, *s_recover, *s_general;
 static PyObject *s_is_migrated, *s_host;
@@ -139,7 +139,7 @@ static PyObject *call(PyObject *object, PyObject *args, PyObject *keywords) {
         if (!named || (out && is_a(out, array)))
             return launch(self, &PyTuple_GET_ITEM(args, 0), count, out);
     }
-    PyObject *general = PyObject_GetAttr(object, is_migrated == Py_False ? s_general : s_host);
+    PyObject *general = attribute(object, is_migrated == Py_False ? s_general : s_host);
     PyObject *result = general ? PyObject_Call(general, args, keywords) : NULL;
     Py_XDECREF(general);
     return result;

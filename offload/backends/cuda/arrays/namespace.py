@@ -34,13 +34,14 @@ class Namespace(ModuleType):
     def __init__(self, host: ModuleType) -> None:
         package, dot, rest = host.__name__.partition(".")
         super().__init__({"numpy": "cupy", "scipy": "cupyx.scipy"}[package] + dot + rest)
-        vars(self).update(_host=host, __doc__=host.__doc__)
+        # A `__getattr__` in the class would slow down even the lookups that do not need it.
+        vars(self).update(_host=host, __doc__=host.__doc__, __getattr__=self._find)
 
     @property
     def _offload_host(self) -> ModuleType:
         return vars(self)["_host"]  # type: ignore[no-any-return]
 
-    def __getattr__(self, name: str) -> Any:
+    def _find(self, name: str) -> Any:
         try:
             value = getattr(self._offload_host, name)
             if type(value) is float:  # It is not kept, because a program may change it.

@@ -13,7 +13,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.body import active
 from offload.backends.cuda.arrays import distributions
 from offload.backends.cuda.arrays.classes import Scalar, Unsupported, as_array, is_device
 from offload.backends.cuda.arrays.conversions import (
@@ -26,7 +25,7 @@ from offload.backends.cuda.arrays.conversions import (
 )
 from offload.backends.cuda.arrays.distributions import Distribution
 from offload.backends.cuda.arrays.fallback import fall_back
-from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, attempt, checked
+from offload.backends.cuda.arrays.routine import REAL, BetterOnHost, Routine, attempt, checked
 from offload.backends.cuda.arrays.run import current, on_host
 from offload.backends.cuda.arrays.writes import store, target_of
 
@@ -233,19 +232,23 @@ _SAMPLERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        source = self._source
-        if active.is_migrated:
-            return getattr(source, name)(*args, **kwargs)
-        title, host = f"numpy.random.{name}", getattr(source, name)
-        if name not in _SAMPLERS:
+class _Sampler(Routine):
+    """A method of a generator."""
+
+    def _general(self, /, *args: Any, **kwargs: Any) -> Any:
+        title, host, device = self._name, self._host, self._device
+        if device is None:
             return fall_back(title, host, args, kwargs, quiet=_is_exact(), least_reported=8 * SMALL)
-        device = functools.partial(_SAMPLERS[name], source)
         return attempt(title, host, device, args, kwargs, constant=False)
 
-    method.__name__ = name
-    return method
+
+def _method(name: str) -> Any:
+    def method(self: Any) -> _Sampler:
+        source, sampler = self._source, _SAMPLERS.get(name)
+        device = sampler and functools.partial(sampler, source)
+        return _Sampler(getattr(source, name), f"numpy.random.{name}", device)
+
+    return functools.cached_property(method)
 
 
 def _subclass(host: type) -> type:

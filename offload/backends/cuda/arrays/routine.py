@@ -9,10 +9,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from offload.backends.body import active
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
 from offload.backends.cuda.arrays.conversions import has_arrays, host_value, operand
+from offload.backends.cuda.arrays.dispatch import Dispatcher
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.run import current, is_final, on_host
 from offload.backends.cuda.arrays.writes import store
@@ -81,7 +81,7 @@ def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-class Routine:
+class Routine(Dispatcher):  # type: ignore[misc]
     """A function of NumPy or SciPy that runs on the device if it can, and else on the host.
 
     A `Routine` also stands for a class whose instances live on the host, such as a spline.
@@ -105,9 +105,7 @@ class Routine:
     def _offload_host(self) -> Any:
         return self._host
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if active.is_migrated:
-            return self._host(*args, **kwargs)
+    def _general(self, /, *args: Any, **kwargs: Any) -> Any:
         device = self._device
         if device is not None:
             if args and is_device(args[0]):

@@ -1,14 +1,11 @@
 """NumPy's ufuncs as a body sees them. Operators come here too, so the plain call is kept short."""
 
 import functools
-import importlib
-from collections.abc import Callable
 from typing import Any
 
 import cupy
 import numpy as np
 
-from offload.backends.body import active
 from offload.backends.cuda.arrays import floating, indexing, reductions
 from offload.backends.cuda.arrays.classes import (
     Array,
@@ -16,61 +13,22 @@ from offload.backends.cuda.arrays.classes import (
     Scalar,
     Unsupported,
     as_value,
-    become,
     is_device,
     plain,
     watched,
 )
 from offload.backends.cuda.arrays.conversions import NUMBERS, operand, weak_operand
+from offload.backends.cuda.arrays.dispatch import quiet
 from offload.backends.cuda.arrays.loops import Loop, loop_for, type_of
 from offload.backends.cuda.arrays.routine import Routine, implementations
 from offload.backends.cuda.arrays.run import is_final
 from offload.backends.cuda.arrays.writes import assign, target_of, written
-from offload.backends.error_handling import ERROR_STATE
 
 _INTEGERS = frozenset(np.dtype(char).type for char in "bhilqBHILQ")
-_quiet: list[object] = [object()]  # It holds the latest `errstate` that was seen to raise nothing.
 
 
-class _Dispatcher:
-    """Sends the plain forms of a call the short way. `_dispatch.c` replaces it, if built."""
-
-    _launch: Callable[..., Any]
-    _general: Callable[..., Any]
-
-    def _bind(self, loops: dict[Any, Loop], inputs: int) -> None:
-        self._inputs = inputs
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if 0 < len(args) == self._inputs <= 2 and len(kwargs) <= 1 and not active.is_migrated:
-            out = kwargs.get("out")
-            if type(out) is tuple and len(out) == 1:
-                (out,) = out  # NumPy's dispatch protocol always passes a tuple.
-            if not kwargs or type(out) is Array:
-                return self._launch(out, *args)
-        return self._general(*args, **kwargs)
-
-    def apply(self, *inputs: Any) -> Any:
-        """`self(*inputs)`, for one or two inputs."""
-        return self._launch(None, *inputs)
-
-    def into(self, x: Any, y: Any, out: Any) -> Any:
-        """`self(x, y, out=out)`."""
-        return self._launch(out, x, y)
-
-
-def _dispatcher() -> Any:
-    try:
-        compiled = importlib.import_module("offload.backends.cuda.arrays._dispatch")
-    except ImportError:  # The package was installed without a compiler.
-        return _Dispatcher
-    return compiled.configure(Array, Scalar, Guarded, watched, ERROR_STATE, _quiet, become, active)
-
-
-class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
+class Ufunc(Routine):
     """Use `ufunc_for`, so that there is one for each of the host's."""
-
-    _general = Routine.__call__
 
     def __init__(self, host: np.ufunc) -> None:
         name = host.__name__
@@ -96,7 +54,7 @@ class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
             return self._long_way(out, inputs)
         key = (*[x.dtype if type(x) is Array or type(x) is Scalar else type(x) for x in inputs],)
         loop = self._loops.get(key)
-        if loop is None or floating.state() is not _quiet[0]:
+        if loop is None or floating.state() is not quiet[0]:
             loop = self._learn(key, inputs)
         if loop is None or not (out is None or _takes_result(out, loop)):
             return self._long_way(out, inputs)
@@ -130,7 +88,7 @@ class Ufunc(_dispatcher(), Routine):  # type: ignore[misc]
             return None
         if not all(is_mine or _is_host_number(x) for is_mine, x in zip(mine, inputs, strict=True)):
             return None
-        _quiet[0] = floating.state()
+        quiet[0] = floating.state()
         try:
             self._loops[key] = loop_for(self._host, tuple(map(type_of, inputs)))
         except (Unsupported, TypeError):
