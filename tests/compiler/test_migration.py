@@ -30,7 +30,7 @@ def migrations(monkeypatch):
     begun, begin = [], Migration.begin
     monkeypatch.setattr(Migration, "begin", lambda *args: begun.append(1) or begin(*args))
     monkeypatch.setattr(loops, "_SHORTEST_TRIAL", float("inf"))
-    monkeypatch.setattr(loops, "_MOST_SKIPPED", 0)
+    monkeypatch.setattr(loops, "_MOST_DELAYED", 0)
     yield begun
     assert not active.is_migrated and active.meter is None
 
@@ -223,6 +223,20 @@ def locks_an_array(grid, other):
     return own.flags.writeable
 
 
+def only_draws_numbers(grid, other):
+    rng, inside = np.random.default_rng(5), 0
+    for _ in range(5 * STEPS):
+        inside += np.hypot(rng.random(), rng.random()) < 1
+    return inside
+
+
+def only_writes(grid, other):
+    rng = random.Random(1)
+    for n in range(5 * STEPS):
+        grid[n % 4, 1] = rng.random()
+        grid += 1
+
+
 def shared():
     grid = drawn(4, 4)
     return grid, grid[::-1]
@@ -235,7 +249,7 @@ def shared():
         *(breaks_and_continues, raises_and_goes_on, iterates_over_what_it_writes, uses_closures),
         *(uses_containers, reshapes_in_place, draws_numpys_numbers, holds_a_compiled_loop),
         *(raises_an_array, keeps_its_tuples, runs_inside_loops_over_containers),
-        *(lets_go_of_objects, locks_an_array),
+        *(lets_go_of_objects, locks_an_array, only_draws_numbers, only_writes),
     ],
 )
 @pytest.mark.parametrize("comes_back", [False, True])
@@ -400,6 +414,13 @@ def with_growing_steps(grid):
         grid[0] = step(np.ones(4 << (2 * n + 6 * bool(n)) if n < 5 else 4), rng)[:4]
 
 
+def with_large_updates(grid):
+    rng, large = random.Random(1), np.ones(1 << 16)
+    for _ in range(5 * STEPS):
+        large += rng.random()
+        grid += rng.random()
+
+
 def with_get(grid):
     rng = random.Random(1)
     for _ in range(STEPS):
@@ -430,7 +451,15 @@ def with_a_thread(grid):
 
 @pytest.mark.parametrize(
     "function",
-    [with_large_steps, with_growing_steps, with_get, with_to_host, with_cupy, with_a_thread],
+    [
+        with_large_steps,
+        with_growing_steps,
+        with_large_updates,
+        with_get,
+        with_to_host,
+        with_cupy,
+        with_a_thread,
+    ],
 )
 def test_a_loop_stays_if_it_gains_from_the_device_or_needs_it(migrations, function):
     offload(function)(drawn(4, 4))
@@ -450,6 +479,20 @@ def test_a_profile_shows_the_loop_and_its_bytes(migrations):
         offload(holds_a_compiled_loop)(drawn(4, 4), None)
     (row,) = [line for line in str(seen).splitlines() if "a loop" in line]
     assert row.count("128 B") == 2
+
+
+def test_a_long_run_migrates_after_short_ones_that_did_not(migrations, monkeypatch):
+    @offload
+    def walks(x, steps):
+        rng = random.Random(1)
+        for _ in range(steps):
+            x[:] = step(x, rng)
+
+    monkeypatch.setattr(loops, "_MOST_DELAYED", 64)
+    walks(np.ones(1 << 17), 6)
+    assert not migrations
+    walks(np.ones(4), 100)
+    assert migrations
 
 
 def test_a_loop_comes_back_when_its_steps_slow_down(monkeypatch):

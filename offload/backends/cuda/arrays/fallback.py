@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays.classes import (
     Scalar,
     as_array,
@@ -237,6 +238,8 @@ def fall_back(
     `least_reported` bytes.
     """
     run, start = current(), time.perf_counter()
+    if active.meter is not None:
+        active.meter.called()
     if not constant:
         run.refuse_capture(f"it calls {name}, which runs on the host")
     visit = Visit(run, name, constant)

@@ -9,6 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
 from offload.backends.cuda.arrays.conversions import has_arrays, host_value, operand
@@ -53,6 +54,8 @@ def attempt(
     constant: bool = True,
 ) -> Any:
     """Calls `device`. If `device` declines, `host` gives the result or NumPy's own exception."""
+    if active.meter is not None:
+        active.meter.called()
     try:
         return _adopted(device(*args, **kwargs), args, kwargs)
     except Exception as error:

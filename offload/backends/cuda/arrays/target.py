@@ -1,8 +1,8 @@
 """The part of a GPU's `KernelTarget` that deals with the body's arrays."""
 
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -70,7 +70,8 @@ class ArrayTarget:
         return active.state is not None and current().capturing
 
     def may_migrate(self) -> bool:
-        return self.may_wait() and not on_host() and not classes.watched
+        shadows = None if active.state is None else current().shadows
+        return self.may_wait() and not on_host() and not (shadows and shadows.all)
 
     def can_move(self, array: Any) -> bool:
         memory = array.data.mem
@@ -89,14 +90,21 @@ class ArrayTarget:
             else:
                 actions[key] = partial(action, has_returned)
 
-    def watching_allocations(self, listener: Callable[[int], None]) -> AbstractContextManager[Any]:
+    @contextmanager
+    def watching_allocations(self, listener: Callable[[int], None]) -> Iterator[None]:
         allocate = cupy.cuda.get_allocator()
 
         def watched(nbytes: int) -> Any:
             listener(nbytes)
             return allocate(nbytes)
 
-        return cupy.cuda.using_allocator(watched)  # type: ignore[no-any-return]
+        run = current()
+        run.watch(listener)  # No write may take a way that the meter does not see.
+        try:
+            with cupy.cuda.using_allocator(watched):
+                yield
+        finally:
+            run.at_close.pop(id(listener), bool)()
 
     def fail_later_if(self, word: Any, value: int, kind: type[Exception], message: str) -> None:
         current().require(cupy.not_equal(classes.plain(word), value), kind, message)

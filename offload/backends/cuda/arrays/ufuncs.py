@@ -6,6 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import floating, indexing, reductions
 from offload.backends.cuda.arrays.classes import (
     Array,
@@ -75,7 +76,11 @@ class Ufunc(Routine):
     def _long_way(self, out: Any, inputs: tuple[Any, ...]) -> Any:
         if out is not None:
             return self._general(*inputs, out=out)
-        return self._host(*inputs) if all(map(_is_host_number, inputs)) else self._general(*inputs)
+        if not all(map(_is_host_number, inputs)):
+            return self._general(*inputs)
+        if active.meter is not None:
+            active.meter.called()
+        return self._host(*inputs)
 
     def _learn(self, key: Any, inputs: tuple[Any, ...]) -> Loop | None:
         """The loop, if such a call can take the short way.
@@ -155,6 +160,8 @@ def _call(
         if direct:
             loop.kernel(*inputs, targets[0])
             written(targets[0])
+            if active.meter is not None:
+                active.meter.computed(targets[0].nbytes)
             return outs[0]
     made = loop.kernel(*inputs)
     results = [plain(each) for each in (made if type(made) is tuple else [made])]

@@ -28,7 +28,8 @@ from offload.compiler.frontends.python.statements import RESULT
 NEVER = -1  # A count that starts here never falls to zero.
 _ENDLESS = range(sys.maxsize)
 _FEWEST_STEPS = 6
-_MOST_SKIPPED = 64
+_MOST_DELAYED = 64
+_DELAY = 64  # A delayed run is first measured after so many steps.
 # Going to the host and back takes these nanoseconds: in all, and for each object, array and byte.
 _MIGRATION, _OBJECT, _ARRAY, _BYTE = 200_000.0, 5_000.0, 30_000.0, 0.6
 _BETWEEN_LOOKS, _SHORTEST_TRIAL = 0.002, 0.05  # These are seconds.
@@ -60,14 +61,11 @@ class LoopSite:
             self.live_at_head |= names_assigned([node.target])
         self.live_after = source.liveness.after[node]
         self.precedent: Precedent | None = None
-        self._to_skip = self._skipped = 0
+        self._to_delay = self._delayed = 0  # These count runs.
 
     def begin(self, items: Any = _ENDLESS) -> "LoopRun":
         """`items` is what a `for` loop runs over."""
         if active.is_migrated:
-            return LoopRun(items)
-        if self._to_skip:
-            self._to_skip -= 1
             return LoopRun(items)
         kind, target = type(items), self.session.target
         package = kind.__module__.partition(".")[0]
@@ -76,16 +74,17 @@ class LoopSite:
         if not is_plain and not (package == "tqdm" and type(items.iterable) is range):
             return LoopRun(items)
         steps = _length_of(items)
-        if steps < _FEWEST_STEPS or not cast(KernelTarget, target).may_migrate():
+        delay, self._to_delay = _DELAY if self._to_delay > 0 else 0, self._to_delay - 1
+        if steps < delay + _FEWEST_STEPS or not cast(KernelTarget, target).may_migrate():
             return LoopRun(items)
-        return MeasuredRun(self, iter(items) if is_plain else items, steps)
+        return MeasuredRun(self, iter(items) if is_plain else items, steps, delay)
 
-    def note(self, precedent: Precedent | None) -> None:
-        """Hears how a run has gone. While measuring is in vain, it is done less and less often."""
+    def note(self, precedent: Precedent | None, was_delayed: bool) -> None:
+        """Hears how a run has gone. While measuring is in vain, most runs put it off."""
         self.precedent = precedent
-        self._to_skip = self._skipped = (
-            0 if precedent else min(2 * self._skipped + 1, _MOST_SKIPPED)
-        )
+        if precedent or not was_delayed:
+            self._delayed = 0 if precedent else min(2 * self._delayed + 1, _MOST_DELAYED)
+            self._to_delay = self._delayed
 
 
 def _length_of(items: Any) -> float:
@@ -115,8 +114,8 @@ class MeasuredRun(LoopRun):
 
     is_measured = True
 
-    def __init__(self, site: LoopSite, items: Any, steps: float) -> None:
-        self.items, self.due = items, 1
+    def __init__(self, site: LoopSite, items: Any, steps: float, delay: int) -> None:
+        self.items, self.due, self._is_delayed = items, 1 + delay, bool(delay)
         self._site, self._steps = site, steps
         self._target = cast(KernelTarget, site.session.target)
         self._done = -1  # So many steps had ended at the last look.
@@ -154,7 +153,7 @@ class MeasuredRun(LoopRun):
     def end(self, cells: Cells) -> dict[str, Any]:
         """Call this however the loop ends."""
         self._metering.close()
-        self._site.note(self._precedent)
+        self._site.note(self._precedent, self._is_delayed)
         if self._migration is None:
             return {}
         return self._come_back(sys._getframe(1), cells, self._site.live_after)

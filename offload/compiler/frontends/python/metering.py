@@ -19,13 +19,13 @@ class Cost(NamedTuple):
         return Cost(self.on_host - earlier.on_host, self.on_device - earlier.on_device)
 
 
-_OPERATION, _REGION = Cost(700.0, 18_000.0), Cost(6_000.0, 20_000.0)
+_CALL, _OPERATION, _REGION = Cost(300.0, 7_000.0), Cost(700.0, 15_000.0), Cost(6_000.0, 20_000.0)
 _BYTE_ON_HOST, _WORK_ON_HOST = 0.15, 0.3
 _COPY, _BYTE_COPIED = 15_000.0, 1.0
 
 
 class Meter:
-    """A running total. Nearly every operation on the device shows itself by allocating a result."""
+    """A running total. Most operations on the device show themselves by allocating a result."""
 
     def __init__(self) -> None:
         self.total = Cost(0.0, 0.0)
@@ -39,7 +39,7 @@ class Meter:
             target.at_end(Meter, _stop)  # Ctrl-C may keep the stack from being closed.
             until.callback(_stop)
             active.meter = meter
-            until.enter_context(target.watching_allocations(meter._allocated))
+            until.enter_context(target.watching_allocations(meter.computed))
         return active.meter  # type: ignore[no-any-return]
 
     def add(self, cost: Cost) -> None:
@@ -56,7 +56,12 @@ class Meter:
         """Notes a copy to or from the host, which a loop on the host would not need."""
         self.add(Cost(0.0, _COPY + _BYTE_COPIED * nbytes))
 
-    def _allocated(self, nbytes: int) -> None:
+    def called(self) -> None:
+        """Notes a call that has taken the array library's general path."""
+        self.add(_CALL)
+
+    def computed(self, nbytes: int) -> None:
+        """Notes an operation whose result has this size."""
         self.add(Cost(_OPERATION.on_host + _BYTE_ON_HOST * nbytes, _OPERATION.on_device))
 
 
