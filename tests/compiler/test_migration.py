@@ -237,6 +237,21 @@ def only_writes(grid, other):
         grid += 1
 
 
+def leaves_by_its_else_clause(grid, other):
+    rng, x = random.Random(1), grid * 1
+    for _ in range(2):
+        for _ in range(STEPS):
+            x = step(x, rng)
+
+            def row(first=grid[0]):
+                return first
+        else:
+            continue
+        return None
+    row()[0] = 55
+    return x
+
+
 def shared():
     grid = drawn(4, 4)
     return grid, grid[::-1]
@@ -250,6 +265,7 @@ def shared():
         *(uses_containers, reshapes_in_place, draws_numpys_numbers, holds_a_compiled_loop),
         *(raises_an_array, keeps_its_tuples, runs_inside_loops_over_containers),
         *(lets_go_of_objects, locks_an_array, only_draws_numbers, only_writes),
+        leaves_by_its_else_clause,
     ],
 )
 @pytest.mark.parametrize("comes_back", [False, True])

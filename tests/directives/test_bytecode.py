@@ -1,5 +1,7 @@
 """Reading a body's bytecode, which differs from one version of Python to the next."""
 
+import pytest
+
 from offload.runtime.call.bytecode import names_in
 
 
@@ -53,3 +55,14 @@ def test_globals_and_imports():
     names = names_of("global n, m; n += 1; m = k; import a.b; from ..c import d; lambda: i + z")
     assert (names.variables, names.stored) == ({"n", "m", "k", "z"}, {"n", "m"})
     assert names.imports == {("a.b", 0), ("c", 2)} and "n" not in names.read
+
+
+@pytest.mark.parametrize(
+    ("call", "needs_device"),
+    [
+        *((each, True) for each in ("x.get()", "x[0].get(out=y)", "x.set(y)", "x.data.ptr")),
+        *((each, False) for each in ("x.get(y)", "x.get(y, 0)", "x.set(xlim=y)", "set(x)")),
+    ],
+)
+def test_cupys_methods_are_told_from_a_dicts_and_a_plots(call, needs_device):
+    assert names_in(eval(f"lambda x, y: 1 + {call}").__code__).needs_device == needs_device

@@ -1,7 +1,7 @@
 """Reads expressions."""
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -9,10 +9,8 @@ import numpy as np
 
 from offload.compiler import algebra
 from offload.compiler.frontends.python import (
-    arrays,
-    assignment,
     builtin,
-    composites,  # noqa: F401
+    calls,
     creation,
     indexing,
     joins,
@@ -20,19 +18,16 @@ from offload.compiler.frontends.python import (
     products,
     reductions,
     shapes,
-    ufuncs,
 )
 from offload.compiler.frontends.python.attributes import is_plain_attribute, member_of
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.inputs import MISSING
 from offload.compiler.frontends.python.registry import (
-    FUNCTIONS,
     METHODS,
-    an_array,
     call_rule,
     items_of,
 )
-from offload.compiler.frontends.python.scopes import Activation, settled
+from offload.compiler.frontends.python.scopes import Activation
 from offload.compiler.frontends.python.values import (
     NONE,
     ArrayView,
@@ -45,7 +40,6 @@ from offload.compiler.frontends.python.values import (
     SliceValue,
     Unusable,
     describe,
-    dtype_of,
     literal_number,
     number,
 )
@@ -60,14 +54,6 @@ UFUNC_NAMES: dict[type, str] = {
     **{ast.USub: "negative", ast.UAdd: "positive", ast.Eq: "equal", ast.NotEq: "not_equal"},
     **{ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"},
 }
-_REDUCTIONS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
-_REDUCTIONS |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
-# Each of these takes a list for so many of its first arguments.
-_TAKE_LISTS = dict.fromkeys(
-    (*_REDUCTIONS.values(), np.mean, np.linalg.norm, np.argmax, np.argmin), 1
-)
-_TAKE_LISTS |= dict.fromkeys((np.dot, np.matmul, np.outer), 2)
-_ATOMIC_TYPES = ("i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16")
 
 
 class ExpressionReader:
@@ -355,66 +341,13 @@ class ExpressionReader:
             if not isinstance(member, str):
                 return self.inline(member, [receiver, *args], keywords)
             if isinstance(receiver, Known):
-                return self._ufunc_method(receiver.original, member, args, keywords)
+                return calls.call_ufunc_method(
+                    self.builder, receiver.original, member, args, keywords
+                )
             return call_rule(METHODS[member], member, self.builder, [receiver, *args], keywords)
         if isinstance(function, Held):
             return self.inline(function, args, keywords)
-        original = function.original if isinstance(function, Known) else None
-        if callable(original) and isinstance(original, Hashable):
-            for position in range(min(_TAKE_LISTS.get(original, 0), len(args))):
-                args[position] = creation.array_like(self.builder, args[position])
-            if original in FUNCTIONS:
-                return call_rule(
-                    FUNCTIONS[original], describe(function), self.builder, args, keywords
-                )
-            if original in products.LIBRARY_FUNCTIONS:
-                return products.call_library(self.builder, function, args, keywords)
-            if isinstance(original, np.ufunc):
-                return self._ufunc(original, args, keywords)
-        raise NotCompilable(f"it calls {describe(function)}")
-
-    def _ufunc(self, ufunc: np.ufunc, args: list[Any], keywords: dict[str, Any]) -> Any:
-        outs = [*args[ufunc.nin :], *keywords.values()]
-        if len(args) < ufunc.nin or len(outs) > 1 or keywords.keys() - {"out"}:
-            raise NotCompilable(f"the compiler has no {ufunc.__name__} with these arguments")
-        operands = [creation.array_like(self.builder, each) for each in args[: ufunc.nin]]
-        result = arrays.call_ufunc(self.builder, ufunc, operands)
-        if outs and not indexing.is_none(outs[0]):
-            self.update(an_array(outs[0]), result)
-            return outs[0]
-        return result
-
-    def update(self, target: ArrayView, result: Any) -> None:
-        """Stores a ufunc's result in an array, as `out=` and `+=` do."""
-        if not np.can_cast(arrays.kinds_of(result)[0], target.dtype, "same_kind"):
-            raise NotCompilable("NumPy refuses to cast a result to its output")
-        if isinstance(result, Number):
-            result = number(algebra.cast(result.term, target.dtype))
-        elif an_array(result).ndim > target.ndim:
-            raise NotCompilable("a result has more axes than its output")
-        assignment.assign(self.builder, target, result)
-        self.builder.operations -= 1  # NumPy does both in one step
-
-    def _ufunc_method(
-        self, ufunc: Any, name: str, args: list[Any], keywords: dict[str, Any]
-    ) -> Any:
-        if name == "outer" and len(args) == 2 and not keywords:
-            return products.outer(self.builder, ufunc, *args)
-        if (
-            name == "reduce"
-            and ufunc in _REDUCTIONS
-            and len(args) == 1
-            and keywords.keys() <= {"axis"}
-        ):
-            array = an_array(creation.array_like(self.builder, args[0]))
-            return FUNCTIONS[_REDUCTIONS[ufunc]](self.builder, array, keywords.get("axis", 0))
-        if name == "at" and ufunc is np.add and len(args) == 3 and not keywords:
-            array, key, value = args
-            types = [(an_array(array).dtype,), tuple(map(dtype_of, arrays.kinds_of(value)))]
-            if array.dtype in _ATOMIC_TYPES and ufuncs.promoted(types) == array.dtype:
-                indexing.scatter(self.builder, array, key, settled(self.builder, value), True)
-                return NONE
-        raise NotCompilable(f"the compiler has no {ufunc.__name__}.{name} with these arguments")
+        return calls.call(self.builder, function, args, keywords)
 
 
 def _no_nan(value: Any) -> Any:

@@ -34,6 +34,12 @@ def names_assigned(nodes: Iterable[ast.AST]) -> Live:
     return frozenset(each.id for each in found if isinstance(each.ctx, ast.Store))
 
 
+def names_defined(nodes: Iterable[ast.AST]) -> Live:
+    """The variables that these very nodes bind other than by assignment, as `def` and `case` do."""
+    fields = (getattr(each, x, None) for each in nodes for x in ("name", "asname", "rest", "arg"))
+    return frozenset(each for each in fields if isinstance(each, str))
+
+
 class _Jumps(NamedTuple):
     """What is live where control may go other than to the next statement."""
 

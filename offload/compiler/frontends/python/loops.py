@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, cast
 
 from offload.backends.body import Fallback, active
 from offload.backends.target import KernelTarget
-from offload.compiler.frontends.python.liveness import names_assigned, names_read
+from offload.compiler.frontends.python.liveness import names_assigned, names_defined, names_read
 from offload.compiler.frontends.python.loop_state import LoopState
 from offload.compiler.frontends.python.metering import Cost, Meter
 from offload.compiler.frontends.python.migration import Migration, bytes_in, obstacle_in
@@ -52,14 +52,18 @@ class LoopSite:
     def __init__(self, session: Session, source: FunctionSource, node: ast.For | ast.While):
         self.session, self.source = session, source
         self.here = source.code.co_filename, node.lineno
-        self.named = names_read(node) | names_assigned([node])
+        bound = names_assigned([node]) | names_defined(ast.walk(node))
+        self.named = names_read(node) | bound
         own = source.locals.difference(source.code.co_cellvars)
-        self.assigned = names_assigned([node]) & own
+        self.assigned = bound & own
         self.variables = self.named & own
         self.live_at_head = source.liveness.at_start[node]
         if isinstance(node, ast.For):
             self.live_at_head |= names_assigned([node.target])
         self.live_after = source.liveness.after[node]
+        inside = (inner for each in node.orelse for inner in ast.walk(each))
+        if any(isinstance(each, ast.Break | ast.Continue) for each in inside):
+            self.live_after |= self.variables  # Control may go elsewhere than to what follows.
         self.precedent: Precedent | None = None
         self._to_delay = self._delayed = 0  # These count runs.
 

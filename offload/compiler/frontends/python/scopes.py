@@ -1,5 +1,6 @@
 """The variables of the function being read, and of those that it inlines."""
 
+import inspect
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from offload.compiler.frontends.python.values import (
     OneShot,
     SliceValue,
     Unusable,
+    describe,
 )
 from offload.compiler.ir import INDEX, Assign, NotCompilable
 
@@ -45,6 +47,27 @@ def settled(builder: IRBuilder, value: Any) -> Any:
         if contents.may_fault:  # Nothing says that every element will be used.
             arrays.demand(builder, contents)
     return value
+
+
+def parameters_of(
+    builder: IRBuilder, function: Held, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Variables:
+    """The variables that a call of one of the user's functions starts with."""
+    code, slot = function.sample.__code__, function.slot
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise NotCompilable(f"{describe(function)} takes any number of arguments")
+    given = dict(zip(names, args, strict=False))
+    free = names[max(len(args), code.co_posonlyargcount) :]
+    if len(args) > code.co_argcount or not keywords.keys() <= set(free):
+        raise NotCompilable(f"{describe(function)} does not take these arguments")
+    given |= {name: settled(builder, value) for name, value in keywords.items()}
+    for position, name in enumerate(names):
+        if name not in given and position < code.co_argcount:
+            given[name] = builder.read_input(f"{slot}.__defaults__[{position - code.co_argcount}]")
+        elif name not in given:
+            given[name] = builder.read_input(f"{slot}.__kwdefaults__[{name!r}]")
+    return given
 
 
 @dataclass(eq=False)

@@ -13,7 +13,12 @@ from collections.abc import Iterator
 from types import CodeType
 
 from offload.backends.error_handling import originals
-from offload.compiler.frontends.python.liveness import Liveness, names_assigned, names_read
+from offload.compiler.frontends.python.liveness import (
+    Liveness,
+    names_assigned,
+    names_defined,
+    names_read,
+)
 from offload.compiler.ir import NotCompilable
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -49,13 +54,9 @@ def _only_in_comprehensions(function: Definition) -> frozenset[str]:
     if not targets:
         return frozenset()
     inner = {each for target in targets for each in ast.walk(target)}
-    others = {
-        getattr(each, field, None)
-        for each in nodes
-        if each not in inner and not isinstance(getattr(each, "ctx", None), ast.Load)
-        for field in ("id", "arg", "name", "asname", "rest")
-    }
-    return names_assigned(targets).difference(others)
+    stores = (x for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load))
+    others = {each.id for each in stores if each not in inner}
+    return names_assigned(targets) - others - names_defined(nodes)
 
 
 def source_of(code: CodeType) -> FunctionSource:

@@ -1,7 +1,6 @@
 """Reads statements, and inlines the user's functions."""
 
 import ast
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from offload.compiler import algebra
-from offload.compiler.frontends.python import arrays, builtin, indexing, joins, numbers
+from offload.compiler.frontends.python import arrays, builtin, calls, indexing, joins, numbers
 from offload.compiler.frontends.python.attributes import calls_setter, is_simply_stored
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.expressions import ExpressionReader
 from offload.compiler.frontends.python.joins import Arrival, LoopHead
 from offload.compiler.frontends.python.liveness import names_assigned
 from offload.compiler.frontends.python.registry import FUNCTIONS, items_of
-from offload.compiler.frontends.python.scopes import Activation, settled
+from offload.compiler.frontends.python.scopes import Activation, parameters_of, settled
 from offload.compiler.frontends.python.source import source_of, source_of_sum
 from offload.compiler.frontends.python.values import (
     NONE,
@@ -208,7 +207,7 @@ class StatementReader(ExpressionReader):
             is_own = target.attr in attributes_of(owner.sample)
             is_idle = is_own and is_simply_stored(owner.sample, target.attr)
             if not is_idle or self.builder.attribute_stores != stores:
-                self.update(old, new)
+                calls.update(self.builder, old, new)
                 self._set_attribute(owner, target.attr, old)
                 return
         else:
@@ -219,7 +218,7 @@ class StatementReader(ExpressionReader):
             raise NotCompilable(
                 "an update in place is followed by an assignment that has an effect"
             )
-        self.update(old, new)
+        calls.update(self.builder, old, new)
 
     def _read_return(self, node: ast.Return) -> bool:
         value = NONE if node.value is None else settled(self.builder, self.value(node.value))
@@ -397,7 +396,7 @@ class StatementReader(ExpressionReader):
         path = (*self.scope.path, (builder.site(),))
         scope = Activation(source_of(sample.__code__), function, path, captured=self.scope.captured)
         builder.inlined.append(scope.source)
-        scope.variables = self._parameters(function, settled(builder, tuple(args)), keywords)
+        scope.variables = parameters_of(builder, function, settled(builder, tuple(args)), keywords)
         scope.variables |= self.scope.attributes()
         end = Destination(builder.serial())
 
@@ -433,22 +432,3 @@ class StatementReader(ExpressionReader):
         builder.place, builder.line = place
         self._take_attributes(scope)
         return results[0]
-
-    def _parameters(self, function: Held, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        builder, code, slot = self.builder, function.sample.__code__, function.slot
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-            raise NotCompilable(f"{describe(function)} takes any number of arguments")
-        given = dict(zip(names, args, strict=False))
-        free = names[max(len(args), code.co_posonlyargcount) :]
-        if len(args) > code.co_argcount or not keywords.keys() <= set(free):
-            raise NotCompilable(f"{describe(function)} does not take these arguments")
-        given |= {name: settled(builder, value) for name, value in keywords.items()}
-        for position, name in enumerate(names):
-            if name not in given and position < code.co_argcount:
-                given[name] = builder.read_input(
-                    f"{slot}.__defaults__[{position - code.co_argcount}]"
-                )
-            elif name not in given:
-                given[name] = builder.read_input(f"{slot}.__kwdefaults__[{name!r}]")
-        return given
