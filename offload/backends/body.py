@@ -22,6 +22,7 @@ class Fallback(NamedTuple):
 class Services(Protocol):
     """What the runtime does for one running body."""
 
+    serial: int  # It differs from call to call, except among the replays of a prepared one.
     may_wait: bool  # Whether the body may hold its thread until the device has caught up.
     numpy_random: bool  # Whether every random number must be the one that NumPy would draw.
 

@@ -67,6 +67,29 @@ def test_by_default_a_gpu_compiles_a_small_region_once_it_is_hot(whole_gpu, body
         assert np.array_equal(function(x), body(x)) and len(runs) == 1
 
 
+def test_a_few_short_calls_do_not_make_a_region_hot(whole_gpu):
+    @offload(status=package.Status())  # With a status it is not replayed.
+    def body(x, steps):
+        for _ in Steps(steps):
+            x = np.sqrt(x * x + 5)
+        return x
+
+    with spying("run") as runs:
+        for _ in range(5):
+            body(np.ones(3), 20)
+        assert not runs
+        body(np.ones(3), 40)
+        assert len(runs) == 8
+
+
+class Steps:  # No region and no migration can take a loop over this.
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return iter(range(self.count))
+
+
 def test_a_compiled_reduction_still_has_get(whole_gpu):
     @offload(jit=True)
     def total(a, k):

@@ -1,5 +1,6 @@
 """Runs user code as a body, and does what the backend's array library asks of the runtime."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -15,6 +16,8 @@ from offload.runtime.scheduling.borrowing import borrow, is_present
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 from offload.runtime.sites import file_and_line
+
+_serials = itertools.count()
 
 
 class Bodies:
@@ -60,7 +63,7 @@ class BodyServices:
     """The services of one body. `operation` is called only when the operation is needed."""
 
     def __init__(self, bodies: Bodies, may_wait: bool, operation: Callable[[], Operation]) -> None:
-        self.may_wait = may_wait
+        self.serial, self.may_wait = next(_serials), may_wait
         self.numpy_random = bodies.numpy_random
         self._bodies = bodies
         self._operation = operation

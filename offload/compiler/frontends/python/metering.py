@@ -21,7 +21,7 @@ class Cost(NamedTuple):
 
 _CALL, _OPERATION, _REGION = Cost(300.0, 7_000.0), Cost(700.0, 15_000.0), Cost(6_000.0, 20_000.0)
 _BYTE_ON_HOST, _WORK_ON_HOST = 0.15, 0.3
-_COPY, _BYTE_COPIED = 15_000.0, 1.0
+_COPY, _BYTE_COPIED = 15_000.0, 1.5
 
 
 class Meter:

@@ -31,8 +31,9 @@ from offload.runtime.call.attributes import own_dict
 MOST_VARIANTS = 12
 _MOST_REFUSALS = 64  # After these, a site that has never run anything stops being asked.
 _RACE = "iterations {} and {} of a prange loop touch one element, and one of them writes it"
-# A build takes as long as thousands of small operations. So, unless the session is eager, a region
-# with no loop and no large array is left to Python this many times, on a GPU and on the host.
+# A build takes as long as thousands of small operations. So, unless the session is eager, Python
+# runs a region with no loop and no large array until it is hot: until it has run this many times
+# in one call, or in this many calls. The first count is for a GPU, and the second for the host.
 _COLD_RUNS = {True: 32, False: 256}
 _LARGE = 1 << 14  # This is a count of elements.
 # In nanoseconds on the host: what entering a region and each result cost, and what compiling saves
@@ -60,15 +61,14 @@ class RegionSite:
         self.variants: list[Variant] = []  # It is replaced, and never changed.
         self._refusals: list[Reader] = []
         self._attempts = self._refused = 0
-        is_prompt = session.is_eager or isinstance(body[0], ast.For | ast.While)
-        self._cold_runs = 0 if is_prompt else _COLD_RUNS[session.target.has_kernels]
+        self._is_cold = not (session.is_eager or isinstance(body[0], ast.For | ast.While))
+        self._latest_call, self._calls, self._runs = -1, 0, 0
 
     def enter(self) -> Any:
         """Runs the region for the calling frame, and gives the variables that it sets, or None."""
         if ERROR_STATE.get() is not lenient[0] and is_strict():
             return None
-        if self._cold_runs > 0 and not self._session.target.has_kernels:
-            self._cold_runs -= 1
+        if self._is_cold and not self._session.target.has_kernels and self._stays_cold():
             return None
         frame = sys._getframe(1)
         local, module = frame.f_locals, frame.f_globals
@@ -88,8 +88,7 @@ class RegionSite:
     def _without_variant(
         self, frame: FrameType, local: Mapping[str, Any], module: Any, tried: list[Variant]
     ) -> Any:
-        if self._cold_runs > 0 and not self._is_urgent(local, module):
-            self._cold_runs -= 1
+        if self._is_cold and not self._is_urgent(local, module) and self._stays_cold():
             return None
         while self._may_compile(local, module):
             builds, made = self._session.builds, None
@@ -113,6 +112,15 @@ class RegionSite:
         self._refused += 1
         self.active = bool(self.variants) or self._refused < _MOST_REFUSALS
         return None
+
+    def _stays_cold(self) -> bool:
+        """Counts a run. Runs do not add up over a few calls, or a warm call would stop to build."""
+        call = -1 if active.caller is None else active.caller.serial
+        if call != self._latest_call:
+            self._latest_call, self._calls, self._runs = call, self._calls + 1, 0
+        self._runs += 1
+        self._is_cold = max(self._calls, self._runs) <= _COLD_RUNS[self._session.target.has_kernels]
+        return self._is_cold
 
     def _may_compile(self, local: Mapping[str, Any], module: dict[str, Any]) -> bool:
         return self._attempts < MOST_VARIANTS and not any(r(local, module) for r in self._refusals)
