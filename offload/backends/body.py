@@ -16,16 +16,21 @@ class Fallback(NamedTuple):
     bytes_to_host: int
     bytes_to_device: int
     seconds: float
+    warns: bool = True  # It is false for a loop that has gone to the host to be quicker.
 
 
 class Services(Protocol):
     """What the runtime does for one running body."""
 
+    serial: int  # It differs from call to call, except among the replays of a prepared one.
     may_wait: bool  # Whether the body may hold its thread until the device has caught up.
     numpy_random: bool  # Whether every random number must be the one that NumPy would draw.
 
     def device_copy(self, array: Array, write: bool) -> Any:
         """The device's copy of a host array, or None. With `write`, the body may change it."""
+
+    def is_present(self, array: Array) -> bool:
+        """Whether the device has a copy of any part of a host array."""
 
     def is_outside(self, frame: FrameType) -> bool:
         """Whether a walk up the stack from the body has left the body at this frame."""
@@ -50,6 +55,12 @@ class LibraryState(Protocol):
 class _Active(threading.local):
     caller: Services | None = None  # It is None outside a body.
     state: LibraryState | None = None  # It is None until the library needs it.
+    # While a loop has migrated to the host, its arrays are NumPy's, and `np` is plain NumPy.
+    is_migrated = False
+    # This ends a migration that an exception has kept its loop from ending.
+    abandon_migration: Callable[[], None] | None = None
+    # While a loop is being measured, this hears of the work that the body gives the device.
+    meter: Any = None
 
 
 active = _Active()

@@ -13,9 +13,10 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import stand_in
 
 from offload.backends.emulated.backend import EmulatedBackend
-from offload.backends.emulated.target import HostTarget
+from offload.backends.emulated.target import HOST_TARGET, HostTarget
 from offload.backends.target import LoadedKernels
 from offload.compiler import toolchain
 from offload.errors import OffloadError
@@ -35,6 +36,7 @@ def check_with_nvrtc(path, source):
 
 class SimulatedGpu(HostTarget):
     has_kernels = True
+    host = HOST_TARGET
 
     def __init__(self):
         self.waits = True
@@ -48,6 +50,12 @@ class SimulatedGpu(HostTarget):
 
     def may_wait(self):
         return self.waits
+
+    def is_current(self):
+        return True
+
+    def may_migrate(self):
+        return False
 
     def compiler_identity(self):
         return PRELUDE + os.environ.get("NVRTC_LIBRARY", "")
@@ -86,8 +94,8 @@ class SimulatedGpu(HostTarget):
         found = [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in names]
         return LoadedKernels(found[:-3], *found[-3:], 2, library)
 
-    def element(self, owner, layout):
-        return self.view(owner, layout)[()]
+    def element(self, owner, offset, dtype):
+        return self.temporary(owner, offset, (), (), dtype)[()]
 
     def download(self, host, device, nbytes):
         self.downloads += 1
@@ -126,3 +134,14 @@ def installed():
     target = SimulatedGpu()
     with mock.patch.object(EmulatedBackend, "code_target", lambda self: target):
         yield target
+
+
+@contextlib.contextmanager
+def with_arrays():
+    """Like `installed`, but bodies also have a GPU's array library, over the stand-in for CuPy."""
+    with stand_in.installed():
+        from offload.backends.cuda.arrays.target import ArrayTarget
+
+        target = type("Target", (ArrayTarget, SimulatedGpu), {})()
+        with mock.patch.object(EmulatedBackend, "code_target", lambda self: target):
+            yield target

@@ -1,18 +1,21 @@
 """Turning the compiler on, explaining it, its cache, and the other keywords beside it."""
 
 import gc
+import math
 import os
 import signal
 import subprocess
 import sys
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from compiler.comparing import spying
 
 import offload as package
-from offload import CheckError, offload, prange, resident
+from offload import REUSE, CheckError, Var, offload, offload_transfer, prange, resident
 from offload.compiler import cache
 
 
@@ -35,9 +38,9 @@ def is_compiled(function, n=8):
     return bool(runs)
 
 
-def test_the_keyword_wins_over_the_variable(monkeypatch):
+def test_the_keyword_wins_over_the_variable(monkeypatch, backend):
     function = offload(smooth)
-    assert not is_compiled(function)
+    assert is_compiled(function) == (backend == "cuda")
     for value in "01":
         package.shutdown()
         monkeypatch.setenv("OFFLOAD_JIT", value)
@@ -46,12 +49,116 @@ def test_the_keyword_wins_over_the_variable(monkeypatch):
         assert not is_compiled(function.options(jit=False))
 
 
+def small(x):
+    return np.sqrt(x * x + 3)
+
+
+def large(x):
+    return np.sqrt(x * x + 8)
+
+
+@pytest.mark.parametrize(("body", "size", "cold_calls"), [(small, 8, 32), (large, 1 << 14, 0)])
+def test_by_default_a_gpu_compiles_a_small_region_once_it_is_hot(whole_gpu, body, size, cold_calls):
+    function, x = offload(body), np.ones(size)
+    with spying("run") as runs:
+        for _ in range(cold_calls):
+            function(x)
+        assert not runs
+        assert np.array_equal(function(x), body(x)) and len(runs) == 1
+
+
+def test_a_few_short_calls_do_not_make_a_region_hot(whole_gpu):
+    @offload(status=package.Status())  # With a status it is not replayed.
+    def body(x, steps):
+        for _ in Steps(steps):
+            x = np.sqrt(x * x + 5)
+        return x
+
+    with spying("run") as runs:
+        for _ in range(5):
+            body(np.ones(3), 20)
+        assert not runs
+        body(np.ones(3), 40)
+        assert len(runs) == 8
+
+
+class Steps:  # No region and no migration can take a loop over this.
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return iter(range(self.count))
+
+
+def test_a_compiled_reduction_still_has_get(whole_gpu):
+    @offload(jit=True)
+    def total(a, k):
+        found = (a[k] * 2).sum()
+        return found.get()
+
+    assert total(np.ones(3), np.array([0, 2])) == 4
+
+
+@pytest.mark.parametrize("options", [{"signal": True}, {"graph": True}])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_python_takes_over_in_a_signalled_call_and_a_graph(options):
+    @offload(jit=True, **options)
+    def grows(a):
+        n = 1
+        for i in range(len(a)):
+            n *= 1 << 20
+            a[i] += n % 1001
+
+    a = np.zeros(5)
+    with resident(inout=a):
+        for _ in range(3):
+            call = grows(a)
+            assert (call.result() if "signal" in options else call) is None
+    assert a.tolist() == [3 * (2 ** (20 * n) % 1001) for n in range(1, 6)]
+
+
+def test_a_comprehension_does_not_hide_a_global():
+    @offload(jit=True)
+    def body(x):
+        terms = [thrice * 2 for thrice in range(2)]
+        return thrice(x) + terms[1]
+
+    assert body(np.ones(2)).tolist() == [6, 6]
+
+
 def test_new_sizes_build_nothing():
     function = offload(jit=True)(smooth)
     assert is_compiled(function)
     with spying("__init__") as builds:
         assert all(is_compiled(function, n) for n in (9, 100, 5000))
     assert not builds
+
+
+def test_threads_that_reach_a_region_together_build_it_once():
+    @offload(jit=True)
+    def body(x, barrier):
+        barrier.wait()
+        return x * 5 - 2
+
+    barrier = threading.Barrier(4)
+    with spying("__init__") as builds, ThreadPoolExecutor(4) as pool:
+        results = [*pool.map(lambda n: body(np.full(3, n), barrier), range(4))]
+    assert len(builds) == 1 and [each[0] for each in results] == [-2, 3, 8, 13]
+
+
+def test_threads_run_one_region_at_once():
+    @offload(jit=True)
+    def decays(x, gain):
+        x[:] = x * 0.5 + gain
+
+    def work(x, gain):
+        for _ in range(200):
+            decays(x, gain)
+
+    arrays = [np.zeros(5000) for _ in range(3)]
+    with resident(inout=arrays), ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, arrays, (1.0, 2.0, 3.0)))
+    assert [set(each.tolist()) for each in arrays] == [{2}, {4}, {6}]
 
 
 def test_with_no_source_a_body_still_runs():
@@ -159,6 +266,40 @@ def test_signals_and_graphs(options):
         results = [function(u, 2) for _ in range(3)]
         last = results[-1].result() if "signal" in options else results[-1]
     assert runs and (last, u.tolist()) == (expected(50, 6)[0], expected(50, 6)[1].tolist())
+
+
+GAIN = 2.0
+
+
+def test_a_prepared_call_that_is_one_region_launches_directly(gpu, replays, monkeypatch):
+    offset = 1
+
+    @offload(jit=True)
+    def body(a, scale, b, rounds):
+        """It has a docstring."""
+        if rounds:
+            b[:] = GAIN * a * scale + offset + math.pi
+
+    def check(*scalars):
+        with spying("launch") as launches:
+            body(a, scalars[0], b, scalars[1])
+        offload_transfer(out=Var(b, REUSE))
+        assert np.array_equal(b, GAIN * a * scalars[0] + offset + math.pi)
+        return bool(launches)
+
+    a, b = np.arange(9.0), np.zeros(9)
+    with resident(in_=[a, b]):
+        assert [check(n, 1) for n in range(5)][3:] == [True, True]
+        monkeypatch.setitem(globals(), "GAIN", 3.0)
+        offset = 5
+        assert check(7, 1)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(check, 8, 1).result()
+        with np.errstate(over="raise"):
+            assert not check(7, 1)
+        monkeypatch.setattr(math, "pi", 3.0)
+        check(7, 1)
+        assert not check(1 << 61 << 1, 1)
 
 
 def test_a_signalled_call_raises_at_its_wait():

@@ -19,6 +19,7 @@ from offload.compiler.emit.printer import (
 from offload.compiler.emit.state import (
     FRAME,
     FRAME_HEADER,
+    PARTIALS,
     SCRATCH,
     DriverRequest,
     StateLayout,
@@ -57,8 +58,9 @@ class Sources(NamedTuple):
     layout: StateLayout
     calls: list[LibraryCall]  # A request's argument is a position in one of these two lists.
     moves: list[Moved]
-    kernels_fault: bool  # It says whether a kernel may report a fault.
+    kernel_faults: list[int]  # These are the numbers of the faults that a kernel may report.
     written_inputs: list[Tensor]
+    requests: set[DriverRequest]  # The driver may make these.
 
 
 def _host_fault(number: int, detail: str, other: str) -> str:
@@ -95,8 +97,11 @@ class DriverPrinter(Printer):
         self._calls: list[LibraryCall] = []
         self._moves: list[Moved] = []
         self._points = 0
+        self._requests: set[DriverRequest] = set()
         self._launches = [each for each in walk(plan.body) if isinstance(each, Launch)]
-        self._kernels_fault = any(Require in each.kinds for each in self._launches)
+        checks = (each for each in walk(self._launches) if isinstance(each, Require))
+        self._kernel_faults = sorted({each.fault for each in checks})
+        self._kernels_fault = bool(self._kernel_faults)
         # The tensors that some body around the present one will release, or that are kept.
         self._held: set[Symbol] = {*plan.procedure.inputs, *plan.procedure.outputs}
 
@@ -133,8 +138,9 @@ class DriverPrinter(Printer):
             layout,
             self._calls,
             self._moves,
-            self._kernels_fault,
+            self._kernel_faults,
             written,
+            self._requests,
         )
 
     def _take_inputs(self, written: list[Tensor]) -> None:
@@ -169,7 +175,9 @@ class DriverPrinter(Printer):
         sets += [1 for each in self._launches if each.form == "ordered"]
         partials = max(sets, default=0) * kernels.MOST_PARTIALS
         if partials or self._kernels_fault or self._layout.frame_words:
-            self._take(FRAME, str(8 * self._layout.frame_size + 16 * partials))
+            self._take(FRAME, str(8 * self._layout.frame_size))
+        if partials:
+            self._take(PARTIALS, str(16 * partials))
         if partials or self._kernels_fault:
             cleared = f"of_clear(S, {self._address(FRAME)}, {8 * FRAME_HEADER})"
             self.write(f"if ({cleared}) return OF_REFUSED;")
@@ -191,6 +199,7 @@ class DriverPrinter(Printer):
 
     def _ask(self, request: DriverRequest, argument: object = 0, condition: str = "1") -> None:
         self._points += 1
+        self._requests.add(request)
         self.write(f"if ({condition}) OF_ASK({self._points}, OF_{request.name}, {argument})")
 
     def _take(self, tensor: Tensor, nbytes: str) -> None:
@@ -291,8 +300,7 @@ class DriverPrinter(Printer):
                 )
                 self._take(SCRATCH, f"private_bytes * ({teams_at_once})")
         self._geometry(launch)  # A request has lost the local variables.
-        frame = self._address(FRAME)
-        words = [frame, f"{frame} + {8 * layout.frame_size}", self._address(SCRATCH), "at.team"]
+        words = [*map(self._address, (FRAME, PARTIALS, SCRATCH)), "at.team"]
         for tensor in interface.tensors:
             words += [
                 self._address(tensor),

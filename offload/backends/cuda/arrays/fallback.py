@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays.classes import (
     Scalar,
     as_array,
@@ -97,6 +98,10 @@ class Visit:
             if (made := make(value, self)) is not None:
                 return made
         return value
+
+    def substitute(self, device: Any, copy: HostArray) -> None:
+        """Makes `down` give a copy that somebody else has made, and will write back."""
+        self._lent[id(device)] = copy, device
 
     def disown(self, device: Any) -> None:
         """Forgets the host's copy of `device`, so that the copy is not written back."""
@@ -233,6 +238,8 @@ def fall_back(
     `least_reported` bytes.
     """
     run, start = current(), time.perf_counter()
+    if active.meter is not None:
+        active.meter.called()
     if not constant:
         run.refuse_capture(f"it calls {name}, which runs on the host")
     visit = Visit(run, name, constant)

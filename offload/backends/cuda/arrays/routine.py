@@ -9,9 +9,11 @@ from typing import Any
 import cupy
 import numpy as np
 
+from offload.backends.body import active
 from offload.backends.cuda.arrays import floating
 from offload.backends.cuda.arrays.classes import Unsupported, as_value, is_device
 from offload.backends.cuda.arrays.conversions import has_arrays, host_value, operand
+from offload.backends.cuda.arrays.dispatch import Dispatcher
 from offload.backends.cuda.arrays.fallback import fall_back
 from offload.backends.cuda.arrays.run import current, is_final, on_host
 from offload.backends.cuda.arrays.writes import store
@@ -52,6 +54,8 @@ def attempt(
     constant: bool = True,
 ) -> Any:
     """Calls `device`. If `device` declines, `host` gives the result or NumPy's own exception."""
+    if active.meter is not None:
+        active.meter.called()
     try:
         return _adopted(device(*args, **kwargs), args, kwargs)
     except Exception as error:
@@ -80,7 +84,7 @@ def _adopted(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-class Routine:
+class Routine(Dispatcher):  # type: ignore[misc]
     """A function of NumPy or SciPy that runs on the device if it can, and else on the host.
 
     A `Routine` also stands for a class whose instances live on the host, such as a spline.
@@ -104,7 +108,7 @@ class Routine:
     def _offload_host(self) -> Any:
         return self._host
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _general(self, /, *args: Any, **kwargs: Any) -> Any:
         device = self._device
         if device is not None:
             if args and is_device(args[0]):

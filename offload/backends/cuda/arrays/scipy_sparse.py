@@ -32,6 +32,7 @@ from offload.backends.cuda.arrays.routine import (
     checked,
     implements,
 )
+from offload.backends.cuda.arrays.run import current
 from offload.backends.cuda.arrays.writes import store
 from offload.errors import OffloadError
 from offload.layout import layout_of
@@ -62,14 +63,14 @@ class Matrix:
     shape: tuple[int, int]
     dtype: np.dtype[Any]
 
-    def _parts(self) -> list[Any]:
+    def _offload_parts(self) -> list[Any]:
         return [getattr(self, name) for name in _PARTS[self.format]]
 
     def _offload_model(self) -> Any:
         return self._host_class((1, 1))
 
     def _offload_down(self, visit: Visit) -> Any:
-        mine = self._parts()
+        mine = self._offload_parts()
         # SciPy sorts a matrix in place even to read it, so a read-only part comes as a copy.
         lent = [visit.down(part) for part in mine]
         lent = [part if part.flags.writeable else part.copy() for part in lent]
@@ -102,13 +103,46 @@ class Matrix:
         visit.afterwards.append(follow)
         return host
 
+    def _offload_lend(self, parts: list[Any]) -> tuple[Any, Callable[[], None]]:
+        """A host matrix over copies of the arrays, for a loop that migrates.
+
+        The function that comes with it passes on any change other than to those arrays' elements.
+        """
+        visit, mine = Visit(current(), "a loop"), self._offload_parts()
+        for part, copied in zip(mine, parts, strict=True):
+            visit.substitute(part, copied)
+        host = self._offload_down(visit)
+        before, lent = host.copy(), [getattr(host, name) for name in _PARTS[self.format]]
+        vars(host).update(_added_attributes(self))
+
+        def give_back() -> None:
+            vars(self).update(_added_attributes(host))
+            now = [getattr(host, name) for name in _PARTS[self.format]]
+            if host.shape == self.shape and all(map(_is_same_memory, lent, now)):
+                _set_parts(self, mine)
+            elif host.shape != before.shape or (host != before).nnz or not self._is_operand:
+                visit.name = "a loop's __setitem__"
+                visit.write_back()
+            elif all(map(is_writeable, mine)):
+                # SciPy has only tidied the matrix, and the caller's arrays cannot shrink.
+                for part, name in zip(mine, _PARTS[self.format], strict=True):
+                    store(part, visit.array_up(getattr(before, name)))
+
+        return host, give_back
+
+
+def _added_attributes(matrix: Any) -> dict[str, Any]:
+    """The attributes that a program has given to a matrix."""
+    own = {*_PARTS[matrix.format], "coords", "maxprint", "has_canonical_format"}
+    return {name: x for name, x in vars(matrix).items() if name[0] != "_" and name not in own}
+
 
 def _is_same_memory(a: Any, b: Any) -> bool:
     return layout_of(a).same_as(layout_of(b))
 
 
 def _fits(matrix: Matrix, host: Any, parts: list[Any]) -> bool:
-    pairs = zip(matrix._parts(), parts, strict=True)
+    pairs = zip(matrix._offload_parts(), parts, strict=True)
     return host.shape == matrix.shape and all(
         (a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs
     )
@@ -165,11 +199,11 @@ def _made_of(name: str, shape: tuple[int, ...], parts: list[Any], is_operand: bo
 
 def computing_form(matrix: Any, dtype: Any = None) -> Any:
     """A plain CuPy matrix over the same arrays, with the data converted if `dtype` differs."""
-    if not isinstance(matrix, Matrix) or not matrix._parts()[0].size:
+    if not isinstance(matrix, Matrix) or not matrix._offload_parts()[0].size:
         raise Unsupported
     made = object.__new__(matrix._device_class)
     vars(made).update(vars(matrix))
-    for name, part in zip(_PARTS[matrix.format], matrix._parts(), strict=True):
+    for name, part in zip(_PARTS[matrix.format], matrix._offload_parts(), strict=True):
         setattr(made, name, operand(part))
     made.data = checked(made.data.astype(dtype or matrix.dtype, copy=False), INEXACT)
     return made
@@ -201,7 +235,9 @@ def _scaled(symbol: Callable[..., Any], matrix: Any, factor: Any) -> Any:
 
 
 def _copied(matrix: Any) -> Any:
-    return _made_of(_class_name(matrix), matrix.shape, [part.copy() for part in matrix._parts()])
+    return _made_of(
+        _class_name(matrix), matrix.shape, [part.copy() for part in matrix._offload_parts()]
+    )
 
 
 def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
@@ -215,7 +251,7 @@ def _star(matrix: Any, other: Any, reflected: bool = False) -> Any:
 def _transposed(matrix: Any) -> Any:
     """The transpose, which shares its arrays with `matrix`, as in SciPy."""
     form = {"csr": "csc", "csc": "csr", "coo": "coo"}[matrix.format]
-    data, *indices = matrix._parts()
+    data, *indices = matrix._offload_parts()
     parts = [data, *(indices[::-1] if form == "coo" else indices)]
     return _made_of(form + _class_name(matrix)[3:], matrix.shape[::-1], parts, matrix._is_operand)
 

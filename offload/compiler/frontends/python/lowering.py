@@ -3,11 +3,12 @@
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from offload.backends.target import CodeTarget
 from offload.compiler import algebra
 from offload.compiler.frontends.python import arrays
+from offload.compiler.frontends.python.attributes import Attributes
 from offload.compiler.frontends.python.builder import Decisions, IRBuilder, WillFail
 from offload.compiler.frontends.python.inputs import Inputs
 from offload.compiler.frontends.python.liveness import names_assigned
@@ -17,6 +18,7 @@ from offload.compiler.frontends.python.statements import RESULT, StatementReader
 from offload.compiler.frontends.python.values import (
     KINDS,
     NONE,
+    PYTHON_KINDS,
     PYTHON_TYPES,
     SOME_VIEW,
     ArrayView,
@@ -57,26 +59,34 @@ class Handover:
 
     def array(self, tensor: Tensor, view: object) -> Any:
         """An input or another output is that very object. `view` is the identity of a view."""
-        block, layout = self.execution.block(tensor), self.execution.layout(tensor)
-        key = block, layout.address, layout.shape, layout.strides, view
-        if key not in self._made:
-            may_be_input = view is None and block <= len(self._given)
-            is_input = may_be_input and self.execution.is_whole_input(tensor)
-            self._made[key] = self._given[block - 1] if is_input else self.execution.array(tensor)
-        return self._made[key]
+        words = self.execution.words(tensor)
+        key = *words, tensor.dtype, view
+        if (made := self._made.get(key)) is None:
+            is_input = view is None and self.execution.is_whole_input(words)
+            made = self._given[words[0] - 1] if is_input else self.execution.array(tensor)
+            self._made[key] = made
+        return made
 
 
 Output = Callable[[Handover], Any]
 
 
+class RegionExit(NamedTuple):
+    """One way for a region to end."""
+
+    position: int  # This is that of the last statement that has run.
+    variables: dict[str, Output]
+    attributes: list[tuple[int, str, Output]]  # Each has the position of its object in `kept`.
+
+
 @dataclass
 class Lowered:
-    """A region as IR. Each of its `exits` has the variables that it sets if it ends that way."""
+    """A region as IR."""
 
     procedure: Procedure
     builder: IRBuilder
     count: int  # It covers this many statements.
-    exits: list[tuple[int, dict[str, Output]]]
+    exits: list[RegionExit]
     chosen_exit: Term
 
 
@@ -114,8 +124,9 @@ def _settled(
     source: FunctionSource, body: list[ast.stmt], inputs: Inputs, decisions: Decisions
 ) -> tuple[Lowered | Declined, int]:
     """Reads statements until a pass makes no decision. It also gives the last one's position."""
+    attributes = Attributes(inputs)
     for _ in range(_MOST_PASSES):
-        attempt = _Attempt(source, body, builder := IRBuilder(inputs, decisions))
+        attempt = _Attempt(source, body, builder := IRBuilder(inputs, attributes, decisions))
         try:
             result = attempt.run()
         except (NotCompilable, RecursionError) as error:
@@ -135,7 +146,7 @@ class _Attempt:
         captured = names_assigned(body).intersection(source.code.co_cellvars)
         self._scope = Activation(source, captured=captured)
         self._outputs: list[Symbol] = []
-        self._exits: list[tuple[int, dict[str, Output]]] = []
+        self._exits: list[RegionExit] = []
         self._chosen = algebra.variable("chosen_exit", INDEX)
 
     def run(self) -> Lowered:
@@ -149,6 +160,7 @@ class _Attempt:
                 self._leave(statement)
         if not self._exits:
             raise NotCompilable("the code never ends")
+        builder.attributes.require_no_other_way()
         for contents in builder.faulting:
             if not contents.weights:
                 arrays.demand(builder, contents)
@@ -168,8 +180,14 @@ class _Attempt:
         if result is not None:
             values[RESULT] = result
         outputs = {name: self._output(values[name]) for name in sorted(values)}
+        variables, keep = self._scope.variables, self.builder.inputs.keep
+        stores = [
+            (keep(owner), attribute, self._output(variables[name]))
+            for name, (owner, attribute) in self.builder.attributes.assigned.items()
+            if name in variables
+        ]
         self.builder.emit(Assign(self._chosen, algebra.const(len(self._exits))), Leave(_END))
-        self._exits.append((self.position, outputs))
+        self._exits.append(RegionExit(self.position, outputs, stores))
 
     def _output(self, value: Any) -> Output:
         builder = self.builder
@@ -215,6 +233,8 @@ class _Attempt:
             if kind == variable.dtype:
                 return execution.element(variable)
             found = execution.number(variable)
+            if PYTHON_KINDS.get(kind) == variable.dtype:
+                return found.item()
             found = (found if dtype_of(kind)[0] == "c" else found.real).astype(dtype_of(kind))
             return PYTHON_TYPES[kind](found) if kind in PYTHON_TYPES else found
 

@@ -1,9 +1,11 @@
 """The variables of the function being read, and of those that it inlines."""
 
+import inspect
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offload.compiler.frontends.python import arrays, numbers
+from offload.compiler.frontends.python.attributes import is_attribute
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.source import FunctionSource
 from offload.compiler.frontends.python.values import (
@@ -15,6 +17,7 @@ from offload.compiler.frontends.python.values import (
     OneShot,
     SliceValue,
     Unusable,
+    describe,
 )
 from offload.compiler.ir import INDEX, Assign, NotCompilable
 
@@ -46,6 +49,27 @@ def settled(builder: IRBuilder, value: Any) -> Any:
     return value
 
 
+def parameters_of(
+    builder: IRBuilder, function: Held, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Variables:
+    """The variables that a call of one of the user's functions starts with."""
+    code, slot = function.sample.__code__, function.slot
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise NotCompilable(f"{describe(function)} takes any number of arguments")
+    given = dict(zip(names, args, strict=False))
+    free = names[max(len(args), code.co_posonlyargcount) :]
+    if len(args) > code.co_argcount or not keywords.keys() <= set(free):
+        raise NotCompilable(f"{describe(function)} does not take these arguments")
+    given |= {name: settled(builder, value) for name, value in keywords.items()}
+    for position, name in enumerate(names):
+        if name not in given and position < code.co_argcount:
+            given[name] = builder.read_input(f"{slot}.__defaults__[{position - code.co_argcount}]")
+        elif name not in given:
+            given[name] = builder.read_input(f"{slot}.__kwdefaults__[{name!r}]")
+    return given
+
+
 @dataclass(eq=False)
 class Activation:
     """One call of a function. The region's own function has no `function`, and reads its frame."""
@@ -63,6 +87,11 @@ class Activation:
         """A local variable's value, which may be `Unusable`."""
         if name in variables:
             return variables[name]
+        if is_attribute(name):
+            owner, attribute = builder.attributes.assigned[name]
+            if builder.inputs.expect(f"hasattr({owner.slot}, {attribute!r})"):
+                return builder.read_input(name)
+            return Unusable(f"{attribute} may have no value")
         if (
             self.function is None
             and self.enclosing is None
@@ -71,12 +100,17 @@ class Activation:
             return builder.read_input(f"local[{name!r}]")
         return Unusable(f"{name} may have no value")
 
+    def attributes(self) -> Variables:
+        """The variables that stand for attributes."""
+        return {name: value for name, value in self.variables.items() if is_attribute(name)}
+
     def read(self, builder: IRBuilder, name: str) -> Any:
         """What a name means."""
-        if self.enclosing is not None and name not in self.source.locals:
+        is_own = name in self.source.locals or is_attribute(name)
+        if self.enclosing is not None and not is_own:
             return self.enclosing.read(builder, name)
         free = self.source.code.co_freevars
-        if name in self.source.locals or (name in free and self.function is None):
+        if is_own or (name in free and self.function is None):
             value = self.lookup(builder, self.variables, name)
         elif self.function is None:
             value = builder.read_input(f"find_global(module, {name!r})")
@@ -93,7 +127,7 @@ class Activation:
 
     def bind(self, builder: IRBuilder, name: str, value: Any) -> None:
         """Assigns a local variable. An update like `s += x` stays one, to be seen as a sum."""
-        if name not in self.source.locals:
+        if name not in self.source.locals and not is_attribute(name):
             raise NotCompilable(f"{name} is a global or belongs to an enclosing function")
         old = self.variables.get(name)
         if isinstance(value, Number) and isinstance(old, Number):
