@@ -79,7 +79,9 @@ def converted(value: float, code: str) -> float:
         with np.errstate(over="ignore"):
             return float(np.dtype(code).type(value))
     least, greatest = limits(code)
-    return int(bool(value)) if code == BOOL else (int(value) - least) % (greatest - least + 1) + least
+    return (
+        int(bool(value)) if code == BOOL else (int(value) - least) % (greatest - least + 1) + least
+    )
 
 
 def literal(text: str) -> tuple[float, str] | None:

@@ -186,7 +186,9 @@ class Parser(Cursor):
         if first.word != "(":
             return None
         if self.dialect == "python":
-            raise self.error("Only len, min and max can be called, and int, float and float32. For more, pass a lambda.")
+            raise self.error(
+                "Only len, min and max can be called, and int, float and float32. For more, pass a lambda."
+            )
         if self.dialect == "fortran" and self.peek().word != ")":
             return self.subscript(")")
         return self.node(first, "call", None, *self._arguments())

@@ -16,7 +16,7 @@ from offload.backends.target import KernelTarget
 from offload.compiler.cache import cached
 from offload.errors import OffloadError
 
-_SHARED = ("-ftree-vectorize", "-fno-math-errno", "-fno-strict-aliasing", "-shared", "-fPIC", "-w")
+_SHARED = ("-fno-math-errno", "-fno-strict-aliasing", "-shared", "-fPIC", "-w")
 
 
 class HostLanguage(NamedTuple):
@@ -31,14 +31,18 @@ class HostLanguage(NamedTuple):
 # Products and sums stay separate operations, as they are in NumPy.
 C = HostLanguage(
     *("C", "CC", ("cc", "gcc", "clang")),
-    ("-x", "c", "-std=gnu11", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-trapping-math"),
+    (
+        *("-x", "c", "-std=gnu11", "-O2", "-ftree-vectorize", "-fopenmp-simd"),
+        *("-ffp-contract=off", "-fno-trapping-math"),
+    ),
 )
+# GCC 12 miscompiles `k[i + j] = i` in two loops if it vectorises the outer one.
 # The last two flags make a C++ compiler accept what a C compiler would.
 CPP = HostLanguage(
     *("C++", "CXX", ("c++", "g++", "clang++")),
     (
         *("-x", "c++", "-std=gnu++17", "-O2", "-ffp-contract=off", "-fvisibility=hidden"),
-        *("-U_FORTIFY_SOURCE", "-fpermissive", "-Wno-narrowing"),
+        *("-fno-tree-vectorize", "-U_FORTIFY_SOURCE", "-fpermissive", "-Wno-narrowing"),
     ),
 )
 

@@ -26,7 +26,9 @@ def overview(ports: Sequence[Port], untried: int = 0) -> Iterator[str]:
     total = counts(ports, untried)
     yield f"{total['automatic']} of {len(ports)} directives port automatically."
     if total["compute_regions"]:
-        regions, kernels, on_host = (total[key] for key in ("compute_regions", "kernels", "on_host"))
+        regions, kernels, on_host = (
+            total[key] for key in ("compute_regions", "kernels", "on_host")
+        )
         yield (
             f"Compute regions: {regions}. Run as kernels: {kernels}. Run on the host: {on_host}. "
             f"Not ported: {regions - kernels - on_host}."
@@ -56,6 +58,13 @@ def verdict(port: Port) -> list[str]:
         return [f"not ported ({reasons})", *(f"    {described(each)}" for each in port.obstacles)]
     if not port.computes:
         return ["ports automatically"]
-    heading = "runs as kernels" + ", except" * bool(port.on_host) if port.has_kernels else "runs on the host"
-    notes = (each._replace(detail=f"this {each.reason} runs on the host, as {each.detail}") for each in port.on_host)
+    heading = (
+        "runs as kernels" + ", except" * bool(port.on_host)
+        if port.has_kernels
+        else "runs on the host"
+    )
+    notes = (
+        each._replace(detail=f"this {each.reason} runs on the host, as {each.detail}")
+        for each in port.on_host
+    )
     return [heading, *(f"    {described(each)}" for each in notes)]

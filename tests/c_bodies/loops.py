@@ -41,7 +41,9 @@ class Loop:
         self.before, self.clauses, self.body, self.after = [], [], [], []
         self.variables = self.slots = 0
         self.may_be_dynamic = True
-        kind = self.pick("for", "for", "for", "region", "plain", "plain", "in_order", "team", "nest")
+        kind = self.pick(
+            "for", "for", "for", "region", "plain", "plain", "in_order", "team", "nest"
+        )
         self.text = f"static void loop_{seed}({ARGUMENTS}) {{\n{getattr(self, f'_{kind}')()}\n}}\n"
 
     def pick(self, *options):
@@ -76,7 +78,11 @@ class Loop:
             return f"for ({index} = {self.pick('n', 60)}; {test}; {move})"
         high = high if is_signed or high != "n - 1" else "n"
         test = self.pick(f"{index} < {high}", f"{index} <= {high}", f"{high} > {index}")
-        move = f"{index}++" if step == 1 else self.pick(f"{index} += {step}", f"{index} = {step} + {index}")
+        move = (
+            f"{index}++"
+            if step == 1
+            else self.pick(f"{index} += {step}", f"{index} = {step} + {index}")
+        )
         return f"for ({index} = {low}; {test}; {move})"
 
     def variable(self, type_, value, is_result=True):
@@ -95,7 +101,9 @@ class Loop:
         """An expression over the index and over data that no iteration writes."""
         if is_real:
             return self.pick("d[i + 8]", "d[i + 8] - 3", "fabs(d[i + 9])", "(i % 5) * 0.25")
-        return self.pick("in[i]", "in[i] % 7", "mix(in[i], i)", "(i & 3)", "in[i] / 3 - 40", "abs(d[i + 8])")
+        return self.pick(
+            "in[i]", "in[i] % 7", "mix(in[i], i)", "(i & 3)", "in[i] / 3 - 40", "abs(d[i + 8])"
+        )
 
     # Parts of a parallel loop's body
 
@@ -114,7 +122,10 @@ class Loop:
         sign = self.pick("+", "+", "-", "*", "min", "max", "&", "|", "^", "&&", "||")
         type_ = self.pick(*(NUMBER_TYPES if sign in ("+", "-", "min", "max") else INDEX_TYPES))
         type_ = "unsigned" if sign == "*" else type_
-        name, value = self.variable(type_, self.pick(0, 1, 5)), self.value(type_ in ("float", "double"))
+        name, value = (
+            self.variable(type_, self.pick(0, 1, 5)),
+            self.value(type_ in ("float", "double")),
+        )
         self.clauses.append(f"reduction({sign} : {name})")
         if sign in ("min", "max"):
             value, test = f"({type_})({value})", "<" if sign == "min" else ">"
@@ -126,7 +137,9 @@ class Loop:
         return self.pick(*forms, *[f"{name} {sign}= {value};"] * (len(sign) == 1))
 
     def sharing(self):
-        clause = self.pick("private", "firstprivate", "lastprivate", "conditional", "shared", "linear")
+        clause = self.pick(
+            "private", "firstprivate", "lastprivate", "conditional", "shared", "linear"
+        )
         name, row = self.variable(self.pick("int", "long"), 11), 300 * len(self.body)
         if clause == "conditional":
             self.clauses.append(f"lastprivate(conditional : {name})")
@@ -176,7 +189,12 @@ class Loop:
         return "{\n" + "\n".join(self.body) + "\n}"
 
     def schedule(self):
-        return self.pick("", "", "schedule(static)", *["schedule(dynamic, 3)", "schedule(guided)"] * self.may_be_dynamic)
+        return self.pick(
+            "",
+            "",
+            "schedule(static)",
+            *["schedule(dynamic, 3)", "schedule(guided)"] * self.may_be_dynamic,
+        )
 
     # Whole functions
 
@@ -204,17 +222,26 @@ class Loop:
 
     def dependent(self):
         """A statement that may depend on other iterations, by its indices or through aliasing."""
-        left = self.pick("p[i]", "p[2 * i]", "p[i + 1]", "p[i / 2]", "p[m * i]", "p[90 - i]", "q[i]")
-        right = self.pick("p[i]", "q[i]", "p[i - 1]", "p[2 * i + 1]", "p[i + m]", "p[in[i] % 9]", "in[i]")
+        left = self.pick(
+            "p[i]", "p[2 * i]", "p[i + 1]", "p[i / 2]", "p[m * i]", "p[90 - i]", "q[i]"
+        )
+        right = self.pick(
+            "p[i]", "q[i]", "p[i - 1]", "p[2 * i + 1]", "p[i + m]", "p[in[i] % 9]", "in[i]"
+        )
         name = self.variable(self.pick("long", "unsigned char"), 2)
-        return self.pick(
-            *[f"{left} = mix({right}, i);"] * 4,
-            f"{name} = {right}; {left} += {name};",
-            f"{left} = {name}; {name} = {right};",
-            f"{name} += {right};",
-            f"if (in[i] % 2) {name} = i;",
-            f"{{ unsigned char at = i * 5; p[at] += {right}; }}",
-        ).replace("p[2 * i]", "p[2 * (long)i]").replace("[90 - i]", "[90 - (long)i]").replace("[i - 1]", "[(long)i - 1]")
+        return (
+            self.pick(
+                *[f"{left} = mix({right}, i);"] * 4,
+                f"{name} = {right}; {left} += {name};",
+                f"{left} = {name}; {name} = {right};",
+                f"{name} += {right};",
+                f"if (in[i] % 2) {name} = i;",
+                f"{{ unsigned char at = i * 5; p[at] += {right}; }}",
+            )
+            .replace("p[2 * i]", "p[2 * (long)i]")
+            .replace("[90 - i]", "[90 - (long)i]")
+            .replace("[i - 1]", "[(long)i - 1]")
+        )
 
     def _plain(self):
         head = self.head(may_be_odd=True)
@@ -224,10 +251,14 @@ class Loop:
 
     def _in_order(self):
         """An OpenMP loop whose clauses make some or all of its iterations run in order."""
-        clause = self.pick("if(!yes)", "num_threads(1)", "schedule(dynamic, 4)", "schedule(static, 4)")
+        clause = self.pick(
+            "if(!yes)", "num_threads(1)", "schedule(dynamic, 4)", "schedule(static, 4)"
+        )
         if "schedule" in clause:
             body = self.pick("p[i / 4] = mix(p[i / 4], in[i]);", "if (i % 4) p[i] += p[i - 1];")
-            return self.finish(f"#pragma omp parallel for {clause}\nfor (int i = 0; i < n; i++) {body}")
+            return self.finish(
+                f"#pragma omp parallel for {clause}\nfor (int i = 0; i < n; i++) {body}"
+            )
         head = self.head()
         self.fill(self.dependent)
         return self.finish(f"#pragma omp parallel for {clause}\n{head} {self.block()}")
@@ -262,12 +293,16 @@ class Loop:
         self.before.append(f"{self.pick('int', 'long', 'short')} i = 77, j = 78;")
         self.keep("i + j")
         body = f"{left} = mix({self.pick(*rights)}, j);"
-        return self.finish(f"{pragma}\nfor (i = 0; i < 11; i++) for (j = 0; j < {last}; j++) {body}")
+        return self.finish(
+            f"{pragma}\nfor (i = 0; i < 11; i++) for (j = 0; j < {last}; j++) {body}"
+        )
 
 
 def source(batch):
     seeds = range(batch * BATCH, (batch + 1) * BATCH)
-    calls = "".join(f"if (which == {each}) loop_{each}(n, m, shift, yes, x, d, out);\n" for each in seeds)
+    calls = "".join(
+        f"if (which == {each}) loop_{each}(n, m, shift, yes, x, d, out);\n" for each in seeds
+    )
     loops = "".join(Loop(seed).text for seed in seeds)
     return f"{PRELUDE}{loops}void run(int which, {ARGUMENTS}) {{\n{calls}}}\n", seeds
 
@@ -291,7 +326,9 @@ def disagreements(batch, devices):
     function, found = c_function(text), {}
     for seed, trial in ((seed, trial) for seed in seeds for trial in range(4)):
         expected = arguments(seed, trial)
-        original.run(seed, *expected[:4], *(ctypes.c_void_p(each.ctypes.data) for each in expected[4:]))
+        original.run(
+            seed, *expected[:4], *(ctypes.c_void_p(each.ctypes.data) for each in expected[4:])
+        )
         for device, rule in ((device, rule) for device in devices for rule in device.rules):
             actual = arguments(seed, trial)
             with warnings.catch_warnings():
@@ -311,6 +348,12 @@ if __name__ == "__main__":
     on_gpu = offload.devices()[0].backend == "cuda"
     chosen = [devices.Host(), devices.Gpu() if on_gpu else devices.Lowered(conftest.lowered_gpu())]
     first, count = map(int, sys.argv[1:])
-    failed = [each for batch in range(first, first + count) for each in disagreements(batch, chosen)]
-    print(*failed, f"{count * BATCH} loops on {type(chosen[1]).__name__}: {len(failed)} disagree", sep="\n")
+    failed = [
+        each for batch in range(first, first + count) for each in disagreements(batch, chosen)
+    ]
+    print(
+        *failed,
+        f"{count * BATCH} loops on {type(chosen[1]).__name__}: {len(failed)} disagree",
+        sep="\n",
+    )
     sys.exit(bool(failed))

@@ -99,7 +99,9 @@ class LoweredGpu:
 
     def _launch(self, handle, *rest):
         (name, run), grid, block = self._kernels[handle - 1], rest[:3], rest[3:6]
-        fits = np.prod(block) <= 256 and block[2] <= 64 and grid[0] < 2**31 and max(grid[1:]) < 2**16
+        fits = (
+            np.prod(block) <= 256 and block[2] <= 64 and grid[0] < 2**31 and max(grid[1:]) < 2**16
+        )
         if not fits or not min(*grid, *block):
             return 1
         if name.startswith("ofl_kernel"):
@@ -129,10 +131,12 @@ class LoweredGpu:
 
     def borrow(self, layout):
         memory = (ctypes.c_char * (layout.hi - layout.lo)).from_address(self._reach(layout.lo))
-        return np.ndarray(layout.shape, layout.dtype, memory, layout.address - layout.lo, layout.strides)
+        return np.ndarray(
+            layout.shape, layout.dtype, memory, layout.address - layout.lo, layout.strides
+        )
 
-    def element(self, owner, layout):
-        return self.borrow(layout).view(Element)
+    def element(self, owner, offset, dtype):
+        return np.ndarray((), dtype, owner, offset).view(Element)
 
     def stream(self):
         return 0

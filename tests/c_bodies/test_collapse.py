@@ -46,7 +46,7 @@ def serially(ni, nj, to, source, strides):
     ("strides", "aliased", "inner_is_spread"),
     [
         ((100, 1, 0, 100, 1, 1), False, True),
-        ((100, 1, 0, 100, 1, 0), True, True),  # each element is its own source
+        ((100, 2, 0, 100, 0, 7), False, True),
         ((100, 1, 1, 100, 1, 0), True, False),  # a recurrence
         ((100, 1, 0, 100, 0, 7), True, False),
         ((100, 0, 0, 100, 1, 0), False, False),  # the last store must win

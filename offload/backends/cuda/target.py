@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import cupy
 from cupy.cuda import runtime
@@ -74,7 +75,9 @@ class GpuTarget(ArrayTarget):
         runtime.memcpyAsync(to, source, nbytes, runtime.memcpyDeviceToDevice, self.stream())
 
     def borrow(self, layout: Layout) -> Any:
-        memory = cupy.cuda.UnownedMemory(layout.lo, layout.hi - layout.lo, None, runtime.getDevice())
+        memory = cupy.cuda.UnownedMemory(
+            layout.lo, layout.hi - layout.lo, None, runtime.getDevice()
+        )
         pointer = cupy.cuda.MemoryPointer(memory, layout.address - layout.lo)
         return cupy.ndarray(layout.shape, layout.dtype, pointer, layout.strides)
 

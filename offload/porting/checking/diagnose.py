@@ -188,7 +188,8 @@ class _RoutineCheck:
         return [
             name
             for name in pointers_without_length(directive, place.body)
-            if name not in self.facts.kept and (directive.file, name) not in self.facts.device_allocated
+            if name not in self.facts.kept
+            and (directive.file, name) not in self.facts.device_allocated
         ]
 
     def _say(

@@ -52,7 +52,9 @@ class CVariable(Variable):
         storage: Storage = "parameter" if symbol.is_parameter else "local"
         if not symbol.function or symbol.words & {"static", "extern"}:
             storage = "global"
-        sizes = [each and (each.get("size") or each).text.strip("[]") for each in own_layers(symbol)]
+        sizes = [
+            each and (each.get("size") or each).text.strip("[]") for each in own_layers(symbol)
+        ]
         sizes = [size if size is None or "[" not in size else "" for size in sizes]
         return cls(
             *(symbol.name, shape, storage, spell(base_text(symbol), symbol.name, sizes)),
@@ -67,7 +69,9 @@ class CVariable(Variable):
 def own_layers(symbol: Symbol) -> tuple[SyntaxNode | None, ...]:
     """The pointers and arrays that a symbol's declarator adds to the type that it names."""
     declarators = symbol.declaration.all("declarator")
-    named = (each for each in declarators if (n := unwrap(each, CType())[0]) and n.text == symbol.name)
+    named = (
+        each for each in declarators if (n := unwrap(each, CType())[0]) and n.text == symbol.name
+    )
     return unwrap(next(named, None), CType())[1].layers
 
 
@@ -107,7 +111,9 @@ def named_in(code: SyntaxNode) -> Iterator[SyntaxNode]:
 
 def is_assigned(mention: SyntaxNode) -> bool:
     """Whether a mention may give a scalar or a pointer a new value."""
-    return not type_of(mention).is_array and whole(mention) is mention and use_of(mention) in CHANGES
+    return (
+        not type_of(mention).is_array and whole(mention) is mention and use_of(mention) in CHANGES
+    )
 
 
 def is_allocation(mention: SyntaxNode) -> bool:
@@ -179,7 +185,9 @@ class CPlace:
 
     def _follow(self, statement: SyntaxNode, symbol: Symbol, body: RegionBody) -> None:
         name, flow = symbol.name, self.unit.flow
-        mentions = [m for m in symbol.mentions_in(statement) if sharing.reaches_original(m, statement)]
+        mentions = [
+            m for m in symbol.mentions_in(statement) if sharing.reaches_original(m, statement)
+        ]
         stores = [each for each in mentions if is_assigned(each)]
         effect = flow.effect(statement, symbol)
         is_left_early = any(jumps_out(statement, f"{k}_statement") for k in ("break", "continue"))
@@ -217,7 +225,9 @@ def _may_pass_first_element(pointer: SyntaxNode) -> bool:
     if user.kind == "subscript_expression":
         return value_of(index_of(user)) != 0 or use_of(whole(user)) is LvalueUse.ADDRESS
     is_tested = user.operator in ("==", "!=", "!", "&&", "||") or user.kind == "condition_clause"
-    return not (is_lvalue(user) or is_tested or use_of(pointer) in (LvalueUse.NONE, LvalueUse.WRITE))
+    return not (
+        is_lvalue(user) or is_tested or use_of(pointer) in (LvalueUse.NONE, LvalueUse.WRITE)
+    )
 
 
 def _branch(parent: SyntaxNode, child: SyntaxNode) -> Branch | None:

@@ -25,7 +25,7 @@ class Unit:
         """With a `reading`, each line of `text` is one of its rows."""
         self.text, self.cpp, self.reading = text, cpp, reading
         self.root = parse(text)
-        self.root.source.is_c = not cpp
+        self.root.source.is_c = self.root.source.has_c_abs = not cpp
         self.names = SymbolTable(self.root)
         self.flow = Flow()
         # The arguments of the known instances of each template.

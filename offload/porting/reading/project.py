@@ -75,7 +75,9 @@ class Project:
             )
             return
         places = [(self._preprocessor.real_path(each.file), each.line) for each in found]
-        self.directives += [d for d, at in zip(found, places, strict=True) if at not in self._listed]
+        self.directives += [
+            d for d, at in zip(found, places, strict=True) if at not in self._listed
+        ]
         self._listed.update(places)
 
     def _add_other(self, path: Path) -> None:
@@ -86,7 +88,9 @@ class Project:
         if missed and is_fragment(path):
             self._add(path, "c++" if missed[0][1] else "fortran")
         elif missed:
-            message = "this file has a directive, but its name gives no language, so it was not read"
+            message = (
+                "this file has a directive, but its name gives no language, so it was not read"
+            )
             self.notices.append(
                 Diagnostic(path, missed[0][0], DiagnosticCode.SKIPPED_FILE, "warning", message)
             )
@@ -109,7 +113,9 @@ class Project:
                 is_off = file == path and control.line in disabled
                 run.append(read_directive(file, control, reading, place, is_off))
                 count[file, control.line] += 1
-                found.setdefault((file != path, file, control.line, count[file, control.line]), run[-1])
+                found.setdefault(
+                    (file != path, file, control.line, count[file, control.line]), run[-1]
+                )
             runs.append(run)
         for line, item, _ in first.unseen() if first else ():
             if first and isinstance(item, ControlLine) and (False, path, line, 1) not in found:

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from offload.compiler.frontends.c.reading.lines import STRING
-from offload.compiler.frontends.c.reading.parsing import HINT, edited
+from offload.compiler.frontends.c.reading.parsing import HINT, changes_meaning, edited
 from offload.porting.reading.c_unit import Unit
 
 Origin = tuple[Path, int]
 Edit = tuple[int, int, str]
 
 _DROPPED = re.compile(rf"{STRING}|((?:{HINT}|\bmutable\b|\bextern\s*\"C\")[ \t]*)")
-_CHANGES_MEANING = re.compile(r"\b_*(?:vector_size|mode|cleanup)_*\b")
 _OFFLOAD_ROW = re.compile(r"#pragma offload", re.IGNORECASE)
 # A constant that these clauses name is not a variable of the body. They matter only to a task.
 _SHARING = re.compile(r",?\s*\b(?:shared\s*\([^()]*\)|default\s*\(\s*(?:none|shared)\s*\))")
@@ -52,5 +51,5 @@ def excerpt(unit: Unit, start: int, end: int, edits: Iterable[Edit] = ()) -> lis
 
 
 def _without_hint(found: re.Match[str]) -> str:
-    is_kept = not found[1] or _CHANGES_MEANING.search(found[0])
+    is_kept = not found[1] or changes_meaning(found[0])
     return found[0] if is_kept else "\n" * found[0].count("\n")

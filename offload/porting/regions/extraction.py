@@ -59,7 +59,9 @@ def extract(project: Project, directive: LegacyDirective) -> list["Extraction"]:
     setup = Setup((*directive.setup.defines, DEVICE_MACRO))
     find = functools.partial(project.functions, origin=directive.file, setup=setup)
     named = (place.variable(ref.root) for c in directive.clauses for ref in (c.ref, device_side(c)))
-    return extractions(place, find, [each.name for each in named if each and each.shape != "scalar"])
+    return extractions(
+        place, find, [each.name for each in named if each and each.shape != "scalar"]
+    )
 
 
 def extractions(place: CPlace, find: Finder, moved: Collection[str]) -> list["Extraction"]:
@@ -75,7 +77,9 @@ def extractions(place: CPlace, find: Finder, moved: Collection[str]) -> list["Ex
         f"{name} is a template, and between 1 and {MOST_INSTANCES} instances of it, such as "
         f"{name}<double>, must be named in its file"
     )
-    extraction.obstacles.insert(0, Obstacle("C++ template", detail, *place.unit.origin(place.start)))
+    extraction.obstacles.insert(
+        0, Obstacle("C++ template", detail, *place.unit.origin(place.start))
+    )
     return [extraction]
 
 
@@ -113,7 +117,9 @@ class Extraction:
             before = sum(map(len, needs.values()))
             for name, overloads in reversed(self._found.callees.items()):
                 for _, callee in (call for each in overloads for call in each.calls):
-                    needs[name] = needs[name] | {k: v for k, v in needs[callee].items() if k not in needs[name]}
+                    needs[name] = needs[name] | {
+                        k: v for k, v in needs[callee].items() if k not in needs[name]
+                    }
             is_growing = sum(map(len, needs.values())) > before
         return needs
 
@@ -123,7 +129,9 @@ class Extraction:
             for name, variable in self._globals[callee].items():
                 other = self.variables.setdefault(name, variable)
                 is_private = "static" in variable.symbol.words | other.symbol.words
-                is_another = other.symbol is not variable.symbol and (is_private or other.symbol.function)
+                is_another = other.symbol is not variable.symbol and (
+                    is_private or other.symbol.function
+                )
                 if name in declared or is_another:
                     detail = f"{callee} uses the global {name}, and another variable has that name"
                     self._found.refuse(passage.unit, call, "name clash", detail)
@@ -159,7 +167,9 @@ class Extraction:
         for name in sorted({*loaded, *stored}):
             variable = self.variables[name]
             is_pointer, kept = variable.shape == "pointer", f"{name}_on_device"
-            parameters.append(f"{'uintptr_t' if is_pointer else plain_base(variable.symbol)} *{kept}")
+            parameters.append(
+                f"{'uintptr_t' if is_pointer else plain_base(variable.symbol)} *{kept}"
+            )
             cast = f"({self._declaration(variable, '')})" * is_pointer
             start += [f"{name} = {cast}*{kept};"] * (name in loaded)
             end += [f"*{kept} = {'(uintptr_t)' * is_pointer}{name};"] * (name in stored)
@@ -171,8 +181,9 @@ class Extraction:
         region = [*rows_of(f"{head}\n{{", origin), *indented(inside), SourceRow("}", origin)]
         groups = [*self._found.definitions.values(), *self._functions(), region]
         words = {word for group in groups for row in group for word in NAME.findall(row.text)}
-        if not self._place.unit.cpp and words & _OVERLOADED:
-            groups.insert(0, rows_of("#include <math.h>", origin))
+        if words & _OVERLOADED:  # The header says whose `sqrt` and `abs` are meant.
+            header = "cmath" if self._place.unit.cpp else "math.h"
+            groups.insert(0, rows_of(f"#include <{header}>", origin))
         rows = [row for group in groups for row in (*group, SourceRow("", origin))]
         return self._reviewed(rows)
 
@@ -210,7 +221,9 @@ class Extraction:
         if not function.node.get("type"):
             edits.append((function.head.start, function.head.start, "int "))
         end = function.head.end if is_prototype else passage.node.end
-        *rows, last = excerpt(passage.unit, passage.node.start, end, [e for e in edits if e[0] < end])
+        *rows, last = excerpt(
+            passage.unit, passage.node.start, end, [e for e in edits if e[0] < end]
+        )
         return [*rows, last._replace(text=last.text + ";" * is_prototype)]
 
     # Declarations
@@ -218,7 +231,9 @@ class Extraction:
     def _declaration(self, variable: CVariable, name: str, is_local: bool = False) -> str:
         """Declares `name` with a variable's type. Unless it `is_local`, an array is a pointer."""
         symbol = variable.symbol
-        sizes = [each and (each["size"].text if each.get("size") else "") for each in own_layers(symbol)]
+        sizes = [
+            each and (each["size"].text if each.get("size") else "") for each in own_layers(symbol)
+        ]
         if sizes[:1] == [""] and symbol.value:
             sizes[0] = str(len(symbol.value.children))
         if sizes and (symbol.is_parameter or not is_local):
@@ -245,10 +260,15 @@ class Extraction:
             return f"{plain_base(symbol)} *{data}", f"{self._shared(variable)} = *{data};"
         elif self._is_object(variable):
             pointer = self._declaration(variable, "*", is_local=True)
-            return self._declaration(variable, data), f"{self._shared(variable)} = *({pointer}){data};"
+            return self._declaration(
+                variable, data
+            ), f"{self._shared(variable)} = *({pointer}){data};"
         elif symbol.type.has_variable_rows:  # The sizes may come later in the list of parameters.
             value = f"({self._declaration(variable, '')}){data}"
-            return f"{plain_base(symbol)} *{data}", f"{self._declaration(variable, name)} = {value};"
+            return (
+                f"{plain_base(symbol)} *{data}",
+                f"{self._declaration(variable, name)} = {value};",
+            )
         return self._declaration(variable, "&" * is_result + name), ""
 
     def _reviewed(self, rows: list[SourceRow]) -> CBody:
@@ -283,4 +303,8 @@ def _review(source: str) -> tuple[list[Finding], int, list[Finding]]:
     kernels = len(plan.parallel_kernels) + plan.uses_blas
     notes = plan.notes if kernels else plan.notes or sorted(plan.serial_loops)
     found = [(each.what, each.why, each.line) for each in notes]
-    return [], kernels, found or [("region", "it has no loop that is worth a kernel", 0)] * (not kernels)
+    return (
+        [],
+        kernels,
+        found or [("region", "it has no loop that is worth a kernel", 0)] * (not kernels),
+    )

@@ -126,14 +126,21 @@ class Gathering:
         unit, known = passage.unit, passage.variables.get(symbol.name)
         if known:
             if known.symbol is not symbol:
-                self.refuse(unit, symbol.node, "name clash", f"two variables are named {known.name}")
+                self.refuse(
+                    unit, symbol.node, "name clash", f"two variables are named {known.name}"
+                )
             return
         named = symbol.declaration.get("type")
         if named and (named.text == "auto" or (named.get("body") and not named.get("name"))):
             self.refuse(unit, symbol.node, "unknown type", f"the type of {symbol.name} has no name")
         layers = own_layers(symbol)
         is_sized = not symbol.is_parameter and symbol.type.is_array
-        sizes = [size for n, each in enumerate(layers) if each and (n or is_sized) for size in each.all("size")]
+        sizes = [
+            size
+            for n, each in enumerate(layers)
+            if each and (n or is_sized)
+            for size in each.all("size")
+        ]
         self._read_type(passage, named, sizes)
         for name in (name for size in sizes for name in size.walk("identifier")):
             later = name.variable.mentions if name.variable else ()
@@ -142,10 +149,14 @@ class Gathering:
                 self.refuse(unit, symbol.node, "variable-length array", detail)
         passage.variables[symbol.name] = CVariable.of(symbol, unit)
 
-    def _read_type(self, passage: Passage, named: SyntaxNode | None, sizes: list[SyntaxNode]) -> None:
+    def _read_type(
+        self, passage: Passage, named: SyntaxNode | None, sizes: list[SyntaxNode]
+    ) -> None:
         """Gathers what a declaration's type needs, where the declaration is written anew."""
         edits = len(passage.edits)
-        for part in filter(None, [named and (named.get("name") if named.get("body") else named), *sizes]):
+        for part in filter(
+            None, [named and (named.get("name") if named.get("body") else named), *sizes]
+        ):
             self._read(passage, part)
         del passage.edits[edits:]
 
@@ -158,7 +169,8 @@ class Gathering:
             value = symbol.value
             if value and symbol.is_const and not symbol.type.is_reference:
                 self._constants[symbol] = symbol.name not in self._moved and all(
-                    self._is_known(each, symbol) for each in value.walk("identifier", "type_identifier", "call_expression")
+                    self._is_known(each, symbol)
+                    for each in value.walk("identifier", "type_identifier", "call_expression")
                 )
         return self._constants[symbol]
 
@@ -167,7 +179,10 @@ class Gathering:
             return library_name(node) in (library.PURE if user.is_formula else library.TYPES)
         if node.variable:
             return not is_variable(node.variable) or self._is_constant(node.variable)
-        return node.role in ("function", "type") or node.text in (*library.CONSTANTS, *library.MACROS)
+        return node.role in ("function", "type") or node.text in (
+            *library.CONSTANTS,
+            *library.MACROS,
+        )
 
     def _define(self, unit: Unit, symbol: Symbol) -> None:
         declaration, origin = symbol.declaration, unit.origin(symbol.node.start)
@@ -183,7 +198,9 @@ class Gathering:
             self._read_type(passage, declaration.get("type"), [*filter(None, sizes)])
             self._read(passage, symbol.value)
             value = excerpt(unit, symbol.value.start, symbol.value.end, passage.edits)
-            head = spell(plain_base(symbol), symbol.name, [each.text if each else "" for each in sizes])
+            head = spell(
+                plain_base(symbol), symbol.name, [each.text if each else "" for each in sizes]
+            )
             text = f"static {head} = " + "\n".join(row.text for row in value) + ";"
             self._add(symbol.name, unit, symbol.node, rows_of(text, origin))
             return
@@ -201,7 +218,9 @@ class Gathering:
         if isinstance(struct, Struct) and struct.fields and struct.has_attributes:
             detail = f"an attribute or a pragma changes the layout of {struct.name}"
             self.refuse(unit, node, "unsupported type", detail)
-        key = f"type at {node.text.partition('{')[0].split()} {node.text.rpartition('}')[2].split()}"
+        key = (
+            f"type at {node.text.partition('{')[0].split()} {node.text.rpartition('}')[2].split()}"
+        )
         if node.kind == "enum_specifier" and not node.get("name"):
             key = node.text
         if key not in self._texts:
@@ -222,7 +241,9 @@ class Gathering:
         text = f"typedef {argument} {parameter.name};"
         if not parameter.is_type:
             text = f"static const {base_text(parameter)} {parameter.name} = {argument};"
-        self._add(parameter.name, unit, parameter.node, rows_of(text, unit.origin(parameter.node.start)))
+        self._add(
+            parameter.name, unit, parameter.node, rows_of(text, unit.origin(parameter.node.start))
+        )
 
     def _add(self, name: str, unit: Unit, node: SyntaxNode, rows: list[SourceRow]) -> None:
         words = " ".join(row.text for row in rows).split()
@@ -239,7 +260,9 @@ class Gathering:
         unit = passage.unit
         caller = passage.function or self._place.function
         owner = caller.owner if caller else None
-        if any(each.name == name.text and each.owner is owner for each in unit.names.functions if owner):
+        if any(
+            each.name == name.text and each.owner is owner for each in unit.names.functions if owner
+        ):
             self.refuse(unit, call, "C++ objects", f"{name.text} is a member function")
             return
         own = [(unit, each) for each in name.functions if each.is_defined]
@@ -301,6 +324,8 @@ def _may_take(function: FunctionSymbol, call: SyntaxNode) -> bool:
         if UNKNOWN in (wanted.base, given.base) or VOID in (wanted.base, given.base):
             continue
         is_struct = isinstance(wanted.base, Struct), isinstance(given.base, Struct)
-        if is_struct[0] != is_struct[1] or (wanted.layers and given.layers and not is_struct[0] and wanted.base != given.base):
+        if is_struct[0] != is_struct[1] or (
+            wanted.layers and given.layers and not is_struct[0] and wanted.base != given.base
+        ):
             return False
     return True

@@ -128,7 +128,9 @@ def _binary(operator: str, left: Typed, right: Typed) -> Typed:
     if operator in ("div", "rem") and not is_natural and not code.startswith("u"):
         # Python rounds a quotient down, and C towards zero.
         quotient = _call("int", _joined(a, "/", b))
-        return Typed(quotient if operator == "div" else _joined(a, "-", _joined(quotient, "*", b)), code)
+        return Typed(
+            quotient if operator == "div" else _joined(a, "-", _joined(quotient, "*", b)), code
+        )
     if operator == "pow" and not right.is_natural:
         return Typed(_call("int", _joined(a, "**", b)), code)
     may_wrap = operator == "-" or (code == "u4" and operator in ("+", "*", "<<"))

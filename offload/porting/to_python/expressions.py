@@ -24,7 +24,13 @@ _ONE = ExprNode("literal", 1)
 
 def identifier(name: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_]", "_", name) or "_"
-    taken = iskeyword(name) or name in (*IMPORTS, *NUMPY_IMPORTS, "self", "NotImplementedError", "__debug__")
+    taken = iskeyword(name) or name in (
+        *IMPORTS,
+        *NUMPY_IMPORTS,
+        "self",
+        "NotImplementedError",
+        "__debug__",
+    )
     return ("_" if name[:1].isdigit() else "") + name + "_" * taken
 
 

@@ -63,8 +63,13 @@ class KeptValues:
                 is_fetched = variable.storage == "global" and directions == {"out"}
                 is_sent = variable.storage == "global" and bool(directions) and not is_used
                 is_read = not place.body or name not in place.body.scratch
-                relies = (is_bare and is_used and is_read) or is_sent or (
-                    is_fetched and not (place.body and name in place.body.assigned - place.body.inputs)
+                relies = (
+                    (is_bare and is_used and is_read)
+                    or is_sent
+                    or (
+                        is_fetched
+                        and not (place.body and name in place.body.assigned - place.body.inputs)
+                    )
                 )
             elif variable.shape == "pointer":
                 has_data = any(each.direction != "nocopy" or any(flags(each)) for each in clauses)
@@ -105,7 +110,9 @@ class KeptValues:
         name = f"{variable.name} ({file.name}:{line})"
         if initial is None:
             return None
-        return KeptValue(name, str(c_types.dtype_of(c_types.spelling(code))), c_types.converted(initial, code))
+        return KeptValue(
+            name, str(c_types.dtype_of(c_types.spelling(code))), c_types.converted(initial, code)
+        )
 
 
 def _identity(variable: CVariable) -> object:

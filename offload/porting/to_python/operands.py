@@ -43,7 +43,11 @@ class PortOperands:
     """
 
     def __init__(
-        self, expressions: Expressions, kept: Collection[str], allocated: Collection[str], unsized: Collection[str]
+        self,
+        expressions: Expressions,
+        kept: Collection[str],
+        allocated: Collection[str],
+        unsized: Collection[str],
     ) -> None:
         """Starts with no operands.
 
@@ -54,7 +58,9 @@ class PortOperands:
         self._text, self._kept, self._allocated = expressions, kept, allocated
         self._unsized = [name for name in unsized if name not in kept]
         for name in self._unsized:
-            expressions.notes.append(f"No clause gives the length of {name}, so all of it is copied.")
+            expressions.notes.append(
+                f"No clause gives the length of {name}, so all of it is copied."
+            )
         self.items: list[PortOperand] = []
         self.resident: list[str] = []
 
@@ -65,6 +71,9 @@ class PortOperands:
         kernel.
         """
         text, device = self._text, device_side(clause)
+        if clause.unsupported == ("pin",):
+            text.notes.append(f"{device.text} was pinned, to share it. It is copied both ways.")
+            clause = replace(clause, direction="inout", unsupported=())
         if clause.unsupported:
             raise Unportable("clause", f"{clause.unsupported[0]} has no equivalent")
         variable = text.variable(device.root)
@@ -144,7 +153,11 @@ class PortOperands:
 
     def _flag(self, clause: Clause, value: Expr | None, role: str) -> str | bool:
         known = flag(value, clause.direction != "nocopy")
-        return bool(known) if value is None or known is not None else self._text.value(value, role, True)
+        return (
+            bool(known)
+            if value is None or known is not None
+            else self._text.value(value, role, True)
+        )
 
     def _length(self, clause: Clause, variable: Variable | None) -> str | None:
         alloc, free = flags(clause)

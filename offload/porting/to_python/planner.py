@@ -110,7 +110,9 @@ class _Builder:
         for clause in directive.clauses:
             for ref in (clause.ref, clause.into):
                 if isinstance(ref, Ref):
-                    self.directions.setdefault(ref.root, set()).add(clause.direction)
+                    self.directions.setdefault(ref.root, set()).add(
+                        "inout" if clause.unsupported == ("pin",) else clause.direction
+                    )
         self.text = Expressions(directive, self.directions)
         place = directive.place if directive.kind == "offload" else None
         self.body = (place and place.body) or RegionBody(directive.line, directive.last)
@@ -121,7 +123,9 @@ class _Builder:
         self.translated = bool(extractions)
         self.written = set(self.body.written)
         for each in extractions:
-            self.written |= {name for name in each.written if each.variables[name].storage == "global"}
+            self.written |= {
+                name for name in each.written if each.variables[name].storage == "global"
+            }
 
     def build(self) -> Port:
         port, directive, pragma = self.port, self.directive, self.directive.pragma
@@ -148,7 +152,9 @@ class _Builder:
         return port
 
     def _fail(self, reason: str, detail: str) -> None:
-        self.port.obstacles.append(Obstacle(reason, detail, self.directive.file, self.directive.line))
+        self.port.obstacles.append(
+            Obstacle(reason, detail, self.directive.file, self.directive.line)
+        )
 
     def _note_reading(self) -> None:
         directive, notes = self.directive, self.text.notes
@@ -186,7 +192,9 @@ class _Builder:
         port.arguments = [self._argument(used[name], name in kept) for name in passed]
         self._check_unkept(used, kept, passed)
         loaded = [name for name in kept if name in used and not self._is_sent(name)]
-        stored = [name for name in kept if name in used and (name in self.written or name not in loaded)]
+        stored = [
+            name for name in kept if name in used and (name in self.written or name not in loaded)
+        ]
         port.arguments += [kept[name] for name in sorted({*loaded, *stored})]
         for name in (name for name in kept if name not in used):
             self._move(name, kept[name])
@@ -213,7 +221,9 @@ class _Builder:
 
     def _keep(self, used: dict[str, Variable]) -> dict[str, str]:
         """The Python name of the buffer of each kept variable that the directive touches."""
-        named = (self.text.variable(name) for name, ways in self.directions.items() if ways != {"nocopy"})
+        named = (
+            self.text.variable(name) for name, ways in self.directions.items() if ways != {"nocopy"}
+        )
         names = {}
         for variable in (*used.values(), *filter(None, named)):
             if value := self.planner.values.of(variable):
@@ -240,7 +250,9 @@ class _Builder:
         if not self._ways(name).isdisjoint(("out", "inout")):
             self.port.fetched[name] = f"{buffer}[0]"
 
-    def _check_unkept(self, used: dict[str, Variable], kept: dict[str, str], passed: list[str]) -> None:
+    def _check_unkept(
+        self, used: dict[str, Variable], kept: dict[str, str], passed: list[str]
+    ) -> None:
         """Refuses or notes each value that stayed on the device, and that has no buffer here."""
         notes, values = self.text.notes, self.planner.values
         named = (self.text.variable(name) for name in self.directions if name not in used)
@@ -250,17 +262,26 @@ class _Builder:
                 continue
             if variable.shape == "pointer" and name in self.written:
                 is_new = name in self.body.allocated or name not in self.body.inputs
-                if values.is_relied_on_elsewhere(variable, self.directive) or (is_new and name in passed):
+                if values.is_relied_on_elsewhere(variable, self.directive) or (
+                    is_new and name in passed
+                ):
                     detail = f"device code sets the pointer {name}, which later offloads may use"
-                    self._fail("device pointer", f"{detail}; give that memory a name with offload.allocate")
+                    self._fail(
+                        "device pointer", f"{detail}; give that memory a name with offload.allocate"
+                    )
                 elif name in passed:
-                    notes.append(f"The body changes the pointer {name}. Each call starts from the array you pass.")
+                    notes.append(
+                        f"The body changes the pointer {name}. Each call starts from the array you pass."
+                    )
             elif variable.shape != "scalar" or variable.storage != "global" or variable.const:
                 continue
             elif name in used and ways <= {"nocopy"}:
                 notes.append(f"{name} stayed on the device: pass the value it had there.")
             elif name not in used and ways & {"out", "inout"}:
-                self._fail("clause", f"the device's {name} is not kept: take it from the function that sets it")
+                self._fail(
+                    "clause",
+                    f"the device's {name} is not kept: take it from the function that sets it",
+                )
             elif name not in used and "in" in ways:
                 notes.append(f"The scalar {name} is not moved: functions that use it take it.")
 
@@ -305,7 +326,9 @@ class _Builder:
 
     def _is_used_by_callee(self, name: str) -> bool:
         return any(name in each.indirect for each in self.extractions) or (
-            not self.translated and name in self.body.used and self.body.used[name].storage == "global"
+            not self.translated
+            and name in self.body.used
+            and self.body.used[name].storage == "global"
         )
 
     def _add_body(
@@ -326,7 +349,9 @@ class _Builder:
         port.has_kernels |= bool(body.kernels)
         port.on_host += [each for each in body.on_host if each not in port.on_host]
         if re.search(r"\bomp_get_(thread_num|num_threads|max_threads)\b", body.source):
-            self.text.notes.append("A team has 240 threads, unless this region asks for another number.")
+            self.text.notes.append(
+                "A team has at most 240 threads, unless this region asks for more."
+            )
 
     def _control(self, pragma: Pragma) -> None:
         port, text = self.port, self.text

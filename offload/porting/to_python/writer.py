@@ -260,5 +260,7 @@ def module(name: str, ports: Sequence[Port], quote: Quote) -> str:
         line for port in ports for line in _function(port, quote(port) if port.obstacles else ())
     ]
     code = "\n".join(functions)
-    imports = f"from numpy import {', '.join(NUMPY_IMPORTS)}\nfrom offload import {', '.join(IMPORTS)}"
+    imports = (
+        f"from numpy import {', '.join(NUMPY_IMPORTS)}\nfrom offload import {', '.join(IMPORTS)}"
+    )
     return f"{_block(heading)}\n{imports}\n{code}\n"

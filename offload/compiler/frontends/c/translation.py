@@ -12,11 +12,11 @@ import numpy as np
 
 from offload.backends.target import KernelTarget
 from offload.compiler.frontends.c.emit import serial
+from offload.compiler.frontends.c.emit.headers import MARGIN
 from offload.compiler.frontends.c.planning.reach import Reach
 from offload.compiler.frontends.c.review import Review, deep_recursion
 from offload.compiler.frontends.c.running import building, gpu
 from offload.compiler.frontends.c.running.calls import CompiledCall, address, serve
-from offload.layout import Layout
 from offload.runtime.context import array_module, device_number
 
 
@@ -78,8 +78,10 @@ class Translation(Review):
             if dtype.names:
                 target.download(at[number], place, dtype.itemsize)
             else:
-                values[number] = target.element(owner, Layout(place, (), (), dtype))
-        for parameter, value, is_written in zip(self.parameters, values, self._is_written, strict=True):
+                values[number] = target.element(owner, MARGIN, dtype)
+        for parameter, value, is_written in zip(
+            self.parameters, values, self._is_written, strict=True
+        ):
             if is_written and parameter.is_pointer and value is not None:
                 target.written(value)
 

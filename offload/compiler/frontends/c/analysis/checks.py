@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import is_lvalue, is_quiet
 from offload.compiler.frontends.c.analysis.symbols import SymbolTable, takes_a_call, unwrap
-from offload.compiler.frontends.c.analysis.updates import OPERATIONS, one_operation, updates_of
+from offload.compiler.frontends.c.analysis.updates import OPERATIONS, updates_of
 from offload.compiler.frontends.c.reading import array_notation, library
-from offload.compiler.frontends.c.reading.parsing import LAYOUT_ATTRIBUTE
+from offload.compiler.frontends.c.reading.parsing import changes_meaning
 from offload.compiler.frontends.c.reading.tree import (
     POINTER,
     CType,
     OmpDirective,
+    Struct,
     Symbol,
     SyntaxNode,
     callee,
@@ -45,6 +47,7 @@ _ADVICE = {
     "C++ objects": "{} is part of a C++ library that a C body cannot use",
     "": "{} is not defined in the source, nor part of the supported library",
 }
+_TAKING_TEXT = ("kmp_set_defaults", "strlen", "__builtin_nan", "__builtin_nanf")
 _NO_POINTER = "a C body cannot use a function pointer"
 
 
@@ -77,8 +80,8 @@ def obstacles(root: SyntaxNode, items: Sequence[SyntaxNode], names: SymbolTable)
         if _item_at(root, offset) in needed:
             yield from array_notation.problems_at(root, offset)
     for offset, attribute in source.attributes.items():
-        is_harmless = {*LAYOUT_ATTRIBUTE.findall(attribute)} <= {"align", "aligned", "Alignas", "alignas"}
-        if not is_harmless and _item_at(root, offset) in needed:
+        is_global = re.search("structor|alias|ifunc", attribute)  # These act with no call in sight.
+        if changes_meaning(attribute) and (is_global or _item_at(root, offset) in needed):
             detail = f"{attribute} is not supported"
             yield Untranslatable("unsupported type", detail, source.line_at(offset))
     for offset, directives in source.directives.items():
@@ -86,7 +89,9 @@ def obstacles(root: SyntaxNode, items: Sequence[SyntaxNode], names: SymbolTable)
         if offset not in placed and not (item and item.has_error):
             is_inside = item and item.start < offset
             for each in directives if item in needed or not is_inside else ():
-                detail = (each.problems or [f"#pragma {each.text} must stand before a statement"])[0]
+                detail = (each.problems or [f"#pragma {each.text} must stand before a statement"])[
+                    0
+                ]
                 yield Untranslatable("unsupported pragma", detail, source.line_at(each.start))
 
 
@@ -119,7 +124,9 @@ def _in_node(node: SyntaxNode) -> Obstacles:
             yield node.refuse("C++ objects", "a struct must be plain data, with no methods")
         elif parent.kind == "reference_declarator":
             yield node.refuse("C++ objects", "a function cannot return a reference")
-    elif kind in ("field_declaration_list", "enumerator_list") and node.inside("compound_statement"):
+    elif kind in ("field_declaration_list", "enumerator_list") and node.inside(
+        "compound_statement"
+    ):
         yield node.refuse("unsupported type", "define this type outside the function")
     elif kind == "subscript_expression" and node["indices"].start not in node.source.sections:
         is_swapped = bool(type_of(node["argument"]).code)
@@ -133,7 +140,9 @@ def _unsupported(node: SyntaxNode) -> str:
     kind = node.kind
     if kind == "string_literal" and not _is_plain_text(node):
         return "a string can only be printed, or fill an array of char"
-    if kind == "compound_literal_expression" and (type_of(node).layers or node.user.operator == "&"):
+    if kind == "compound_literal_expression" and (
+        type_of(node).layers or node.user.operator == "&"
+    ):
         return "give this literal a variable"
     if kind == "decltype" and node.children:
         operand = node.children[0]
@@ -170,12 +179,9 @@ def _in_directive(node: SyntaxNode, directive: OmpDirective) -> Iterator[tuple[s
         array = name.variable
         if array and not array.type.is_number and sign in OPERATIONS:
             found = updates_of(node, array)
-            if found != {} and one_operation(found) not in _COMPATIBLE.get(sign, [OPERATIONS[sign]]):
+            if found is None or not all(each.suits(sign) for each in found.values()):
                 detail = f"the reduced array {array.name} may only be updated with {sign}"
                 yield "unsupported pragma", detail
-
-
-_COMPATIBLE = {"min": ["Min", "Least"], "max": ["Max", "Greatest"]}
 
 
 def _in_call(call: SyntaxNode) -> Obstacles:
@@ -242,7 +248,7 @@ def _is_plain_text(string: SyntaxNode) -> bool:
     """
     for node in string.ancestors():
         if node.kind == "call_expression":
-            return library_name(node) in (*library.PRINTING, "kmp_set_defaults", "strlen")
+            return library_name(node) in (*library.PRINTING, *_TAKING_TEXT)
         if node.kind == "init_declarator":
             return POINTER not in unwrap(node, CType())[1].layers
     return False
@@ -262,6 +268,9 @@ def _in_variable(variable: Symbol, node: SyntaxNode) -> Obstacles:
         if not variable.is_formula or calls - library.PURE:
             detail = f"the global {name} must start as a constant: write out the number"
             yield node.refuse("unsupported construct", detail)
+    if isinstance(type_.base, Struct) and type_.base.has_attributes:
+        detail = f"an attribute changes the layout of {type_.base.name}: pad it with members"
+        yield node.refuse("unsupported type", detail)
     if type_.has_variable_rows and (variable.is_type or POINTER in type_.layers[1:]):
         yield node.refuse("unsupported type", f"the rows of {name} must have a fixed size")
     elif variable.is_type and type_.is_variable_array:

@@ -116,7 +116,9 @@ class SymbolTable:
 
     def bind_expression(self, expression: SyntaxNode, scope: Scope, offset: int) -> None:
         """Binds an expression that is not part of the tree, as if it stood at `offset`."""
-        for node in reversed([*expression.walk("identifier", "type_identifier", "type_descriptor")]):
+        for node in reversed(
+            [*expression.walk("identifier", "type_identifier", "type_descriptor")]
+        ):
             if node.kind != "type_descriptor":
                 node.variable = look_up(scope, node.text, offset)
                 continue
@@ -146,13 +148,20 @@ class SymbolTable:
             self._define(node)
         elif kind == "template_declaration":
             self._templated(node)
-        elif kind in ("declaration", "type_definition", "field_declaration", "parameter_declaration"):
+        elif kind in (
+            "declaration",
+            "type_definition",
+            "field_declaration",
+            "parameter_declaration",
+        ):
             self._declare(node)
         elif kind == "alias_declaration" and node.get("type"):
             self._visit(node["type"])
             self._add(node["name"], type_of(node["type"]), node).is_type = True
         elif kind == "type_descriptor":
-            node.type = _described(node, self._declarator(node.get("declarator"), self._base(node))[1])
+            node.type = _described(
+                node, self._declarator(node.get("declarator"), self._base(node))[1]
+            )
         elif kind in RECORDS:
             self._tagged(node)
         elif kind == "namespace_definition":
@@ -160,7 +169,10 @@ class SymbolTable:
             self._namespace += f"{name.text}::" if name else ""
             self._visit_all(node.all("body"))
             self._namespace = outer
-        elif kind.endswith(("_statement", "_loop", "catch_clause", "lambda_expression")) and kind not in _UNSCOPED:
+        elif (
+            kind.endswith(("_statement", "_loop", "catch_clause", "lambda_expression"))
+            and kind not in _UNSCOPED
+        ):
             self._scope = self._scope.new_child()
             if kind == "compound_statement":
                 self.scopes.setdefault(node, self._scope)
@@ -272,6 +284,9 @@ class SymbolTable:
             self._owner = struct
             self._visit_all(body.children)
         end = record.source.code.find(";", record.end)
+        # An attribute after a variable's name aligns that variable, and not the struct.
+        named = record.parent.get("declarator") if record.parent else None
+        end = named.start if named and record.user.kind == "declaration" else end
         marks = [bisect_left(self._attributes, offset) for offset in (record.start, end)]
         declared = [each for each in body.children if each.kind == "field_declaration"]
         is_odd = any(

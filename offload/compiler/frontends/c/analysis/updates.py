@@ -38,13 +38,21 @@ class Update:
             is_exact = True
         elif self.sign in EXTREMES:
             is_real = own.code.startswith("f") or self.sign in ("min", "max")
-            fits = common_type(own, *given) == common_type(own) and own.code == common_type(own).code
+            fits = (
+                common_type(own, *given) == common_type(own) and own.code == common_type(own).code
+            )
             is_exact = is_real and (fits or all(each == own for each in given))
         elif own.code == c_types.BOOL:
             is_exact = self.sign in ("&&", "||", "|")
         else:
             is_exact = all(each.is_integer or each.code == c_types.BOOL for each in given)
         return OPERATIONS.get(self.sign) if is_exact and own.code else None
+
+    def suits(self, sign: str) -> bool:
+        """Whether a reduction with the operator `sign` may have this update, as far as is known."""
+        is_untyped = not all(type_of(each).code for each in (self.target, *self.operands))
+        own = OPERATIONS.get(self.sign) if is_untyped else self.operation
+        return own in (OPERATIONS.get(sign), OPERATIONS.get(f"f{sign}", OPERATIONS.get(sign)))
 
 
 def same(a: SyntaxNode, b: SyntaxNode) -> bool:
@@ -141,7 +149,9 @@ def updates_of(code: SyntaxNode, variable: Symbol) -> dict[SyntaxNode, Update] |
         update = as_update(node)
         if not update or root_variable(update.target) is not variable:
             return None
-        if len(variable.mentions_in(update.target)) > 1 or any(map(variable.is_in, update.operands)):
+        if len(variable.mentions_in(update.target)) > 1 or any(
+            map(variable.is_in, update.operands)
+        ):
             return None
         found[node], done = update, node.end
     return found

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from offload.clauses.c_types import INT
 from offload.compiler.frontends.c.analysis.checks import is_prototype, is_vla_size
 from offload.compiler.frontends.c.analysis.program import CProgram
 from offload.compiler.frontends.c.analysis.symbols import qualifiers, unwrap
-from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.tree import (
+    POINTER,
     VOID,
     CType,
     Symbol,
@@ -20,7 +21,10 @@ from offload.compiler.frontends.c.reading.tree import (
     library_name,
     name_parts,
 )
-from offload.compiler.frontends.c.reading.types import type_of
+from offload.compiler.frontends.c.reading.types import is_c_function, type_of
+
+# C++ gives some of these expressions a type that is narrower than `int`.
+_INT_IN_C = ("char_literal", "binary_expression", "unary_expression", "conditional_expression")
 
 
 def line_mark(line: int) -> str:
@@ -86,9 +90,8 @@ class Copier:
         return node.text
 
     def call_expression(self, node: SyntaxNode) -> str:
-        name = library_name(node)
-        if node.source.is_c and name in ("abs", *library.MATHEMATICS):
-            return self.copy(node, {node["function"]: f"ofl_c_{name}"})
+        if is_c_function(node):
+            return self.copy(node, {node["function"]: f"ofl_c_{library_name(node)}"})
         return self.copy(node)
 
     def init_declarator(self, node: SyntaxNode) -> str:
@@ -132,6 +135,8 @@ class Copier:
             return f"ofl::row_size({self.emit(operand['argument'])})"
         if operand.variable and operand.variable.type.has_variable_rows:
             return "sizeof(void *)"
+        if node.source.is_c and type_of(operand).code == INT and operand.kind in _INT_IN_C:
+            return "sizeof(int)"
         return self.copy(node)
 
     def pointer_expression(self, node: SyntaxNode) -> str:
@@ -147,7 +152,9 @@ class Copier:
         if outermost and (size := outermost.get("size")):
             # The outermost size of a parameter means nothing, and C++ requires a constant there.
             code = node.source.code
-            return code[node.start : code.rindex("[", 0, size.start) + 1] + code[size.end : node.end]
+            return (
+                code[node.start : code.rindex("[", 0, size.start) + 1] + code[size.end : node.end]
+            )
         return node.text
 
     def for_statement(self, node: SyntaxNode, changes: dict[SyntaxNode, str] | None = None) -> str:
@@ -170,6 +177,9 @@ class Copier:
         type_ = type_of(node)
         if type_.has_variable_rows:
             return self.rows(node["type"], type_, self.emit(node["value"]))
+        is_null = type_ == CType(VOID, (POINTER,)) and node["value"].bare.text == "0"
+        if is_null:
+            return "NULL"
         if _has_star_extent(type_):
             return f"ofl::Any{{(void *)({self.emit(node['value'])})}}"
         return self.copy(node)

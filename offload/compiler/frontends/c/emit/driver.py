@@ -174,4 +174,4 @@ def _is_function(item: SyntaxNode) -> bool:
 def driver_source(plan: KernelPlan) -> str:
     """C++ for the host that exports `ofl_call`, and `ofl_instance` to name its kernels."""
     points_backwards = BACKWARDS in plan.program.features(plan.program.entry.node)
-    return headers.for_driver(plan.teams.need_fibers, points_backwards) + DriverWriter(plan).source()
+    return headers.for_driver(plan.teams, points_backwards) + DriverWriter(plan).source()

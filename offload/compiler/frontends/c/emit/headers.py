@@ -6,6 +6,7 @@ from pathlib import Path
 from offload.clauses import c_types
 from offload.compiler.emit import printer
 from offload.compiler.emit.state import Word
+from offload.compiler.frontends.c.planning.teams import Teams
 from offload.compiler.frontends.c.reading import library
 
 MARGIN = 256  # The driver leaves so many bytes free on each side of an allocation.
@@ -20,7 +21,13 @@ def _read(*names: str) -> str:
 @functools.cache
 def _library() -> str:
     """library.h, and the definitions that come from the front end's own tables."""
-    taken = (*library.CONSTANTS, *library.MACROS.keys() - {"__LINE__"}, "isnan", "isinf", "isfinite")
+    taken = (
+        *library.CONSTANTS,
+        *library.MACROS.keys() - {"__LINE__"},
+        "isnan",
+        "isinf",
+        "isfinite",
+    )
     lines = [f"using {name} = {c_types.spelling(code)};" for name, code in c_types.TYPEDEFS.items()]
     lines += [
         f"constexpr {c_types.spelling(code)} {name} = {value};"
@@ -32,27 +39,33 @@ def _library() -> str:
     return undefined + _read("library.h") + "\n".join(["namespace lib {", *lines, "}\n"])
 
 
-def for_host(has_fibers: bool) -> str:
-    return _FIBERS * has_fibers + _read("support.h", "host.h", "team.h") + _library()
+def _settings(teams: Teams, on_host: bool = True) -> str:
+    return f"#define OFL_THREADS {teams.default_size}\n" + _FIBERS * (on_host and teams.need_fibers)
 
 
-def for_driver(has_fibers: bool, points_backwards: bool) -> str:
+def for_host(teams: Teams) -> str:
+    return _settings(teams) + _read("support.h", "host.h", "team.h") + _library()
+
+
+def for_driver(teams: Teams, points_backwards: bool) -> str:
     """`points_backwards` says that a pointer may lie before the array that it is used for."""
     return "".join(
         [
             f"#define OFL_DRIVER\n#define OFL_MARGIN {MARGIN}\n",
             f"#define OFL_POINTS_BACKWARDS {int(points_backwards)}\n",
-            _FIBERS * has_fibers,
+            _settings(teams),
             _shared_driver(),
-            _read("support.h", "host.h", "team.h", "memory.h", "placement.h", "proof.h", "launch.h"),
+            _read(
+                "support.h", "host.h", "team.h", "memory.h", "placement.h", "proof.h", "launch.h"
+            ),
             _library(),
         ]
     )
 
 
-def for_kernels() -> str:
+def for_kernels(teams: Teams) -> str:
     streams = "".join(f"#undef {name}\n" for name in sorted(library.STREAMS))
-    return streams + _read("support.h", "kernel.cuh") + _library()
+    return _settings(teams, on_host=False) + streams + _read("support.h", "kernel.cuh") + _library()
 
 
 def _shared_driver() -> str:

@@ -11,6 +11,8 @@ struct OflFile;
 extern OflFile *stdout, *stderr;
 int fprintf(OflFile *, const char *, ...);
 int fflush(OflFile *);
+char *getenv(const char *);
+int atoi(const char *);
 }
 
 namespace lib::user {

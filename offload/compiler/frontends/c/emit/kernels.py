@@ -127,7 +127,9 @@ class DeviceWriter(Serial):
     def _run(self, kernel: Kernel) -> str:
         self._exclusion = kernel.exclusion
         numbered = [*enumerate(kernel.roles.items())]
-        start = "".join(self._receive(kernel, n, variable, role) for n, (variable, role) in numbered)
+        start = "".join(
+            self._receive(kernel, n, variable, role) for n, (variable, role) in numbered
+        )
         if kernel.is_team:
             work = self.wrapped(kernel.node, kernel.directives, self.plain(kernel.node))
             work = line_mark(kernel.node.line) + work
@@ -201,4 +203,4 @@ def cuda_source(plan: KernelPlan, instances: Iterable[str]) -> str:
     entries = [f"ofl_globals(ofl::Size *table) {{ {table}}}"]
     entries += [f"ofl_kernel_{n}({each} k) {{ k.run(); }}" for n, each in enumerate(instances)]
     exported = "".join(f'extern "C" __global__ void {entry}\n' for entry in entries)
-    return headers.for_kernels() + DeviceWriter(plan).unit(plan.program.items) + exported
+    return headers.for_kernels(plan.teams) + DeviceWriter(plan).unit(plan.program.items) + exported

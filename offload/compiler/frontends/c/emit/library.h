@@ -52,6 +52,18 @@ OFL_INLINE int puts(const char *text) { return printf("%s\n", text); }
 OFL_INLINE int putchar(int letter) { return printf("%c", letter); }
 OFL_INLINE int omp_get_num_procs() { return ofl::default_threads; }
 OFL_INLINE long sysconf(int) { return ofl::default_threads; }
+#ifdef __CUDACC__
+#define __builtin_inf() HUGE_VAL
+#define __builtin_inff() INFINITY
+#define __builtin_huge_val() HUGE_VAL
+#define __builtin_huge_valf() INFINITY
+#define __builtin_nan(payload) ((double)NAN)
+#define __builtin_nanf(payload) NAN
+#define __builtin_isnan(x) lib::isnan(x)
+#define __builtin_isfinite(x) lib::isfinite(x)
+#define __builtin_isinf_sign(x) lib::infinite_sign(x)
+OFL_INLINE int infinite_sign(double x) { return (x == INFINITY) - (x == -INFINITY); }
+#endif
 #define _mm_prefetch(at, ...) ((void)(at))
 #define __builtin_prefetch(at, ...) ((void)(at))
 #define __builtin_expect(value, expected) (value)

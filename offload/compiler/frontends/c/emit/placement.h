@@ -28,6 +28,7 @@ static thread_local Costs costs;
 struct Residence {
     double to_host = 0, to_device = 0;
     double to_native = 0;  // This also counts writing back all that native code may have changed.
+    bool is_in_use = false;  // The host has used data that the work writes, since the GPU last did.
     Block *largest = nullptr;
 
     OFL_ONCE explicit Residence(const Uses &uses) {
@@ -37,6 +38,7 @@ struct Residence {
             // A kernel that writes a block also costs the host its copy.
             to_device += byte_cost * (writes ? current : dirty);
             if (writes) to_native += byte_cost * (block.size - dirty);
+            is_in_use |= writes && block.current && block.size > sizeof(long long);
             if (!largest || block.size > largest->size) largest = &block;
         });
         to_native += to_host;
@@ -47,7 +49,9 @@ struct Residence {
 // Whether some work is so small that nothing about the GPU needs to be worked out.
 OFL_ONCE bool stays_on_host(double work, const Uses &uses) {
     bool may_wait = costs.may_wait || memory.has_waited;
-    return may_wait && work * costs.host < launch_cost && !Residence(uses).to_host;
+    if (!may_wait || work * costs.host >= launch_cost) return false;
+    Residence data(uses);
+    return !data.to_host || data.is_in_use;
 }
 
 OFL_ONCE bool prefers_device(double work, double threads, double retries, const Uses &uses) {

@@ -63,7 +63,9 @@ class Serial(Copier):
     def _with_copies(self, node: SyntaxNode, directive: OmpDirective, text: str) -> str:
         copies = sharing.privates(node, directive)
         starts, ends = [], []
-        is_shared_out = self.teams.shares(node) and not directive.words.isdisjoint(("for", "parallel"))
+        is_shared_out = self.teams.shares(node) and not directive.words.isdisjoint(
+            ("for", "parallel")
+        )
         for name, sign in directive.reductions.items():
             variable, operation = name.variable, OPERATIONS[sign]
             if not variable or not variable.type.is_number:
@@ -104,7 +106,9 @@ class Serial(Copier):
                 f"auto ofl_was_{name} = {name}; "
                 f"auto {name} = ofl::rebased(ofl_was_{name}, ofl_own_{name}.at); "
             )
-        start = f"({self.read(variable)})" if starts_equal or variable.type.has_variable_rows else ""
+        start = (
+            f"({self.read(variable)})" if starts_equal or variable.type.has_variable_rows else ""
+        )
         box = f"ofl::Box<decltype({name})> ofl_own_{name}{start}; "
         return box + self.bind(variable, f"ofl_own_{name}.value", bool(start))
 
@@ -129,7 +133,9 @@ class Serial(Copier):
         directive = node.directive("for")
         if directive and self.teams.shares(node) and (loop := counted(node, self.program)):
             return self._shared_out(loop, directive)
-        steps = {name.variable: step for each in node.directives for name, step in each.steps.items()}
+        steps = {
+            name.variable: step for each in node.directives for name, step in each.steps.items()
+        }
         starts, settings = "long long ofl_trip = -1; ", "ofl_trip++; "
         for variable, step in steps.items():
             if variable and variable is not sharing.loop_index(node):
@@ -165,4 +171,4 @@ class Serial(Copier):
 def host_source(teams: Teams) -> str:
     """C++ for the host, with `ofl_call` as its one exported function."""
     serial = Serial(teams)
-    return headers.for_host(teams.need_fibers) + serial.unit(teams.program.items, serial.entry())
+    return headers.for_host(teams) + serial.unit(teams.program.items, serial.entry())

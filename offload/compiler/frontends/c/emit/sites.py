@@ -86,7 +86,9 @@ class Sites:
     # The host's two forms
 
     def _is_worth_native(self, node: SyntaxNode) -> bool:
-        is_recursive = node.kind == "expression_statement" and RECURSION in self.program.features(node)
+        is_recursive = node.kind == "expression_statement" and RECURSION in self.program.features(
+            node
+        )
         return (node.kind in LOOPS or node in self.teams.threaded or is_recursive) and (
             self._may_be_native(node) and bool(self._uses(self.reach.of(node)))
         )
@@ -104,7 +106,10 @@ class Sites:
     def _serial(self, node: SyntaxNode, own: Sequence[OmpDirective]) -> str:
         footprint = Footprint(self.program, node)
         inside = [each.node for each in self.plan.kernels_run_by(node)]
-        works = [footprint.loop_work.get(each, _ENDLESS if each.kind in LOOPS else "1") for each in inside]
+        works = [
+            footprint.loop_work.get(each, _ENDLESS if each.kind in LOOPS else "1")
+            for each in inside
+        ]
         if any(each in self.teams.threaded for each in inside) or (inside and footprint.guesses):
             works = [_ENDLESS]
         largest = f"ofl::highest({', '.join(['1', *dict.fromkeys(works)])})" if inside else "0"
@@ -192,7 +197,11 @@ class Sites:
                 if isinstance(source, tuple):
                     source = f"{self._value(source[0])}.extent[{source[1]}]"
                 elif not isinstance(source, str):
-                    source = self._value(source) if isinstance(source, Symbol) else self.paged.emit(source)
+                    source = (
+                        self._value(source)
+                        if isinstance(source, Symbol)
+                        else self.paged.emit(source)
+                    )
                 needed.update(_INPUT.findall(source))
                 definitions.append(f"const long long {term.data} = {source}; ")
         return "".join(reversed(definitions)) + text
@@ -201,8 +210,12 @@ class Sites:
 
     def _for_whole_team(self, kernel: Kernel, text: str) -> str:
         """In a threaded region, one thread launches a loop if all have the same values for it."""
-        variables = (v for v in self.plan.per_thread(kernel) if kernel.roles.get(v) is not Role.PRIVATE)
-        values = ", ".join(self._value(v) for v in variables if kernel.roles.get(v) is not Role.SCRATCH)
+        variables = (
+            v for v in self.plan.per_thread(kernel) if kernel.roles.get(v) is not Role.PRIVATE
+        )
+        values = ", ".join(
+            self._value(v) for v in variables if kernel.roles.get(v) is not Role.SCRATCH
+        )
         alone = f"if (ofl::thread() == 0) {{ ofl::Alone ofl_alone; {text} }} ofl::barrier();"
         shared = _inner(self.paged, kernel.node, kernel.directives)
         return f"{{ if (ofl::all_agree({values})) {{ {alone} }} else {{ {shared} }} }}"
@@ -264,13 +277,19 @@ class Sites:
     def _views(self, proof: Independence) -> str:
         text = "".join(self._view(number, view) for number, view in enumerate(proof.views))
         tests = [f"ofl_view{n}.is_distinct()" for n, view in enumerate(proof.views) if view.places]
-        tests += [f"ofl_view{n}.avoids(ofl_view{m}, {_truth(alike)})" for n, m, alike in proof.pairs()]
+        tests += [
+            f"ofl_view{n}.avoids(ofl_view{m}, {_truth(alike)})" for n, m, alike in proof.pairs()
+        ]
         tests += map(printed, proof.ranges)
         return f"{text}const bool ofl_is_sound = {' && '.join(tests) or 'true'}; "
 
     def _view(self, number: int, view: View) -> str:
         array = view.array
-        start = self._value(array.variable) if array.is_followed else f"(&{self.paged.place(array.variable)})"
+        start = (
+            self._value(array.variable)
+            if array.is_followed
+            else f"(&{self.paged.place(array.variable)})"
+        )
         for name in array.fields:
             start = f"(&ofl::first_element({start})->{name})"
         size = f"ofl::element_size({start})" if view.axes != [] else f"sizeof *{start}"
@@ -287,13 +306,17 @@ class Sites:
 
     def _launch(self, kernel: Kernel, axes: range) -> str:
         sizes = [
-            self.paged.bytes_of(each) if kernel.node.holds(each.node) else f"ofl_memory_{each.name}.size"
+            self.paged.bytes_of(each)
+            if kernel.node.holds(each.node)
+            else f"ofl_memory_{each.name}.size"
             for each in kernel.scratch
         ]
         text = "".join(f"ofl_grid.keep_scratch_within_bounds({size}); " for size in sizes)
         shape = "shape_team()" if kernel.is_team else f"shape({_truth(kernel.reductions)})"
         text += f"ofl_grid.{shape}; "
-        text += "".join(f"ofl::Slabs ofl_slabs{n}(ofl_grid, {size}); " for n, size in enumerate(sizes))
+        text += "".join(
+            f"ofl::Slabs ofl_slabs{n}(ofl_grid, {size}); " for n, size in enumerate(sizes)
+        )
         text += f"ofl_grid.launch({self._instance(kernel)}, ofl_uses); "
         private = sharing.privates(kernel.node, kernel.directive) if kernel.directive else {}
         for axis, loop in zip(axes, kernel.loops, strict=True):
@@ -304,7 +327,10 @@ class Sites:
         return text
 
     def _instance(self, kernel: Kernel) -> str:
-        types, values = ["void"], ["ofl_nest", *(f"ofl_slabs{n}" for n in range(len(kernel.scratch)))]
+        types, values = (
+            ["void"],
+            ["ofl_nest", *(f"ofl_slabs{n}" for n in range(len(kernel.scratch)))],
+        )
         for variable, role in kernel.roles.items():
             name, is_remote = variable.name, self.paged.is_remote(variable)
             if role is Role.TYPE:
@@ -313,12 +339,21 @@ class Sites:
                 types.append(f"ofl::Plain<decltype({name})>")
                 types += ["ofl_start_" * is_remote + name] * (role is Role.CONSTANT)
             else:
-                value = f"&{name}" if role in BY_ADDRESS else f"ofl::latest({name})" if is_remote else name
+                value = (
+                    f"&{name}"
+                    if role in BY_ADDRESS
+                    else f"ofl::latest({name})"
+                    if is_remote
+                    else name
+                )
                 types.append(f"ofl::Plain<decltype({value})>")
                 values.append(value)
             if role is Role.LINEAR and kernel.directive:
                 (step,) = (s for n, s in kernel.directive.steps.items() if n.variable is variable)
-                values += self._value(variable), f"(long long)({self.paged.emit(step) if step else 1})"
+                values += (
+                    self._value(variable),
+                    f"(long long)({self.paged.emit(step) if step else 1})",
+                )
         return f"{kernel.name}<{', '.join(types)}>{{{', '.join(values)}}}"
 
 

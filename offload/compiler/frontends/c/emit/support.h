@@ -152,7 +152,7 @@ struct Nest {
     long long chunk, chunked;
 };
 
-constexpr int default_threads = 240;  // The old code was written for a Xeon Phi, which had so many.
+constexpr int default_threads = OFL_THREADS;
 
 enum Comparison { Below, AtMost, Above, AtLeast, Unequal };
 

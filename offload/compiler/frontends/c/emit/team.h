@@ -17,7 +17,12 @@ struct Team {
 static thread_local Team team;
 static thread_local int wanted_threads;
 
-inline void start_teams() { team = {}, wanted_threads = default_threads; }
+inline void start_teams() {
+    const char *given = getenv("OMP_NUM_THREADS");
+    int count = given ? atoi(given) : 0;
+    // A team of one would make every loop serial, and that setting is usually meant for a BLAS.
+    team = {}, wanted_threads = count > 1 && count < default_threads ? count : default_threads;
+}
 inline int thread() { return team.thread; }
 inline int width() { return team.width; }
 

@@ -82,7 +82,11 @@ def _atomic(statement: SyntaxNode) -> AtomicAccess | None:
     if len(parts) != 1:
         return None
     if statement.directive("read"):
-        return AtomicAccess(Update(parts[0]["right"], "", ()), parts[0]["left"]) if is_store(parts[0]) else None
+        return (
+            AtomicAccess(Update(parts[0]["right"], "", ()), parts[0]["left"])
+            if is_store(parts[0])
+            else None
+        )
     update = _store(parts[0]) if statement.directive("write") else as_update(parts[0])
     return AtomicAccess(update) if update else None
 
@@ -122,7 +126,9 @@ def _as_accesses(
         reads += [*update.operands, *update.target.walk("subscript_argument_list")]
     if None in ways or not all(map(program.is_pure, reads)):
         return None
-    if any(name.variable in ways for read in reads for name in read.walk("identifier") if name.variable):
+    if any(
+        name.variable in ways for read in reads for name in read.walk("identifier") if name.variable
+    ):
         return None
     for group in (group for group in groups if len(group) > 1):
         used = [ways[root_variable(update.target)] for update in group.values()]

@@ -184,7 +184,9 @@ class Footprint:
         count = algebra.add(algebra.multiply(span, sign), int(test in ("<=", ">=")))
         if step == sign or not self.inputs.is_fixed(count):
             return count, algebra.const(sign)
-        return self.inputs.add(f"({printed(count)} + {abs(step) - 1}) / {abs(step)}"), algebra.const(step)
+        return self.inputs.add(
+            f"({printed(count)} + {abs(step) - 1}) / {abs(step)}"
+        ), algebra.const(step)
 
     def _repeated(
         self,
@@ -202,7 +204,11 @@ class Footprint:
             self._in_any_order(loop, ())
         self.guesses |= count is None
         trips = f"ofl::trips_or_none({printed(count)})" if count else _UNKNOWN_TRIPS
-        if loop.directive("for") and loop not in self._grid and self.statement.directive("parallel"):
+        if (
+            loop.directive("for")
+            and loop not in self._grid
+            and self.statement.directive("parallel")
+        ):
             trips = f"{trips} / ofl::team.size"
         self.loop_work[loop] = f"{trips} * ({self._work})"
         outer.terms.append(self.loop_work[loop])
@@ -326,7 +332,9 @@ class Footprint:
         if self._depth and not variable:
             return None
         if variable and type_.layers:
-            return Address(Array(variable, True), Integer(algebra.ZERO), self._steps(type_, variable))
+            return Address(
+                Array(variable, True), Integer(algebra.ZERO), self._steps(type_, variable)
+            )
         return Integer(self.inputs.add(variable or lvalue)) if type_.is_integer else None
 
     def _tracked(self, variable: Symbol | None) -> Value:
@@ -363,7 +371,9 @@ class Footprint:
         if base.offset == Integer(algebra.ZERO) and type_of(lvalue).is_array:
             array = replace(base.array, fields=(*base.array.fields, name))
             return Address(array, base.offset, self._steps(pointer_type))
-        return replace(base, field=name if isinstance(struct, Struct) and not struct.is_union else "")
+        return replace(
+            base, field=name if isinstance(struct, Struct) and not struct.is_union else ""
+        )
 
     def _record(self, place: Address | None, writes: bool) -> None:
         if place is None:
@@ -382,7 +392,9 @@ class Footprint:
         if not variable or variable.type.is_reference:
             return None
         is_plain = source and node.operator == "="
-        self._values[variable] = self._as(value, source, variable.type) if source and is_plain else None
+        self._values[variable] = (
+            self._as(value, source, variable.type) if source and is_plain else None
+        )
         return self._values[variable]
 
     def _call(self, call: SyntaxNode) -> Value:
@@ -403,7 +415,11 @@ class Footprint:
         terms = [each.term for each in values if isinstance(each, Integer) and not each.fits]
         if name in ("min", "max") and len(terms) == 2 and all(map(self.inputs.is_fixed, terms)):
             code = type_of(call).code
-            return Integer(self.inputs.fixed_operation(name, terms[0], terms[1], code)) if code else None
+            return (
+                Integer(self.inputs.fixed_operation(name, terms[0], terms[1], code))
+                if code
+                else None
+            )
         return None
 
     def _inlined(self, call: SyntaxNode, function: FunctionSymbol) -> Value:
@@ -414,10 +430,15 @@ class Footprint:
             self.guesses = True
             return None
         pairs = [*zip(function.parameters, arguments, strict=False)]
-        given = [self._value(value) if not each.type.is_reference else self._initial(each, value) for each, value in pairs]
+        given = [
+            self._value(value) if not each.type.is_reference else self._initial(each, value)
+            for each, value in pairs
+        ]
         self._values.update(dict.fromkeys(function.parameters))
         for (each, source), value in zip(pairs, given, strict=True):
-            self._values[each] = value if each.type.is_reference else self._as(value, source, each.type)
+            self._values[each] = (
+                value if each.type.is_reference else self._as(value, source, each.type)
+            )
         self._in_any_order(call, ())
         outer, self._returned = self._returned, []
         self._depth += 1

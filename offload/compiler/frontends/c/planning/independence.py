@@ -106,7 +106,10 @@ class Independence:
         for term, code, counters in sorted(footprint.fits, key=lambda fit: fit.term.rank):
             low, high = self._range(term, counters)
             least, greatest = c_types.limits(code)
-            self.ranges += algebra.compare("less", least - 1, low), algebra.compare("less", high, greatest + 1)
+            self.ranges += (
+                algebra.compare("less", least - 1, low),
+                algebra.compare("less", high, greatest + 1),
+            )
 
     def pairs(self) -> Iterable[tuple[int, int, bool]]:
         """The views that have to be apart, and whether they may instead be one and the same."""
@@ -149,7 +152,9 @@ class Independence:
         name = array.variable.name
         try:
             if None in view.offsets:
-                raise Unprovable(f"an index of {name} is not a sum of multiples of the loop indices")
+                raise Unprovable(
+                    f"an index of {name} is not a sum of multiples of the loop indices"
+                )
             if writes * len(accesses) > _MOST_PAIRS:
                 raise Unprovable(f"it uses {name} in too many ways")
             self._lay_out(view, accesses)
@@ -188,10 +193,14 @@ class Independence:
     def _stride(self, atom: Term) -> Stride:
         return tuple(sorted(filter(self._inputs.is_fixed, factors(atom)), key=str))
 
-    def _split(self, atom: Term, coefficient: int, scales: dict[Stride, int]) -> tuple[Stride, Term]:
+    def _split(
+        self, atom: Term, coefficient: int, scales: dict[Stride, int]
+    ) -> tuple[Stride, Term]:
         """The longest stride that divides an addend, and the factor that is left."""
         have = collections.Counter(factors(atom))
-        fitting = [s for s, n in scales.items() if collections.Counter(s) <= have and not coefficient % n]
+        fitting = [
+            s for s, n in scales.items() if collections.Counter(s) <= have and not coefficient % n
+        ]
         stride = max(fitting, key=len)
         rest = algebra.product((have - collections.Counter(stride)).elements())
         return stride, self._inputs.add(printed(rest)) if rest.args else rest

@@ -153,9 +153,13 @@ class Inputs:
         if wanted[1] == "8" or (least <= low and high <= most):
             return value
         if value.term.op == "const":
-            return replace(value, term=algebra.const(int(c_types.converted(value.term.data, wanted))))
+            return replace(
+                value, term=algebra.const(int(c_types.converted(value.term.data, wanted)))
+            )
         if self.is_fixed(value.term):
-            return replace(value, term=self.add(f"({c_types.spelling(wanted)}){printed(value.term)}"))
+            return replace(
+                value, term=self.add(f"({c_types.spelling(wanted)}){printed(value.term)}")
+            )
         return replace(value, fits=value.fits | {Fit(value.term, wanted, counters)})
 
 

@@ -93,7 +93,9 @@ class KernelPlan:
 
     def kernels_run_by(self, statement: SyntaxNode) -> list[Kernel]:
         """The kernels that are, or are in, a statement or the functions that it calls."""
-        return [self.kernels[each] for each in self.program.executed(statement) if each in self.kernels]
+        return [
+            self.kernels[each] for each in self.program.executed(statement) if each in self.kernels
+        ]
 
     def _exclusion_in_functions(self) -> Exclusion:
         merged = Exclusion()
@@ -117,7 +119,9 @@ class KernelPlan:
             new = [each for each in targets(node) if each not in self._planned]
             self._planned |= dict.fromkeys(new)
             self._pending += new
-        is_vouched = node in self.kernels and (self.kernels[node].declared or self.kernels[node].is_team)
+        is_vouched = node in self.kernels and (
+            self.kernels[node].declared or self.kernels[node].is_team
+        )
         clauses = (each for directive in node.directives for each in directive.expressions)
         for child in (*clauses, *(() if is_vouched else node.children)):
             self._visit(child)
@@ -139,7 +143,9 @@ class KernelPlan:
                 raise Sequential("its head does not count an integer to a limit")
             return None
         directive = node.directive("for") or node.directive("simd")
-        declared = len(sharing.collapsed(node, directive)) if node.directive("for") and directive else 0
+        declared = (
+            len(sharing.collapsed(node, directive)) if node.directive("for") and directive else 0
+        )
         if not declared and "omp for" in self.program.features(node):
             return None
         if not declared and self.teams.shares(node):
@@ -170,7 +176,9 @@ class KernelPlan:
 
     def _is_between_parallel_loops(self, node: SyntaxNode) -> bool:
         around = node.inside(*LOOPS, "function_definition")
-        return bool(around and "omp for" in self.program.features(around))
+        return bool(
+            around and not around.directive("for") and "omp for" in self.program.features(around)
+        )
 
     def _store(self, node: SyntaxNode) -> Kernel | None:
         store = node.children[0] if node.children else node
@@ -261,7 +269,9 @@ class KernelPlan:
         self._check_scalars(kernel, own)
         flow, indices = self.program.flow, [loop.index for loop in kernel.loops]
         exclusive = [v for v in (*own, *indices) if not v.function or flow.is_lent(v)]
-        proof = Independence(kernel.footprint, [v for v in exclusive if not kernel.node.holds(v.node)])
+        proof = Independence(
+            kernel.footprint, [v for v in exclusive if not kernel.node.holds(v.node)]
+        )
         depth, declared = len(kernel.loops), kernel.declared
         if declared:
             kernel.promised += [proof.condition(axis, declared) for axis in range(declared, depth)]
@@ -332,7 +342,9 @@ class KernelPlan:
                 kernel.scratch.append(variable)
             if array:
                 raise Sequential(f"each thread would allocate {array.name}")
-        protected = [each for each in nodes if each.directive("atomic") or each.directive("critical")]
+        protected = [
+            each for each in nodes if each.directive("atomic") or each.directive("critical")
+        ]
         kernel.exclusion = atomics.exclusion(program, list(dict.fromkeys(protected)))
         for statement in (each for each in protected if not kernel.node.holds(each)):
             # A function is compiled once, so all its kernels have to protect it in the same way.
@@ -368,9 +380,13 @@ class KernelPlan:
                 if node.kind == "call_expression" and library_name(node) in library.ALLOCATING:
                     found.append((node.line, "allocates memory"))
                 elif variable and not (variable.is_const or variable.is_type):
-                    is_lent = use_of(whole(node)) is LvalueUse.ADDRESS or variable.type.is_variable_array
+                    is_lent = (
+                        use_of(whole(node)) is LvalueUse.ADDRESS or variable.type.is_variable_array
+                    )
                     team = region if region.holds(node) else None
-                    is_own = variable.function in callees or sharing.is_per_thread(variable, node, team)
+                    is_own = variable.function in callees or sharing.is_per_thread(
+                        variable, node, team
+                    )
                     if is_lent and is_own:
                         found.append((node.line, f"points to its own {variable.name}"))
         return self._scratch[region]
@@ -378,18 +394,25 @@ class KernelPlan:
     def _check_needs_no_thread(self, kernel: Kernel) -> None:
         """Raises `Sequential` unless one thread can launch a loop for its whole threaded team."""
         for variable in self.per_thread(kernel):
-            if kernel.roles.get(variable, Role.VALUE) not in (Role.VALUE, Role.PRIVATE, Role.SCRATCH):
+            if kernel.roles.get(variable, Role.VALUE) not in (
+                Role.VALUE,
+                Role.PRIVATE,
+                Role.SCRATCH,
+            ):
                 raise Sequential(f"each thread works on its own {variable.name}")
 
     def per_thread(self, kernel: Kernel) -> list[Symbol]:
         """The variables of a loop in a threaded region that may differ between the threads."""
         team, node = sharing.team_of(kernel.node), kernel.node
-        limits = (name.variable for loop in kernel.loops for each in loop.limits for name in each.walk())
+        limits = (
+            name.variable for loop in kernel.loops for each in loop.limits for name in each.walk()
+        )
         return [
             variable
             for variable in dict.fromkeys([*kernel.roles, *limits])
             if variable and not (variable.is_type or variable.is_constant)
-            if variable not in kernel.listed("private") and sharing.is_per_thread(variable, node, team)
+            if variable not in kernel.listed("private")
+            and sharing.is_per_thread(variable, node, team)
         ]
 
 

@@ -59,7 +59,9 @@ class Reach:
         return [self._reached(statement, *each) for each in mentions.items()]
 
     def _reached(self, statement: SyntaxNode, variable: Symbol, names: list[SyntaxNode]) -> Reached:
-        is_kept = any(variable in each.listed("reduction", "linear") for each in statement.directives)
+        is_kept = any(
+            variable in each.listed("reduction", "linear") for each in statement.directives
+        )
         is_written = is_kept or (not variable.is_const and any(map(self._may_store, names)))
         if not is_pointer(variable):
             return Reached(variable, is_written, False, False)
@@ -97,7 +99,9 @@ class Reach:
         )
 
     def _is_stored_by(self, call: SyntaxNode, argument: SyntaxNode) -> bool:
-        position = next(n for n, each in enumerate(call["arguments"].children) if each.holds(argument))
+        position = next(
+            n for n, each in enumerate(call["arguments"].children) if each.holds(argument)
+        )
         if name := library_name(call):
             is_source = name in ("memcpy", "memmove") and position == 1
             return not (is_source or name in library.PRINTING)

@@ -20,6 +20,7 @@ from offload.compiler.frontends.c.analysis.program import CProgram
 from offload.compiler.frontends.c.analysis.updates import (
     OPERATIONS,
     is_in_pragma,
+    is_store,
     one_operation,
     updates_of,
 )
@@ -28,7 +29,7 @@ from offload.compiler.frontends.c.planning.footprint import Footprint
 from offload.compiler.frontends.c.planning.independence import Independence
 from offload.compiler.frontends.c.planning.loop_nests import CountedLoop
 from offload.compiler.frontends.c.reading.tree import OmpDirective, Struct, Symbol, SyntaxNode
-from offload.compiler.frontends.c.reading.types import size_of
+from offload.compiler.frontends.c.reading.types import size_of, value_of
 from offload.compiler.ir import Term
 
 _LARGE = 256  # A struct of so many bytes is not copied into a kernel's argument.
@@ -131,7 +132,12 @@ def assign_roles(program: CProgram, kernel: Kernel) -> None:
 
 class _Roles:
     def __init__(self, program: CProgram, kernel: Kernel, variable: Symbol) -> None:
-        self.program, self.flow, self.kernel, self.variable = program, program.flow, kernel, variable
+        self.program, self.flow, self.kernel, self.variable = (
+            program,
+            program.flow,
+            kernel,
+            variable,
+        )
         self.name, self.body = variable.name, kernel.body
         self.mentions = [
             mention
@@ -163,7 +169,12 @@ class _Roles:
         if variable.is_const or used.isdisjoint(CHANGES):
             return Role.SHARED if is_array or is_large else Role.VALUE
         is_whole = all(whole(mention) is mention for mention in self.mentions)
-        if is_whole and not is_array and LvalueUse.ADDRESS not in used and (kernel.loops or kernel.is_team):
+        if (
+            is_whole
+            and not is_array
+            and LvalueUse.ADDRESS not in used
+            and (kernel.loops or kernel.is_team)
+        ):
             return self._scalar_role(used)
         if self._is_per_thread():
             if not self.flow.is_read_after(kernel.node, variable):
@@ -202,6 +213,9 @@ class _Roles:
                 self._reduce_elements()
                 return None
             if name.variable is variable:
+                found = updates_of(self.body, variable) or {}
+                if not all(each.suits(sign) for each in found.values()):
+                    raise Sequential(f"{self.name} is not updated as its reduction says")
                 kernel.reductions[variable] = OPERATIONS[sign]
                 return Role.REDUCTION
         is_first, is_last = (variable in kernel.listed(f"{e}private") for e in ("first", "last"))
@@ -219,7 +233,11 @@ class _Roles:
     def _first_role(self) -> Role:
         variable = self.variable
         is_carried = changes(variable, self.body) and self.flow.effect(self.body, variable).reads
-        if is_carried and not variable.type.is_array and self.variable in self.kernel.listed("firstprivate"):
+        if (
+            is_carried
+            and not variable.type.is_array
+            and self.variable in self.kernel.listed("firstprivate")
+        ):
             raise Sequential(f"{self.name} carries a value from one iteration to the next")
         return Role.FIRST
 
@@ -231,7 +249,8 @@ class _Roles:
     def _reduce_elements(self) -> None:
         """Lets all threads update one array, in place of a copy for each."""
         found = updates_of(self.body, self.variable)
-        if found is None or (found and not one_operation(found)):
+        is_listed = self.variable in self.kernel.listed("reduction")
+        if found is None or (found and not is_listed and not one_operation(found)):
             raise Sequential(f"each thread keeps results in its own {self.name}")
         self.kernel.exclusion.accesses |= {node: AtomicAccess(each) for node, each in found.items()}
 
@@ -268,7 +287,10 @@ class _Roles:
             if not is_locked:
                 kernel.reductions[variable] = operation
                 return Role.REDUCTION
-        if self.is_parallel and not is_per_thread and (all(protected) or used == {LvalueUse.WRITE}):
+        values = {value_of(m.user["right"]) if is_store(m.user) else None for m in stores}
+        is_flag = len(values) == 1 and None not in values and not self._is_always_set()
+        is_harmless = all(protected) or is_flag or used == {LvalueUse.WRITE}
+        if self.is_parallel and not is_per_thread and is_harmless:
             return Role.SHARED
         raise Sequential(f"{self.name} carries a value from one iteration to the next")
 
@@ -281,7 +303,8 @@ def _is_protected(store: SyntaxNode, kernel: Kernel) -> bool:
             return not (access.captured and access.captured.holds(store))
         is_alone = kernel.is_team and any(map(each.directive, sharing.BY_ONE_THREAD))
         is_combined = kernel.is_team and any(
-            "for" in d.words and store.variable in d.listed(*sharing.KEEPING) for d in each.directives
+            "for" in d.words and store.variable in d.listed(*sharing.KEEPING)
+            for d in each.directives
         )
         if each in kernel.exclusion.locked or is_alone or is_combined:
             return True

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import (
     STORES,
-    LvalueUse,
     changes,
+    index_of,
     is_lvalue,
     origin,
     use_of,
@@ -23,7 +23,7 @@ from offload.compiler.frontends.c.analysis.lvalues import (
 from offload.compiler.frontends.c.analysis.program import CProgram
 from offload.compiler.frontends.c.analysis.updates import (
     as_update,
-    is_in_pragma,
+    is_store,
     one_operation,
     updates_of,
 )
@@ -37,12 +37,14 @@ from offload.compiler.frontends.c.reading.tree import (
     library_name,
     targets,
 )
-from offload.compiler.frontends.c.reading.types import value_of
+from offload.compiler.frontends.c.reading.types import integer_of, type_of, value_of
 from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
 
 THREAD_NUMBER = "omp_get_thread_num"
 # Code with one of these features may have to wait for other threads.
-WAITING = frozenset(f"omp {word}" for word in ("for", "single", "sections", "barrier", "flush", "read"))
+WAITING = frozenset(
+    f"omp {word}" for word in ("for", "single", "sections", "barrier", "flush", "read")
+)
 _FIXES_SIZE = frozenset({"omp num_threads", "omp_set_num_threads"})
 _HARMLESS = library.PURE | library.TEAM_QUERIES | library.ALLOCATING | library.FREEING
 _IDENTITIES = {"Add": 0, "Multiply": 1, "BitXor": 0}
@@ -60,6 +62,7 @@ class Teams:
         self.threaded = {region for region in self.regions if self._is_threaded(region)}
         self._functions = {f.node for region in self.threaded for f in program.reached(region)}
         self.need_fibers = any(map(self.may_wait, self.threaded))
+        self.default_size = min([library.DEFAULT_THREADS, *self._slots_for_threads()])
         if self.threaded:
             raise_all(p for f in program.functions for n in f.walk() for p in self._obstacles(n))
 
@@ -84,6 +87,29 @@ class Teams:
             return False
         return not (team and (team is node or team.statements[-1:] == [node]))
 
+    def _slots_for_threads(self) -> Iterator[int]:
+        """How many threads each array of fixed size has room for, if their numbers index it."""
+        if THREAD_NUMBER not in self.program.features(self.program.entry.node):
+            return
+        for node in (
+            each for f in self.program.functions for each in f.walk("subscript_expression")
+        ):
+            index, layers = index_of(node).bare, type_of(node["argument"]).layers
+            stride = 1
+            if index.operator == "*":
+                index, factor = sorted(
+                    index.children, key=lambda each: integer_of(each) is not None
+                )
+                stride = integer_of(factor) or 0
+            size = layers[0].get("size") if layers and layers[0] else None
+            if (
+                size
+                and stride > 0
+                and _is_thread_number(index.bare)
+                and (count := integer_of(size))
+            ):
+                yield -(-count // stride)
+
     def _is_threaded(self, region: SyntaxNode) -> bool:
         if THREAD_NUMBER in self.program.features(region):
             return True
@@ -96,7 +122,7 @@ class Teams:
                 asks = not self.program.features(node["body"]).isdisjoint(library.TEAM_QUERIES)
                 return asks or self._carries_state(node, team)
             if any(map(node.directive, sharing.BY_ONE_THREAD)):
-                return False
+                return self._sets_own_variable(node, team)
         if team and self._merges_partial_result(node, team):
             return False
         if node.kind == "call_expression":
@@ -122,38 +148,74 @@ class Teams:
         return any(variable in d.listed("reduction") for d in (team.directives if team else ()))
 
     def _carries_state(self, loop: SyntaxNode, team: SyntaxNode | None) -> bool:
-        """Whether an iteration may see what the same thread's earlier iterations left."""
-        body = loop["body"]
-        own = [v for each in loop.directives for v in each.listed("firstprivate", "reduction")]
+        """Whether anything may see what one thread's share of a loop has left in its variables."""
+        body, flow = loop["body"], self.program.flow
+        signs = {
+            name.variable: sign for d in loop.directives for name, sign in d.reductions.items()
+        }
+        own = [v for each in loop.directives for v in each.listed(*each.lists.keys() - {"shared"})]
         for variable in dict.fromkeys(name.variable for name in body.walk("identifier")):
-            if not variable or loop.holds(variable.node) or variable.type.is_array:
+            if not variable or loop.holds(variable.node) or not changes(variable, body):
                 continue
-            if any(variable in each.listed("private", "linear") for each in loop.directives):
+            if variable.type.is_array or variable is sharing.loop_index(loop):
                 continue
-            if variable in own or sharing.is_per_thread(variable, loop, team):
-                is_carried = changes(variable, body) and self.program.flow.effect(body, variable).reads
-                is_copied = any(variable in each.listed("firstprivate") for each in loop.directives)
-                if is_carried and (is_copied or updates_of(body, variable) is None):
-                    return True
+            is_carried = flow.effect(body, variable).reads
+            if variable in signs:
+                found = updates_of(body, variable)
+                matters = found is None or any(
+                    not each.suits(signs[variable]) for each in found.values()
+                )
+            elif variable in own:
+                matters = is_carried and any(
+                    variable in d.listed("firstprivate") for d in loop.directives
+                )
+            elif not sharing.is_per_thread(variable, loop, team):
+                matters = False
+            elif is_carried:
+                matters = not (team and self._is_partial_result(variable, team))
+            else:
+                matters = flow.is_read_after(loop, variable)
+            if matters:
+                return True
         return False
 
-    @staticmethod
-    def _merges_partial_result(node: SyntaxNode, team: SyntaxNode) -> bool:
+    def _sets_own_variable(self, node: SyntaxNode, team: SyntaxNode | None) -> bool:
+        """Whether the one thread that runs a construct changes a variable that is its own."""
+        copied = [v for each in node.directives for v in each.listed("copyprivate")]
+        return any(
+            variable not in copied
+            and not node.holds(variable.node)
+            and sharing.is_per_thread(variable, node, team)
+            and changes(variable, node)
+            and self.program.flow.is_read_after(node, variable)
+            for variable in dict.fromkeys(name.variable for name in node.walk("identifier"))
+            if variable
+        )
+
+    def _merges_partial_result(self, node: SyntaxNode, team: SyntaxNode) -> bool:
         """Whether `node` is like `total += mine`, where only the team's loops add to `mine`."""
         update = as_update(node) if node.kind.endswith("_statement") else None
         mine = update.operands[0].bare.variable if update and len(update.operands) == 1 else None
-        if not (update and update.operation and mine and mine.value and team.holds(mine.node)):
-            return False
-        start = value_of(mine.value)
-        if start is None or start != _IDENTITIES.get(update.operation, start):
-            return False
-        for mention in mine.mentions:
-            if node.holds(mention) or is_in_pragma(mention) or use_of(mention) is LvalueUse.NONE:
+        return bool(mine and team.holds(mine.node) and self._is_partial_result(mine, team))
+
+    def _is_partial_result(self, variable: Symbol, team: SyntaxNode) -> bool:
+        """Whether each thread only accumulates into its own variable, which then joins a total."""
+        operations = set()
+        for mention in variable.mentions_in(team):
+            if loop := next((each for each in mention.ancestors() if each.directive("for")), None):
+                operations.add(one_operation(updates_of(loop, variable)))
                 continue
-            loop = next((each for each in mention.ancestors() if each.directive("for")), None)
-            if not loop or one_operation(updates_of(loop, mine)) != update.operation:
-                return False
-        return True
+            statement = mention.inside("expression_statement", "if_statement")
+            around = statement.inside("if_statement") if statement else None
+            merge = (around and as_update(around)) or (statement and as_update(statement))
+            is_operand = merge and [each.bare.variable for each in merge.operands] == [variable]
+            operations.add(merge.operation if merge and is_operand else None)
+        if len(operations) != 1 or (operation := operations.pop()) is None:
+            return False
+        if self._is_reduced(variable, team):
+            return True
+        start = value_of(variable.value) if variable.value else None
+        return start is not None and start == _IDENTITIES.get(operation, start)
 
     def _obstacles(self, node: SyntaxNode) -> Iterator[Untranslatable]:
         """What cannot be shared among threads that really run one by one."""
@@ -171,3 +233,13 @@ class Teams:
             for each in found:
                 detail = f"{each} is not supported where the result depends on the threads"
                 yield node.refuse("unsupported pragma", detail)
+
+
+def _is_thread_number(node: SyntaxNode) -> bool:
+    """Whether an expression asks for the thread's number, or is a variable that is given it."""
+    sources = [node]
+    if variable := node.variable:
+        stores = (each.user for each in variable.mentions if is_store(each.user))
+        sources = [*filter(None, [variable.value]), *(each["right"] for each in stores)]
+    calls = (each.bare for each in sources if each.bare.kind == "call_expression")
+    return any(library_name(each) == THREAD_NUMBER for each in calls)

@@ -54,7 +54,9 @@ def rewrite(text: str) -> tuple[str, list[Untranslatable]]:
             except Untranslatable as problem:
                 problems.append(problem)
                 continue
-            edits.append((statement.start, done, made + "\n" * text.count("\n", statement.start, done)))
+            edits.append(
+                (statement.start, done, made + "\n" * text.count("\n", statement.start, done))
+            )
             edits += [(statement.end, statement.end, " }")] * (done < statement.end)
     return edited(text, edits), problems
 
@@ -130,7 +132,11 @@ class _Loops:
         whole = " ".join([*self.before, made]).replace("\n", " ")
         if node.kind != "declaration":
             return end, f"{{ {whole}{closing}"
-        if not node.parent or node.parent.kind != "compound_statement" or node.all("declarator")[1:]:
+        if (
+            not node.parent
+            or node.parent.kind != "compound_statement"
+            or node.all("declarator")[1:]
+        ):
             raise _refuse(node, "give this reduction a declaration of its own")
         return end, whole
 
@@ -265,7 +271,10 @@ def _is_guarded(node: SyntaxNode) -> bool:
     """Whether `&&`, `||` or `?:` decides if an expression is evaluated at all."""
     while node.parent and not node.kind.endswith(("_statement", "declaration")):
         is_choice = node.parent.kind == "conditional_expression"
-        if (is_choice or node.parent.operator in ("&&", "||")) and node.role not in ("condition", "left"):
+        if (is_choice or node.parent.operator in ("&&", "||")) and node.role not in (
+            "condition",
+            "left",
+        ):
             return True
         node = node.parent
     return False

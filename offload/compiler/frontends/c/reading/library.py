@@ -6,6 +6,8 @@ from offload.clauses.c_types import DOUBLE, FLOAT, INT, LONG, SIZE, TYPE_WORDS
 
 TYPES = frozenset(TYPE_WORDS - {"struct", "const"})
 
+DEFAULT_THREADS = 240  # The old code was written for a Xeon Phi, which had so many.
+
 # Generated code defines each constant from its type and its value here.
 CONSTANTS: dict[str, tuple[str, str]] = {
     name: (code, value)
@@ -27,7 +29,9 @@ CONSTANTS: dict[str, tuple[str, str]] = {
             f"{name}_MAX={2**63 - 1} {name}_MIN=0x8000000000000000"
             for name in ("LONG", "LLONG", "INT64")
         ),
-        SIZE: " ".join(f"{name}_MAX={2**64 - 1}u" for name in ("SIZE", "ULONG", "ULLONG", "UINT64")),
+        SIZE: " ".join(
+            f"{name}_MAX={2**64 - 1}u" for name in ("SIZE", "ULONG", "ULLONG", "UINT64")
+        ),
     }.items()
     for name, value in (item.split("=") for item in table.split())
 }
@@ -43,12 +47,15 @@ MATHEMATICS = (
     *("ceil", "trunc", "round", "lround", "llround", "rint", "lrint", "nearbyint", "fmod"),
     *("remainder", "copysign", "fmin", "fmax", "fdim", "nextafter", "ldexp"),
 )
+# The system's own macros turn into these, in text that its preprocessor has expanded.
+_BUILTINS = "inf inff huge_val huge_valf nan nanf isnan isinf_sign isfinite"
 CASTS = frozenset({"static_cast", "const_cast", "reinterpret_cast"})
 # The results of these functions depend only on the values of their arguments.
 PURE = frozenset(
     {*MATHEMATICS, *(name + "f" for name in MATHEMATICS), "abs", "labs", "llabs", "min", "max"}
     | {"isnan", "isinf", "isfinite", "__builtin_expect", "__builtin_assume_aligned"}
     | {"_mm_prefetch", "__builtin_prefetch", "omp_get_num_procs", "sysconf", *CASTS, *TYPES}
+    | {f"__builtin_{name}" for name in _BUILTINS.split()}
 )
 PRINTING = frozenset({"printf", "fprintf", "puts", "putchar", "fflush", "assert"})
 ALLOCATING = frozenset(

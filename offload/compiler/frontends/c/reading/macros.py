@@ -12,6 +12,8 @@ from typing import Any
 
 import pcpp
 
+from offload.clauses import c_types
+from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.files import Refused
 from offload.compiler.frontends.c.reading.lines import STRING
 from offload.compiler.frontends.c.reading.parsing import parse_expression
@@ -28,6 +30,12 @@ _BRACKET = re.compile(rf"{STRING}|[()]")
 _FLAT_BRACKETS = re.compile(r"""\s*\([^()"']*+\)""")
 _OPENING = re.compile(r"\s*\(")
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
+# The system's headers are never read, but a condition may still test their constants.
+_LIMITS = {
+    name: f"({c_types.converted(found[0], code)})"
+    for name, (code, text) in library.CONSTANTS.items()
+    if code[0] in "iu" and (found := c_types.literal(text))
+}
 _CHARACTER = re.compile(STRING)
 _PLAIN_INTEGER = re.compile(r"(?<![\w'\\.])(?:0[xX][\da-fA-F]+|\d+)[uU]?(?![\w'.])")
 
@@ -124,11 +132,13 @@ class Macros:
         self.tested.update(NAME.findall(condition))
         text = self._settle_defined(self.expand(self._settle_defined(condition)))
         text = re.sub(r"\b__has_\w+\s*\([^()]*\)", "0", text).strip()
+        text = NAME.sub(lambda name: _LIMITS.get(name[0], name[0]), text)
         value = integer_value(text, {name: int(name == "true") for name in NAME.findall(text)})
         return None if value is None else bool(value)
 
     def _settle_defined(self, text: str) -> str:
-        return _DEFINED.sub(lambda match: str(int((match[1] or match[2]) in self.table)), text)
+        known = (self.table, library.CONSTANTS, library.MACROS)
+        return _DEFINED.sub(lambda m: str(int(any((m[1] or m[2]) in each for each in known))), text)
 
     def expand(self, text: str) -> str:
         """`text` with its macros expanded, and as many lines as before."""

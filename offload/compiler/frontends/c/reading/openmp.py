@@ -42,7 +42,9 @@ _CLAUSES = {
     **dict.fromkeys(["barrier", "flush", "taskwait", "taskyield"], ""),
 }
 _COMBINED = {"parallel": ("for", "sections", "master", "masked"), "for": ("simd",)}
-_INTEL_SIMD = "firstprivate vectorlength vectorlengthfor assert noassert vecremainder novecremainder"
+_INTEL_SIMD = (
+    "firstprivate vectorlength vectorlengthfor assert noassert vecremainder novecremainder"
+)
 # These clauses only limit or guide how much runs at once, and tasks always run in order here.
 _HINTS = {
     "proc_bind", "order", "safelen", "simdlen", "aligned", "nontemporal", "hint", "final", "untied",

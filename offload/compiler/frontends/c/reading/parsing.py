@@ -28,7 +28,15 @@ _MASKED = re.compile(
         |\b_Pragma\("(?P<quoted>[^"\\]*)"\))""",
     re.VERBOSE,
 )
-LAYOUT_ATTRIBUTE = re.compile(r"\b_*(packed|vector_size|mode|cleanup|align|aligned|[aA]lignas)_*\b")
+_ALIGNING = {"align", "aligned", "alignas", "Alignas"}
+# Apart from alignment in a struct, none of these attributes can change what a program computes.
+_HARMLESS = {
+    "attribute", "declspec", "target", "noinline", "always_inline", "inline", "gnu_inline", "unused",
+    "used", "const", "pure", "nothrow", "leaf", "vector", "simd", "hot", "cold", "noreturn", "malloc",
+    "nonnull", "flatten", "visibility", "warn_unused_result", "fallthrough", "deprecated", "format",
+    "optimize", "dllexport", "dllimport", "concurrency_safe", "noalias", "restrict", "noclone",
+    "target_clones", "may_alias", "artificial", "assume_aligned", "weak", "mic",
+}  # fmt: skip
 # Matches C++ keywords that C code uses as names, judging by the character that follows.
 KEYWORD = re.compile(
     rf"{STRING}|\b(new|class|template|private|public|protected|namespace|virtual|friend|export)\b"
@@ -57,6 +65,20 @@ def edited(text: str, edits: Iterable[tuple[int, int, str]], start: int = 0) -> 
     return "".join(pieces) + text[start:]
 
 
+def _attributes(hint: str) -> set[str]:
+    """The names in an attribute, without their arguments and their underscores."""
+    if "(" not in hint or hint.startswith("__assume"):
+        return set()
+    head, _, rest = hint.partition("(")
+    names = re.findall(r"(\w+)\s*(?:\((?:[^()]|\([^()]*\))*\))?", rest)
+    return {each.strip("_") for each in ([head.strip()] if "lignas" in head else names)}
+
+
+def changes_meaning(hint: str) -> bool:
+    """Whether an attribute does more than guide an optimiser or align a variable."""
+    return bool(_attributes(hint) - _HARMLESS - _ALIGNING)
+
+
 def _blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text) if "\n" in text else " " * len(text)
 
@@ -74,7 +96,7 @@ def parse(text: str) -> SyntaxNode:
                 return ";".rjust(len(found[0]))
         elif found["typeof"]:
             return "decltype".ljust(len(found[0]))
-        elif found["hint"] and LAYOUT_ATTRIBUTE.search(found[0]):
+        elif found["hint"] and _attributes(found[0]) - _HARMLESS:
             source.attributes[found.start()] = found[0]
         return _blank(found[0]) if found["control"] or found["hint"] else found[0]
 

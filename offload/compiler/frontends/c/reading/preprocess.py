@@ -42,6 +42,11 @@ _INCLUDE = re.compile(r'"([^"]+)"|<([^>]+)>')
 _DEFINITION = re.compile(r"([A-Za-z_]\w*)(.*)", re.DOTALL)
 
 _PREDEFINED = {"__INTEL_OFFLOAD": " 1", "__INTEL_COMPILER": " 1600", "_OPENMP": " 201307"}
+_LANGUAGES = {
+    "c": {"__STDC_VERSION__": " 201112L"},
+    "c++": {"__cplusplus": " 201103L"},
+    "fortran": {},
+}
 # These define Intel's extensions to C in standard terms. A spawned call may run in its turn.
 _EXTENSIONS = {
     **dict.fromkeys(["_Cilk_for", "cilk_for"], ' _Pragma("omp parallel for") for'),
@@ -49,7 +54,8 @@ _EXTENSIONS = {
     "typeof": "(...) __typeof__(__VA_ARGS__)",
     "__pragma": "(words) _Pragma(#words)",
     "__STDC__": " 1",
-    "__linux__": " 1",
+    **dict.fromkeys(["__linux__", "__LP64__"], " 1"),
+    "__null": " NULL",
 }
 
 
@@ -151,8 +157,7 @@ class Preprocessor:
 
     def read(self, path: Path, language: Language, setup: Setup) -> Reading:
         table = {**_PREDEFINED, **(_EXTENSIONS if language != "fortran" else {})}
-        if language == "c++":
-            table["__cplusplus"] = " 201103L"
+        table |= _LANGUAGES[language]
         table |= dict.fromkeys(setup.defines, " 1") | dict(self._defines)
         reading = Reading(path, setup, Macros(table))
         _Pass(self, reading, language == "fortran").follow_file(path, depth=0, live=True)
@@ -170,9 +175,9 @@ class Preprocessor:
             yield self.read(path, language, setup)
 
 
-def preprocess_text(text: str) -> Reading:
+def preprocess_text(text: str, language: Language) -> Reading:
     """The one reading of source that is in no file, and that includes none."""
-    table = {**_EXTENSIONS, "_OPENMP": _PREDEFINED["_OPENMP"], "__cplusplus": " 201703L"}
+    table = {**_EXTENSIONS, **_LANGUAGES[language], "_OPENMP": _PREDEFINED["_OPENMP"]}
     reading = Reading(Path("source.c"), Setup(), Macros(table))
     items = split_c(with_newlines(text))
     _Pass(Preprocessor(None, {}), reading, fortran=False).follow(items, reading.path, 0, live=True)
@@ -306,7 +311,9 @@ class _Pass:
         if header is None:
             if live and match[1]:
                 self.reading.missing.append(match[1])
-                self.reading.problems.append((item.line, f"paste in what is needed from {match[1]}"))
+                self.reading.problems.append(
+                    (item.line, f"paste in what is needed from {match[1]}")
+                )
             return
         real = self.preprocessor.real_path(header)
         if real in (self.once if live else self.visited):
@@ -343,7 +350,9 @@ class _Pass:
             self.once.add(path.resolve())
             return
         text = self.macros.expand(item.text)
-        self.reading.pragmas[len(self.reading.rows)] = ControlLine(item.word, text, item.line, item.last)
+        self.reading.pragmas[len(self.reading.rows)] = ControlLine(
+            item.word, text, item.line, item.last
+        )
         self._emit(f"#{item.word} {text}", path, item.line, main)
 
     def _emit(self, row: str, path: Path, line: int, main: bool) -> None:

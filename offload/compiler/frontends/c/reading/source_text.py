@@ -17,7 +17,9 @@ from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
 
 _PRAGMA = r"#[^\n\f]*"
 # Matches words that mean nothing in one self-contained source.
-_NOISE = re.compile(rf'(extern\s*"C"(?!\s*\{{)|\busing\s+(?:namespace\s+std|std::\w+)\s*;)|{STRING}')
+_NOISE = re.compile(
+    rf'(extern\s*"C"(?!\s*\{{)|\busing\s+(?:namespace\s+std|std::\w+)\s*;)|{STRING}'
+)
 _C_HEADER = re.compile(r"^\s*#\s*include\s*<\w+\.h>", re.MULTILINE)
 _CPP_MARK = re.compile(r"#\s*include\s*<\w+>|\bstd\s*::|\busing\s+namespace\b|\btemplate\s*<")
 _OLD_DEFINITION = re.compile(
@@ -36,18 +38,19 @@ _DEFINING_TYPES = (
 
 def read_body(source: str) -> SyntaxNode:
     """The tree of a self-contained source."""
-    text = _preprocessed(source)
+    is_c = not _CPP_MARK.search(source)
+    text = _preprocessed(source, is_c)
     text = _NOISE.sub(lambda found: "\n" * found[0].count("\n") if found[1] else found[0], text)
     text = KEYWORD.sub(lambda found: found[0] + "_" * bool(found[1]), text)
     text = array_notation.rewrite(prototyped(text))[0]
     root = parse(_settled(text, *_names(parse(text))))
-    root.source.is_c = bool(_C_HEADER.search(source)) and not _CPP_MARK.search(source)
+    root.source.is_c, root.source.has_c_abs = is_c, is_c and bool(_C_HEADER.search(source))
     return root
 
 
-def _preprocessed(source: str) -> str:
+def _preprocessed(source: str, is_c: bool) -> str:
     try:
-        reading = preprocess_text(source)
+        reading = preprocess_text(source, "c" if is_c else "c++")
     except Refused as refusal:
         raise Untranslatable("preprocessor", str(refusal), refusal.line) from None
     raise_all(Untranslatable("preprocessor", detail, line) for line, detail in reading.problems)

@@ -62,9 +62,10 @@ class SourceText:
     # The pragmas before each statement, by the statement's offset.
     directives: dict[int, list[OmpDirective]] = field(default_factory=dict)
     sections: set[int] = field(default_factory=set)  # The offset of each `[` of array notation.
-    # The attributes that may change the layout of a type, by their offsets.
+    # The attributes that may change a struct's layout or a result, by their offsets.
     attributes: dict[int, str] = field(default_factory=dict)
-    is_c: bool = False  # Whether `sqrt`, `abs` and their like are C's, and not C++'s overloads.
+    is_c: bool = False  # Whether `sqrt` and its like are C's, and not C++'s overloads.
+    has_c_abs: bool = False  # Whether `abs` cuts a real number to an `int`, as C's header says.
 
     @cached_property
     def _line_ends(self) -> list[int]:

@@ -102,6 +102,15 @@ def _binary_type(sign: str, left: CType, right: CType) -> CType:
     return common_type(left) if sign in ("<<", ">>") else common_type(left, right)
 
 
+def is_c_function(call: SyntaxNode) -> bool:
+    """Whether a call of `sqrt`, `abs` or their like converts its arguments as C's function does."""
+    name, source = library_name(call), call.source
+    if name != "abs":
+        return source.is_c and name in library.MATHEMATICS
+    is_unsigned = any(type_of(each).code.startswith("u") for each in call["arguments"].children)
+    return source.has_c_abs or (source.is_c and is_unsigned)
+
+
 def _call_type(call: SyntaxNode) -> CType:
     name, function = library_name(call), name_parts(call["function"])[1]
     arguments = [type_of(each) for each in call["arguments"].children]
@@ -114,7 +123,7 @@ def _call_type(call: SyntaxNode) -> CType:
         return CType(code)
     if name in library.ALLOCATING:
         return CType(VOID, (POINTER,))
-    if call.source.is_c and name in ("abs", *library.MATHEMATICS):
+    if is_c_function(call):
         return CType(INT if name == "abs" else DOUBLE)
     if name in library.MATHEMATICS and all(each.code for each in arguments):
         return CType(FLOAT if {each.code for each in arguments} == {FLOAT} else DOUBLE)
@@ -210,7 +219,7 @@ def dtype_of(type_: CType, pointers: bool = False) -> np.dtype[Any] | None:
     if not isinstance(type_.base, Struct):
         return np.dtype(type_.code) if type_.code else None
     formats = [dtype_of(each.type, pointers) for each in type_.base.fields.values()]
-    is_known = type_.base.is_plain and not (pointers and type_.base.has_attributes)
+    is_known = type_.base.is_plain and not type_.base.has_attributes
     if not formats or not is_known or any(each is None for each in formats):
         return None
     layout: Any = {"names": [*type_.base.fields], "formats": formats}

@@ -92,7 +92,10 @@ class GpuModule:
         self._kernels = loaded = target.load(image, names)
         self._table = _words(loaded.handles)
         self._header = (ctypes.c_int64 * len(Word))()
-        self._header[Word.KERNEL_TABLE : Word.STREAM] = [ctypes.addressof(self._table), *loaded[1:5]]
+        self._header[Word.KERNEL_TABLE : Word.STREAM] = [
+            ctypes.addressof(self._table),
+            *loaded[1:5],
+        ]
         self.heap = _heaps.setdefault(target, {}) if program.keeps_pointers else None
         self._spans = self._find_globals(len(program.globals)) if program.globals else []
         self._globals = _words([at for at, _ in self._spans])
@@ -117,7 +120,9 @@ class GpuModule:
         `spans` is the device memory that the pointers may reach. A key of the result is the number
         of a parameter, and its value is the address and the owner of the memory.
         """
-        kept = [(start + MARGIN, size - 2 * MARGIN) for start, (size, _) in [*(self.heap or {}).items()]]
+        kept = [
+            (start + MARGIN, size - 2 * MARGIN) for start, (size, _) in [*(self.heap or {}).items()]
+        ]
         blocks = _merged([*spans, *self._spans, *kept])
         slots = _words(at)
         with GpuCall(self) as call:
