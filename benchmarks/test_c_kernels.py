@@ -1,8 +1,8 @@
 """Kernels made from C source, beside CUDA written by hand. They should reach 80% of its rate.
 
 A round is 20 calls and one wait, on arrays that are already on the GPU. The hand-written kernel is
-timed with several block shapes, and its best counts. The last test times code that suits a GPU badly
-or only in part, beside the host build.
+timed with several block shapes, and its best counts. The last test times code that suits a GPU
+badly or only in part, beside the host build.
 """
 
 import time

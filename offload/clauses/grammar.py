@@ -187,7 +187,7 @@ class Parser(Cursor):
             return None
         if self.dialect == "python":
             raise self.error(
-                "Only len, min and max can be called, and int, float and float32. For more, pass a lambda."
+                "Only len, min and max can be called, and conversions. For more, pass a lambda."
             )
         if self.dialect == "fortran" and self.peek().word != ")":
             return self.subscript(")")

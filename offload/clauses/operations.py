@@ -172,7 +172,9 @@ UNARY: dict[str, Callable[[Any], Any]] = {
     "not": operator.not_,
 }
 BUILTINS: dict[str, Callable[..., Any]] = {
-    **{"len": len, "min": min, "max": max},
+    "len": len,
+    "min": min,
+    "max": max,
     "int": lambda value: _bounded(int(number(value))),
     "float": lambda value: float(number(value)),
     "float32": lambda value: cast(value, np.dtype(np.float32)),

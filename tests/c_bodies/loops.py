@@ -71,7 +71,7 @@ class Loop:
             return f"for ({head.format(i=index)})"
         if self.pick(0, 0, 1):
             low = low if is_signed else 8
-            # GCC 12 miscounts a falling loop over a narrow unsigned type, if its schedule is dynamic.
+            # GCC 12 miscounts a falling loop over such a type, if its schedule is dynamic.
             self.may_be_dynamic = type_ != "unsigned char"
             test = self.pick(f"{index} > {low}", f"{index} >= {low}", f"{low} < {index}")
             move = self.pick(f"{index} -= {step}", f"{index} = {index} - {step}")
@@ -215,7 +215,8 @@ class Loop:
         self.body.append(f"mine += {self.value()};")
         merge = self.pick("atomic", "critical")
         return self.finish(
-            f"#pragma omp parallel {self.pick('', 'num_threads(5)', 'if(yes)')}\n{{ long mine = 0;\n"
+            f"#pragma omp parallel {self.pick('', 'num_threads(5)', 'if(yes)')}\n"
+            "{ long mine = 0;\n"
             f"#pragma omp for {' '.join(self.clauses)} {self.pick('', 'nowait')}\n"
             f"{head} {self.block()}\n#pragma omp {merge}\n{total} += mine;\n}}"
         )
@@ -265,13 +266,13 @@ class Loop:
 
     def _team(self):
         size, head, total = self.pick(1, 3, 6, 40), self.head(), self.variable("long", 1)
-        chunk = self.pick("", ", 1", ", 5")
+        clauses = f"schedule(static{self.pick('', ', 1', ', 5')}) {self.pick('', 'nowait')}"
         parts = [
             f"p[me] = mix(me, omp_get_num_threads()); {total} += me;",
             "for (int k = n * me / all; k < n * (me + 1) / all; k++) p[300 + k] = in[k] + me;",
-            f"\n#pragma omp for schedule(static{chunk}) {self.pick('', 'nowait')}\n{head} p[600 + i] = me;",
+            f"\n#pragma omp for {clauses}\n{head} p[600 + i] = me;",
             f"\n#pragma omp for\n{head} p[900 + i] += in[i] * all;",
-            "p[1200 + me] = me * me;\n#pragma omp barrier\np[1300 + me] = p[1200 + (me + 1) % all];",
+            "p[100 + me] = me * me;\n#pragma omp barrier\np[200 + me] = p[100 + (me + 1) % all];",
             "\n#pragma omp critical\n{ p[1500]++; p[1501] += p[1500]; }",
             "\n#pragma omp single\np[1502] += all;",
             "\n#pragma omp master\np[1503] += me + 1;",
@@ -329,7 +330,7 @@ def disagreements(batch, devices):
         original.run(
             seed, *expected[:4], *(ctypes.c_void_p(each.ctypes.data) for each in expected[4:])
         )
-        for device, rule in ((device, rule) for device in devices for rule in device.rules):
+        for device, rule in [(each, rule) for each in devices for rule in each.rules]:
             actual = arguments(seed, trial)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "In the C source")

@@ -1,8 +1,10 @@
-"""Every build of programs.c gives what gcc's OpenMP build of the same text gives."""
+"""Every build of programs.c and meaning.c gives what gcc's OpenMP build of the same text gives."""
 
 import ctypes
+import functools
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +13,25 @@ import pytest
 from offload import c_function
 from offload.compiler.frontends.c.function import translate
 
-FILE = Path(__file__).with_name("programs.c")
-CASES = re.findall(r"void case_(\w+)", FILE.read_text())
-# One entry for all the cases, so that each build is made once.
-CALLS = "".join(f"if (which == {i}) case_{name}(n, a, b, k);\n" for i, name in enumerate(CASES))
-SOURCE = f"{FILE.read_text()}void run(int which, ARGUMENTS) {{\n{CALLS}}}\n"
+TEXTS = {name: Path(__file__).with_name(name).read_text() for name in ("programs.c", "meaning.c")}
+CASES = {name: re.findall(r"void case_(\w+)", text) for name, text in TEXTS.items()}
 
 pytestmark = pytest.mark.filterwarnings("ignore:In the C source of run")
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    built = tmp_path_factory.mktemp("original") / "programs.so"
-    subprocess.run(["gcc", "-fopenmp", "-shared", "-fPIC", FILE, "-o", built, "-lm"], check=True)
-    library = ctypes.CDLL(str(built))
+def source(file):
+    """The file with one entry for all its cases, so that each build is made once."""
+    calls = (f"if (which == {i}) case_{name}(n, a, b, k);\n" for i, name in enumerate(CASES[file]))
+    return f"{TEXTS[file]}void run(int which, ARGUMENTS) {{\n{''.join(calls)}}}\n"
+
+
+@functools.cache
+def original(file):
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "original.so")
+        command = ["gcc", "-std=gnu11", "-w", "-fpermissive", "-fopenmp", "-shared", "-fPIC"]
+        subprocess.run([*command, Path(__file__).with_name(file), "-o", built, "-lm"], check=True)
+        library = ctypes.CDLL(str(built))
     library.omp_set_num_threads(3)
     return library
 
@@ -35,27 +42,45 @@ def inputs(n):
 
 
 @pytest.mark.parametrize("n", [7, 301])
-@pytest.mark.parametrize("case", CASES)
-def test_matches_gcc(device, original, case, n):
+@pytest.mark.parametrize(("file", "case"), [(file, each) for file in CASES for each in CASES[file]])
+def test_matches_gcc(device, file, case, n):
     expected = inputs(n)
-    getattr(original, f"case_{case}")(n, *(ctypes.c_void_p(each.ctypes.data) for each in expected))
+    pointers = (ctypes.c_void_p(each.ctypes.data) for each in expected)
+    getattr(original(file), f"case_{case}")(n, *pointers)
     assert any((a != b).any() for a, b in zip(expected, inputs(n), strict=True))
     for rule in device.rules:
         actual = inputs(n)
-        device.call(c_function(SOURCE), CASES.index(case), n, *actual, rule=rule)
+        device.call(c_function(source(file)), CASES[file].index(case), n, *actual, rule=rule)
         for ours, theirs in zip(actual, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11, err_msg=rule)
 
 
-def test_only_loops_that_need_the_host_are_left_there():
-    notes = translate(SOURCE, None).plan.notes
-    assert [re.sub(r"\d+", "N", note.why) for note in notes] == [
-        "line N needs a lock",
-        "each thread allocates memory on line N",
-    ]
+@pytest.mark.parametrize(
+    ("file", "reasons"),
+    [
+        ("programs.c", ["line N needs a lock", "each thread allocates memory on line N"]),
+        (
+            "meaning.c",
+            [
+                "last is lastprivate only on a condition",
+                "line N needs a lock",
+                "each thread works on its own mine",
+            ],
+        ),
+    ],
+)
+def test_only_loops_that_need_the_host_are_left_there(file, reasons):
+    notes = translate(source(file), None).plan.notes
+    assert [re.sub(r"\d+", "N", note.why) for note in notes] == reasons
 
 
 def test_time_loop_never_waits(lowered):
-    lowered.call(c_function(SOURCE), CASES.index("time_loop"), 40, *inputs(40), rule="cost")
+    lowered.call(
+        c_function(source("programs.c")),
+        CASES["programs.c"].index("time_loop"),
+        40,
+        *inputs(40),
+        rule="cost",
+    )
     assert (len(lowered.gpu.launches), lowered.gpu.waits) == (10, 0)
     assert lowered.gpu.launches[0].threads == (64, 39, 1)

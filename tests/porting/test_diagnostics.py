@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+READERS = ("offload.porting.", "offload.compiler.frontends.c.reading.macros")
 HEAD = """\
 #define ALLOC alloc_if(1) free_if(0)
 #define REUSE alloc_if(0) free_if(0)
@@ -161,7 +162,7 @@ def test_a_wrong_call(folder, arguments, words):
 
 
 def test_a_missing_extra_says_what_to_install(folder, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("offload.porting.")]:
+    for name in [name for name in sys.modules if name.startswith(READERS)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "pcpp", None)
     status, printed = folder.run("check", ".")

@@ -52,12 +52,13 @@ class CVariable(Variable):
         storage: Storage = "parameter" if symbol.is_parameter else "local"
         if not symbol.function or symbol.words & {"static", "extern"}:
             storage = "global"
-        sizes = [
-            each and (each.get("size") or each).text.strip("[]") for each in own_layers(symbol)
-        ]
-        sizes = [size if size is None or "[" not in size else "" for size in sizes]
         return cls(
-            *(symbol.name, shape, storage, spell(base_text(symbol), symbol.name, sizes)),
+            *(
+                symbol.name,
+                shape,
+                storage,
+                spell(base_text(symbol), symbol.name, own_sizes(symbol)),
+            ),
             *(symbol.node.start, bool(symbol.words & {"const", "constexpr"})),
             rank=0 if shape == "scalar" else len(type_.layers),
             code=CType(type_.base).code,
@@ -73,6 +74,12 @@ def own_layers(symbol: Symbol) -> tuple[SyntaxNode | None, ...]:
         each for each in declarators if (n := unwrap(each, CType())[0]) and n.text == symbol.name
     )
     return unwrap(next(named, None), CType())[1].layers
+
+
+def own_sizes(symbol: Symbol) -> list[str | None]:
+    """For each of `own_layers`, None for a pointer, and for an array its size as written."""
+    layers = own_layers(symbol)
+    return ["".join(size.text for size in each.all("size")) if each else None for each in layers]
 
 
 def base_text(symbol: Symbol) -> str:

@@ -344,13 +344,15 @@ class FortranPlace:
         names = list(dict.fromkeys(NAME.findall(self.unit.text[self.start : self.end].lower())))
         for called in names:
             callee = self.unit.scope(f"routine {called}")
-            for name in callee.routine.mentions if callee and callee is not self.scope else ():
+            if not callee or not callee.unit or callee is self.scope:
+                continue
+            for name in callee.routine.mentions:
                 names += [name] * (name not in names)
-                owner = callee.unit.owner(name, callee) if callee and callee.unit else None
+                owner = callee.unit.owner(name, callee)
                 variable = owner.variables.get(name) if owner else None
-                if variable and variable.storage == "global" and not variable.const:
-                    if owner is not callee or name in callee.common:
-                        yield name, variable
+                is_shared = owner is not callee or name in callee.common
+                if variable and is_shared and variable.storage == "global" and not variable.const:
+                    yield name, variable
 
     def _outermost(self) -> Iterator[int]:
         done = 0

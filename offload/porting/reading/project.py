@@ -35,7 +35,8 @@ _CONDITIONAL_ROW = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _CILK_OFFLOAD = re.compile(r"\b_Cilk_offload(?:_to)?\b")
 _ROUTINE = re.compile(r"\b(?:subroutine|function)[ \t]+(\w+)", re.IGNORECASE)
 _DIRECTIVE_ROW = re.compile(
-    r"^[ \t]*(?:(#)[ \t]*pragma|[!c*]d(?:ir|ec)\$)[ \t]+(?:omp[ \t]+)?offload(?:_transfer|_wait)?\b",
+    r"^[ \t]*(?:(#)[ \t]*pragma|[!c*]d(?:ir|ec)\$)[ \t]+"
+    r"(?:omp[ \t]+)?offload(?:_transfer|_wait)?\b",
     re.IGNORECASE | re.MULTILINE,
 )
 _LARGEST_OTHER = 4 << 20  # A larger file of no known language is taken to be data.

@@ -17,7 +17,7 @@ from offload.compiler.frontends.c.reading.preprocess import Setup
 from offload.compiler.frontends.c.reading.tree import SyntaxNode
 from offload.compiler.frontends.c.refusal import Untranslatable
 from offload.compiler.frontends.c.review import Review
-from offload.porting.reading.c_place import CPlace, CVariable, own_layers, spell
+from offload.porting.reading.c_place import CPlace, CVariable, own_sizes, spell
 from offload.porting.reading.directives import LegacyDirective, device_side
 from offload.porting.reading.model import Obstacle
 from offload.porting.reading.project import Project
@@ -53,7 +53,7 @@ def on_device(project: Project, directive: LegacyDirective) -> LegacyDirective:
 
 
 def extract(project: Project, directive: LegacyDirective) -> list["Extraction"]:
-    """The directive's region, once for each instance of its template. Its place must have a body."""
+    """The directive's region, once for each instance of its template. It must have a body."""
     place = directive.place
     assert isinstance(place, CPlace)
     setup = Setup((*directive.setup.defines, DEVICE_MACRO))
@@ -87,8 +87,8 @@ class Extraction:
     """One region, for one instance of its template.
 
     `variables` has its outer variables and the globals of its callees. The region's own text names
-    those in `direct`, and its callees those in `indirect`. Those in `written` may be assigned, and the pointers in `rebound` may be given
-    something other than new memory.
+    those in `direct`, and its callees those in `indirect`. Those in `written` may be assigned, and
+    the pointers in `rebound` may be given something other than new memory.
     """
 
     def __init__(self, place: CPlace, bindings: Bindings, find: Finder, moved: Collection[str]):
@@ -153,8 +153,8 @@ class Extraction:
         """The region as a function whose parameters are the `passed` variables.
 
         The scalars in `results` are passed by reference, and the variables that are not passed
-        become locals. Each variable in `loaded` or `stored` adds a last parameter, in order of name:
-        an array of one element, from which it takes its first value or in which it leaves its last.
+        become locals. Each variable in `loaded` or `stored` adds a last parameter, in name order.
+        That array of one element gives the variable its first value, or is given its last.
         """
         origin = self._place.unit.origin(self._place.start)
         parameters, start, end = [], [], []
@@ -231,11 +231,10 @@ class Extraction:
     def _declaration(self, variable: CVariable, name: str, is_local: bool = False) -> str:
         """Declares `name` with a variable's type. Unless it `is_local`, an array is a pointer."""
         symbol = variable.symbol
-        sizes = [
-            each and (each["size"].text if each.get("size") else "") for each in own_layers(symbol)
-        ]
-        if sizes[:1] == [""] and symbol.value:
-            sizes[0] = str(len(symbol.value.children))
+        sizes, value = own_sizes(symbol), symbol.value
+        is_counted = value and value.kind == "initializer_list" and "=" not in value.text
+        if sizes == [""] and value and is_counted and symbol.type.element.is_number:
+            sizes[0] = str(len(value.children))
         if sizes and (symbol.is_parameter or not is_local):
             sizes[0] = None
         return spell(plain_base(symbol), name, sizes).rstrip()
@@ -300,7 +299,9 @@ def _review(source: str) -> tuple[list[Finding], int, list[Finding]]:
         plan = Review(source, None).plan
     except Untranslatable as error:
         return [(each.reason, each.detail, each.line) for each in error.obstacles], 0, []
-    kernels = len(plan.parallel_kernels) + plan.uses_blas
+    vouched = [each for each in plan.parallel_kernels if each.declared or each.is_team]
+    # If every OpenMP loop stays on the host, so does the work, whatever else is a kernel.
+    kernels = len(plan.parallel_kernels if vouched or not plan.notes else ()) + plan.uses_blas
     notes = plan.notes if kernels else plan.notes or sorted(plan.serial_loops)
     found = [(each.what, each.why, each.line) for each in notes]
     return (

@@ -13,10 +13,11 @@ from offload.clauses.c_types import BOOL, DOUBLE, FLOAT, INT, SIZE
 from offload.errors import ClauseError
 
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_UNKNOWN_TYPE = "the result depends on a type that is not known"
 
 
 class Typed(NamedTuple):
-    """An expression in Python's dialect, with its type in the original, or "" if that is unknown."""
+    """An expression in Python's dialect, with its original type, or "" if that is unknown."""
 
     node: ExprNode
     code: str
@@ -68,7 +69,7 @@ def typed(node: ExprNode, leaf: Callable[[ExprNode], Typed | None]) -> Typed:
 
 def _known(code: str | None) -> str:
     if not code:
-        raise ClauseError("the result depends on a type that is not known")
+        raise ClauseError(_UNKNOWN_TYPE)
     return code
 
 
@@ -109,7 +110,8 @@ def _converted(value: Typed, code: str) -> Typed:
 
 def _binary(operator: str, left: Typed, right: Typed) -> Typed:
     if not (left.code and right.code):
-        _known(operator not in ("div", "rem", "pow") and "any")
+        if operator in ("div", "rem", "pow"):
+            raise ClauseError(_UNKNOWN_TYPE)
         return Typed(_joined(left.node, operator, right.node), INT * (operator in _COMPARISONS))
     code = c_types.common(left.code, INT if operator in ("<<", ">>") else right.code)
     needs_range = operator in ("rem", ">>", *_COMPARISONS) or (operator == "div" and code != SIZE)
@@ -122,7 +124,8 @@ def _binary(operator: str, left: Typed, right: Typed) -> Typed:
     if operator in _COMPARISONS:
         return Typed(_joined(a, operator, b), INT, True)
     if code in (FLOAT, DOUBLE):
-        _known(operator != "rem" and code)
+        if operator == "rem":
+            raise ClauseError("Python's remainder of reals has another sign")
         made = _joined(a, {"div": "/", "pow": "**"}.get(operator, operator), b)
         return Typed(_single(made) if code == FLOAT else made, code)
     if operator in ("div", "rem") and not is_natural and not code.startswith("u"):

@@ -18,7 +18,7 @@ IMPORTS = (
     *("ALLOC", "FREE", "REUSE", "Var", "c_function", "is_present"),
     *("offload", "offload_transfer", "offload_wait"),
 )
-NUMPY_IMPORTS = ("float32", "full")
+NUMPY_IMPORTS = ("float32", "frombuffer", "full")
 _ONE = ExprNode("literal", 1)
 
 
@@ -165,7 +165,8 @@ class Expressions:
             return f"{self.parameter(ref.root)}[:]"
         if not step.missing and step != _ONE:
             count = ExprNode("chain", ("*",), (count, step))
-        stop = count if start.missing else ExprNode("chain", ("+",), (start, count), item.text)
+        is_first = start.missing or start == ExprNode("literal", 0)
+        stop = count if is_first else ExprNode("chain", ("+",), (start, count), item.text)
         return f"{self.parameter(ref.root)}[:{to_python(self._value(stop, 'rows'))}]"
 
     def _path(self, node: ExprNode) -> ExprNode:

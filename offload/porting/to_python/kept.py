@@ -89,8 +89,9 @@ class KeptValues:
         return isinstance(variable, CVariable) and bool(self._evidence[_identity(variable)].relying)
 
     def is_relied_on_elsewhere(self, variable: Variable, directive: LegacyDirective) -> bool:
-        is_c = isinstance(variable, CVariable)
-        return is_c and bool(self._evidence[_identity(variable)].relying - {directive})
+        if not isinstance(variable, CVariable):
+            return False
+        return bool(self._evidence[_identity(variable)].relying - {directive})
 
     def of(self, variable: Variable) -> KeptValue | None:
         """The buffer for a variable, or None if it needs none or cannot have one."""

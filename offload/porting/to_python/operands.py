@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from offload.clauses import Clause, Direction, Expr, Ref
+from offload.porting.reading.c_place import CVariable
 from offload.porting.reading.directives import device_side, flag, flags
 from offload.porting.reading.model import Unportable, Variable
 from offload.porting.to_python.expressions import Expressions
@@ -63,6 +64,7 @@ class PortOperands:
             )
         self.items: list[PortOperand] = []
         self.resident: list[str] = []
+        self.flattened: list[str] = []
 
     def add_clause(self, clause: Clause, used: bool, as_c: bool) -> None:
         """Adds the operand for one clause.
@@ -97,6 +99,11 @@ class PortOperands:
             text.reference(clause.alloc) if isinstance(clause.alloc, Ref) else None,
             text.value(clause.align, "align") if clause.align else None,
         )
+        if self._counts_elements_of_rows(clause, operand):
+            self.flattened += [operand.ref] * (operand.ref not in self.flattened)
+            operand = replace(
+                operand, alloc=None if operand.alloc_if is False else f"{operand.ref}[:]"
+            )
         if variable and variable.is_static_array and variable.name in self._kept:
             operand = self._static(operand, variable)
         elif used and as_c and any(isinstance(step, str) for step in device.steps):
@@ -110,6 +117,14 @@ class PortOperands:
         if used and as_c and device.steps and variable and variable.rank > 1:
             operand = replace(operand, alloc=operand.alloc or text.whole_rows(device))
         self._add(operand)
+
+    def _counts_elements_of_rows(self, clause: Clause, operand: PortOperand) -> bool:
+        """Whether a clause has a length that may end inside a row of an array in C."""
+        variable = self._text.variable(clause.ref.root)
+        has_rows = isinstance(variable, CVariable) and variable.symbol.type.element.is_array
+        others = (each for each in self._text.directive.clauses if each.ref.root == clause.ref.root)
+        is_plain = not any(each.ref.steps or each.into or each.alloc for each in others)
+        return has_rows and is_plain and bool(clause.length) and operand.length != "0"
 
     def add_implicit(self, variable: Variable, direct: bool) -> None:
         """Adds an operand for data that no clause names.

@@ -30,7 +30,8 @@ class Port:
     `inner` lists the parameters that the decorated function takes. The other parameters are for
     `wait` and `launch`. `kernels` has the C source for each instance of a template, or a single
     source if the region is not in a template. `kept` has the buffers that the decorated function
-    also takes. Its `moves` fill some of them, and it returns those in `fetched` after its `results`.
+    also takes. Its `moves` fill some of them, and it returns those in `fetched` after `results`.
+    The arrays in `flattened` have rows, but a clause counts their elements.
     """
 
     directive: LegacyDirective
@@ -41,6 +42,7 @@ class Port:
     inner: list[str] = field(default_factory=list)
     operands: list[PortOperand] = field(default_factory=list)
     resident: list[str] = field(default_factory=list)
+    flattened: list[str] = field(default_factory=list)
     control: dict[str, str] = field(default_factory=dict)
     launch: dict[str, str] = field(default_factory=dict)
     wait: list[str] = field(default_factory=list)
@@ -143,6 +145,7 @@ class _Builder:
         self._control(pragma)
         port.parameters, port.notes = self.text.in_order(), list(dict.fromkeys(self.text.notes))
         port.operands, port.resident = self.operands.items, self.operands.resident
+        port.flattened = self.operands.flattened
         port.operands += [PortOperand("nocopy", name, False, False) for name in port.kept]
         port.obstacles = list(dict.fromkeys(port.obstacles))
         port.decorated = bool(port.computes or port.kept) or any(
@@ -271,7 +274,7 @@ class _Builder:
                     )
                 elif name in passed:
                     notes.append(
-                        f"The body changes the pointer {name}. Each call starts from the array you pass."
+                        f"The body changes the pointer {name}. Each call starts from your array."
                     )
             elif variable.shape != "scalar" or variable.storage != "global" or variable.const:
                 continue

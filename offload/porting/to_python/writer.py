@@ -205,8 +205,8 @@ def _preparation(port: Port) -> list[str]:
         lines.append(f"if not is_present({', '.join([repr(value.buffer), *where])}):")
         lines.append(f"    offload_transfer({', '.join([f'in_={first}', *where])})")
     if lines and "if_" in port.control:
-        return [f"if {port.control['if_']}:", *_indented(lines)]
-    return lines
+        lines = [f"if {port.control['if_']}:", *_indented(lines)]
+    return [f"{name} = frombuffer({name}, {name}.dtype)" for name in port.flattened] + lines
 
 
 def _define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> list[str]:

@@ -85,10 +85,10 @@ def obstacles(root: SyntaxNode, items: Sequence[SyntaxNode], names: SymbolTable)
             detail = f"{attribute} is not supported"
             yield Untranslatable("unsupported type", detail, source.line_at(offset))
     for offset, directives in source.directives.items():
-        item = _item_at(root, offset)
-        if offset not in placed and not (item and item.has_error):
-            is_inside = item and item.start < offset
-            for each in directives if item in needed or not is_inside else ():
+        holder = _item_at(root, offset)
+        if offset not in placed and not (holder and holder.has_error):
+            is_inside = holder and holder.start < offset
+            for each in directives if holder in needed or not is_inside else ():
                 detail = (each.problems or [f"#pragma {each.text} must stand before a statement"])[
                     0
                 ]

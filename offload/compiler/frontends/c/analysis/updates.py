@@ -34,14 +34,11 @@ class Update:
         own, given = type_of(self.target), [type_of(each) for each in self.operands]
         if self.is_reversed or not own.is_number:
             return None
-        if own.code.startswith("f") and self.sign not in EXTREMES:
-            is_exact = True
+        if own.code.startswith("f"):
+            is_exact = True  # Only the rounding depends on the order.
         elif self.sign in EXTREMES:
-            is_real = own.code.startswith("f") or self.sign in ("min", "max")
-            fits = (
-                common_type(own, *given) == common_type(own) and own.code == common_type(own).code
-            )
-            is_exact = is_real and (fits or all(each == own for each in given))
+            fits = common_type(own, *given) == own or all(each == own for each in given)
+            is_exact = fits and self.sign in ("min", "max")
         elif own.code == c_types.BOOL:
             is_exact = self.sign in ("&&", "||", "|")
         else:

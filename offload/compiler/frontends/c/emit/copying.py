@@ -14,6 +14,7 @@ from offload.compiler.frontends.c.analysis.program import CProgram
 from offload.compiler.frontends.c.analysis.symbols import qualifiers, unwrap
 from offload.compiler.frontends.c.reading.tree import (
     POINTER,
+    UNKNOWN,
     VOID,
     CType,
     Symbol,
@@ -108,9 +109,18 @@ class Copier:
         return f"ofl::Plain<{self.emit(node['type'])}>{self.emit(node['value'])}"
 
     def function_definition(self, node: SyntaxNode) -> str:
-        start, body = self.prologue(node), node["body"]
-        text = self.copy(node, {body: f"{{{{ {start}{self.emit(body)} }}}}"} if start else None)
+        # C lets a function end without a value, which in C++ is undefined.
+        start, end, body = self.prologue(node), self._no_value(node), node["body"]
+        text = self.copy(node, {body: f"{{ {{ {start}{self.emit(body)} }} {end} }}"})
         return text if node.get("type") else f"int {text}"
+
+    def return_statement(self, node: SyntaxNode) -> str:
+        function = node.inside("function_definition")
+        return (function and not node.children and self._no_value(function)) or self.copy(node)
+
+    def _no_value(self, function: SyntaxNode) -> str:
+        result = self.program.functions[function].result
+        return "return {};" if result.layers or result.base not in (VOID, UNKNOWN) else ""
 
     def prologue(self, function: SyntaxNode) -> str:
         return "".join(map(self.receive, self.program.functions[function].parameters))

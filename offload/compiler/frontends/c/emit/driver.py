@@ -52,7 +52,7 @@ class _Host(Serial):
 
 
 class NativeWriter(_Host):
-    """Writes plain code, with a second copy of each function, for pointers to the host's mirrors."""
+    """Writes plain code, with its own copy of each function, for pointers into the mirrors."""
 
     def identifier(self, node: SyntaxNode) -> str:
         head = node.inside("function_declarator")

@@ -23,7 +23,7 @@ def _library() -> str:
     """library.h, and the definitions that come from the front end's own tables."""
     taken = (
         *library.CONSTANTS,
-        *library.MACROS.keys() - {"__LINE__"},
+        *library.MACROS,
         "isnan",
         "isinf",
         "isfinite",

@@ -82,7 +82,7 @@ OFL_ONCE bool prefers_native(double work, double kernel_work, bool is_forced, co
         gain = work / kernel_work * launch_cost - host - data.to_host;
     }
     if (gain < data.to_native) return false;
-    if (is_forced && data.largest) data.largest->regret = 0;
+    if (is_forced) each_block(uses, [](Block &block, bool) { block.regret = 0; });
     return true;
 }
 

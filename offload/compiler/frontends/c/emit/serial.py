@@ -157,9 +157,10 @@ class Serial(Copier):
         if loop.node.holds(index.node):
             declaration = f"{loop.index_type} ofl_index; {self.bind(index, 'ofl_index', False)}"
         return (
-            f"{{ long long ofl_step = {step}, ofl_first = ({loop.index_type})({self.emit(loop.first)}), "
+            f"{{ long long ofl_first = ({loop.index_type})({self.emit(loop.first)}), "
+            f"ofl_step = {step}, "
             f"ofl_count = ofl::trips({arguments}, ofl_step); "
-            f'if (ofl_count < 0) ofl::stop("the loop on line %d would never end", {loop.node.line}); '
+            f'if (ofl_count < 0) ofl::stop("the loop on line %d never ends", {loop.node.line}); '
             f"ofl::Share ofl_share(ofl_count, {chunk}, ofl::thread(), ofl::width()); {declaration}"
             "for (; ofl_share.has_more(); ofl_share.advance()) { "
             f"{self.write(index)} = ofl_first + ofl_share.at * ofl_step; "

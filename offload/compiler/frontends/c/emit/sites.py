@@ -141,7 +141,7 @@ class Sites:
         )
 
     def _pin(self, node: SyntaxNode, reached: Reached) -> tuple[str, str]:
-        """The code that fetches what a variable reaches, and the code that names the host's copy."""
+        """The code that fetches what a variable reaches, and the code that names the copy."""
         variable = reached.variable
         name, pin = variable.name, f"ofl_pin_{variable.node.start}"
         writes = _truth(reached.target_is_written)
@@ -246,7 +246,8 @@ class Sites:
             f"ofl::Way ofl_way = ofl::Impossible; if (true{entered}) {{ "
             + self._with_inputs(inputs, f"ofl_work = {work}; ofl_way = ofl::Dearer; ")
             + self._list("ofl_uses", self._uses(self.reach.of(node), kernel), is_all)
-            + f"if (!ofl::stays_on_host(ofl_work, ofl_uses)) {{ {self._with_inputs(inputs, choice)} }} }} "
+            + "if (!ofl::stays_on_host(ofl_work, ofl_uses)) "
+            + f"{{ {self._with_inputs(inputs, choice)} }} }} "
             + "if (ofl_way != ofl::Launched) "
             + self._on_host(node, kernel.directives, f"{how}, ofl_way == ofl::Impossible", nests)
             + " }"
@@ -301,7 +302,8 @@ class Sites:
         count = -1 if view.axes is None else len(axes)
         return (
             f"const ofl::Axis ofl_axes{number}[] = {{{', '.join([*axes, '{}'])}}}; "
-            f"const ofl::View ofl_view{number}(ofl::address({start}), {size}, {count}, ofl_axes{number}); "
+            f"const ofl::View ofl_view{number}"
+            f"(ofl::address({start}), {size}, {count}, ofl_axes{number}); "
         )
 
     def _launch(self, kernel: Kernel, axes: range) -> str:

@@ -11,16 +11,18 @@ struct Team {
     int width = 1;   // This many threads really run.
     int thread = 0;
     bool is_active = false;  // This team or one around it has several threads.
-    bool promises = false;   // The region asked for several threads, so its loops are independent.
+    bool promises = false;   // The region may have several threads, so its loops are independent.
     Fibers *fibers = nullptr;
 };
 static thread_local Team team;
 static thread_local int wanted_threads;
+static thread_local bool may_nest;
 
 inline void start_teams() {
     const char *given = getenv("OMP_NUM_THREADS");
     int count = given ? atoi(given) : 0;
     // A team of one would make every loop serial, and that setting is usually meant for a BLAS.
+    may_nest = false;
     team = {}, wanted_threads = count > 1 && count < default_threads ? count : default_threads;
 }
 inline int thread() { return team.thread; }
@@ -31,9 +33,9 @@ struct Parallel {
     Team outer = team;
     Parallel(bool condition, long long threads) {
         if (threads < 1 || threads > 1 << 20) stop("a team cannot have %d threads", threads);
-        bool promises = condition && threads > 1;
-        int size = promises && !outer.is_active ? threads : 1;
-        team = {size, 1, 0, outer.is_active || promises, promises};
+        bool is_wanted = condition && threads > 1;
+        int size = is_wanted && !outer.is_active ? threads : 1;
+        team = {size, 1, 0, outer.is_active || is_wanted, size > 1 || (is_wanted && may_nest)};
     }
     ~Parallel() { team = outer; }
 };
@@ -196,6 +198,6 @@ inline int omp_get_max_threads() { return ofl::wanted_threads; }
 inline void omp_set_num_threads(int count) { ofl::wanted_threads = count > 0 ? count : 1; }
 // An implementation need not adjust a team's size, nor give a nested region more than one thread.
 inline void omp_set_dynamic(int) {}
-inline void omp_set_nested(int) {}
+inline void omp_set_nested(int allowed) { ofl::may_nest = allowed; }
 
 }  // namespace lib

@@ -172,7 +172,7 @@ class Footprint:
             self._counters += (counter,)
             self.axes += [counter] * (node in self._grid)
             moved = self.inputs.product(counter.variable, step)
-            index = moved and replace(first, term=algebra.add(first.term, moved))
+            index = replace(first, term=algebra.add(first.term, moved)) if moved else None
         self._repeated(node, [body], count, {loop.index: index})
         self._counters = outer
 
@@ -309,9 +309,10 @@ class Footprint:
             size = layer.get("size") if layer else None
             if outer and type_.has_variable_rows:
                 extent: Value = Integer(self.inputs.add((outer, level)))
+            elif size and (number := integer_of(size)):
+                extent = Integer(algebra.const(number))
             else:
-                number = integer_of(size) if size else None
-                extent = Integer(algebra.const(number)) if number else size and self._value(size)
+                extent = self._value(size) if size else None
             is_exact = isinstance(extent, Integer) and not extent.fits
             known = extent.term if isinstance(extent, Integer) and is_exact else None
             steps.insert(0, known and steps[0] and self.inputs.product(known, steps[0]))
@@ -341,9 +342,10 @@ class Footprint:
         """The value that a variable was last given, unless a pointer may have changed it since."""
         if not variable or (variable.type.is_reference and variable not in self._own):
             return None
-        if variable not in self._is_lent:
-            within = self.statement if variable in self._own else None
-            self._is_lent[variable] = LvalueUse.ADDRESS in uses(variable, within)
+        if variable not in self._own:
+            self._is_lent[variable] = self.program.flow.is_lent(variable)
+        elif variable not in self._is_lent:
+            self._is_lent[variable] = LvalueUse.ADDRESS in uses(variable, self.statement)
         return None if self._is_lent[variable] else self._values.get(variable)
 
     def _address(self, lvalue: SyntaxNode) -> Address | None:

@@ -126,8 +126,8 @@ class Independence:
         axes = self._footprint.axes
         tested, common = axes[axis], axes[:promised]
         counters = {each for access in self._footprint.accesses for each in access.counters}
-        typical = [algebra.subtract(c.count, 2) for c in counters if self._inputs.is_fixed(c.count)]
-        typical.append(algebra.subtract(tested.count, _MANY_TRIPS))
+        typical = [algebra.subtract(c.trips, 2) for c in counters if self._inputs.is_fixed(c.trips)]
+        typical.append(algebra.subtract(tested.trips, _MANY_TRIPS))
         prover = _LaunchProver(self._inputs.fixed, typical)
         prover.facts = [fact for each in common for fact in range_facts(*each)]
         body = []

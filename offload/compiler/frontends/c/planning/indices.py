@@ -21,10 +21,10 @@ _LARGEST_COEFFICIENT = 2**40
 
 
 class Counter(NamedTuple):
-    """Counts the iterations of a loop from 0. `count` may depend on the counters around it."""
+    """Counts the iterations of a loop from 0. `trips` may depend on the counters around it."""
 
     variable: Term
-    count: Term
+    trips: Term
 
 
 class Fit(NamedTuple):
@@ -115,8 +115,8 @@ class Inputs:
         """
         if one.op == "const" or other.op == "const":
             made = algebra.multiply(one, other)
-            parts = as_sum(made)[0].values()
-            return made if max(map(abs, parts), default=0) < _LARGEST_COEFFICIENT else None
+            largest = max(map(abs, as_sum(made)[0].values()), default=0)
+            return made if largest < _LARGEST_COEFFICIENT else None
         if not self.is_fixed(other):
             one, other = other, one
         if not self.is_fixed(other):

@@ -8,7 +8,7 @@ Four kinds of statement may:
 * A threaded region (see teams.py) that has no barrier.
 * A small store between parallel loops, so that it does not make the host wait.
 
-The host runs the rest in order, which is always right. Each OpenMP construct left there gets a note.
+The host runs the rest in order, which is always right. An OpenMP construct left there gets a note.
 """
 
 from __future__ import annotations
@@ -20,12 +20,9 @@ from typing import NamedTuple
 from offload.compiler import algebra
 from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import (
-    LvalueUse,
     changes,
     is_quiet,
     origin,
-    use_of,
-    whole,
 )
 from offload.compiler.frontends.c.analysis.program import LOOP, RECURSION, VLA_SIZE, CProgram, top
 from offload.compiler.frontends.c.analysis.updates import one_operation, updates_of
@@ -41,7 +38,6 @@ from offload.compiler.frontends.c.reading.tree import (
     LOOPS,
     Symbol,
     SyntaxNode,
-    library_name,
     targets,
 )
 from offload.compiler.frontends.c.reading.types import integer_of
@@ -68,7 +64,6 @@ class KernelPlan:
         self.notes: list[Note] = []  # These are for the OpenMP constructs.
         self.serial_loops: list[Note] = []  # These are for outermost loops with no pragma.
         self._planned = {program.entry: None}
-        self._scratch: dict[SyntaxNode, list[tuple[int, str]]] = {}
         self._ways: dict[SyntaxNode, tuple[bool, SyntaxNode | None]] = {}
         self._pending = [program.entry]
         while self._pending:
@@ -161,9 +156,9 @@ class KernelPlan:
         if directive and directive.steps:
             nest = nest[:1]
         declared = min(declared, len(nest))
-        if not declared and _is_short(nest) and not self._is_between_parallel_loops(node):
-            if LOOP not in self.program.features(nest[-1].node["body"]):
-                return None
+        is_tiny = _is_short(nest) and LOOP not in self.program.features(nest[-1].node["body"])
+        if is_tiny and not declared and not self._is_between_parallel_loops(node):
+            return None
         why: Exception = Unprovable("")
         for depth in range(len(nest), declared, -1):
             try:
@@ -215,8 +210,9 @@ class KernelPlan:
             for node in self.program.executed(kernel.body)
         ):
             raise Sequential("its iterations depend on the thread that runs them")
-        if kernel.declared and kernel.directive and "parallel" not in kernel.directive.words:
-            self._check_team(kernel)
+        starts_team = kernel.directive and "parallel" in kernel.directive.words
+        if kernel.declared and not starts_team and (why := self.teams.own_memory(kernel.node)):
+            raise Sequential(why)
         self._prepare(kernel)
         if kernel.declared and self.teams.shares(kernel.node):
             self._check_needs_no_thread(kernel)
@@ -352,44 +348,6 @@ class KernelPlan:
             if self._ways.setdefault(statement, way) != way:
                 raise Sequential(f"line {statement.line} needs a lock")
         assign_roles(program, kernel)
-
-    def _check_team(self, kernel: Kernel) -> None:
-        """Raises `Sequential` if each thread of the region around a loop sets up its own memory.
-
-        The host runs such a region as one thread, so all the GPU's threads would share that memory.
-        """
-        program, loop = self.program, kernel.node
-        if self.teams.shares(loop):
-            return  # The driver compares the threads' pointers.
-        owner, team = loop.inside("function_definition"), sharing.team_of(loop)
-        assert owner
-        callers = [r for r in self.teams.regions if program.functions[owner] in program.reached(r)]
-        for region in [team] if team else [*callers, owner["body"]]:
-            for line, what in self._scratch_in(region):
-                raise Sequential(f"each thread {what} on line {line}")
-
-    def _scratch_in(self, region: SyntaxNode) -> list[tuple[int, str]]:
-        """The places outside a region's loops where a thread gets a pointer to its own memory."""
-        if region not in self._scratch:
-            found = self._scratch[region] = []
-            callees = {function.node for function in self.program.reached(region)}
-            for node in self.program.executed(region, "call_expression", "identifier"):
-                variable = node.variable
-                if any(each.directive("for") for each in node.ancestors()):
-                    continue
-                if node.kind == "call_expression" and library_name(node) in library.ALLOCATING:
-                    found.append((node.line, "allocates memory"))
-                elif variable and not (variable.is_const or variable.is_type):
-                    is_lent = (
-                        use_of(whole(node)) is LvalueUse.ADDRESS or variable.type.is_variable_array
-                    )
-                    team = region if region.holds(node) else None
-                    is_own = variable.function in callees or sharing.is_per_thread(
-                        variable, node, team
-                    )
-                    if is_lent and is_own:
-                        found.append((node.line, f"points to its own {variable.name}"))
-        return self._scratch[region]
 
     def _check_needs_no_thread(self, kernel: Kernel) -> None:
         """Raises `Sequential` unless one thread can launch a loop for its whole threaded team."""

@@ -66,7 +66,7 @@ class Reach:
         if not is_pointer(variable):
             return Reached(variable, is_written, False, False)
         is_followed = self.program.flow.effect(statement, variable).reads or not variable.function
-        return Reached(variable, is_written, is_followed, any(map(self._leads_to_store, names)))
+        return Reached(variable, is_written, is_followed, any(map(self.leads_to_store, names)))
 
     def _may_store(self, lvalue: SyntaxNode) -> bool:
         """Whether this use of an lvalue may write it, now or through its address."""
@@ -75,10 +75,10 @@ class Reach:
         if use is not LvalueUse.ADDRESS or is_in_pragma(lvalue):
             return use in STORES
         if lvalue.user.kind == "pointer_expression":
-            return self._leads_to_store(lvalue.user)
-        return not type_of(lvalue).is_array or self._leads_to_store(lvalue)
+            return self.leads_to_store(lvalue.user)
+        return not type_of(lvalue).is_array or self.leads_to_store(lvalue)
 
-    def _leads_to_store(self, pointer: SyntaxNode) -> bool:
+    def leads_to_store(self, pointer: SyntaxNode) -> bool:
         """Whether anything may be written through the value of a pointer expression."""
         user = pointer.user
         if use_of(pointer) is LvalueUse.NONE or user.operator in (*COMPARISONS, "!", "&&", "||"):
@@ -86,9 +86,9 @@ class Reach:
         if is_lvalue(user):
             return self._may_store(user)
         if user.kind == "assignment_expression" and user["left"].holds(pointer):
-            return not user.user.kind.endswith("_statement") and self._leads_to_store(user)
+            return not user.user.kind.endswith("_statement") and self.leads_to_store(user)
         if user.kind in ("binary_expression", "cast_expression", "update_expression"):
-            return self._leads_to_store(user)
+            return self.leads_to_store(user)
         if user.kind == "init_declarator":
             name = next(user.walk("identifier"))
             return self.is_stored_through(self.program.names.declared.get(name))
@@ -114,5 +114,5 @@ class Reach:
             return True
         if variable not in self._stores:
             self._stores[variable] = True  # This is the answer if the question comes round again.
-            self._stores[variable] = any(map(self._leads_to_store, variable.mentions))
+            self._stores[variable] = any(map(self.leads_to_store, variable.mentions))
         return self._stores[variable]

@@ -13,7 +13,6 @@ from offload.compiler.frontends.c.analysis.lvalues import (
     LvalueUse,
     changes,
     use_of,
-    uses,
     whole,
 )
 from offload.compiler.frontends.c.analysis.program import CProgram
@@ -28,6 +27,7 @@ from offload.compiler.frontends.c.planning.atomics import AtomicAccess, Exclusio
 from offload.compiler.frontends.c.planning.footprint import Footprint
 from offload.compiler.frontends.c.planning.independence import Independence
 from offload.compiler.frontends.c.planning.loop_nests import CountedLoop
+from offload.compiler.frontends.c.planning.reach import Reach
 from offload.compiler.frontends.c.reading.tree import OmpDirective, Struct, Symbol, SyntaxNode
 from offload.compiler.frontends.c.reading.types import size_of, value_of
 from offload.compiler.ir import Term
@@ -225,9 +225,9 @@ class _Roles:
             if is_first or is_last:
                 raise Sequential(f"each thread would copy the array {self.name}")
             return Role.SCRATCH
-        if is_first and is_last and changes(variable, self.body):
-            if self.flow.effect(self.body, variable).reads or not self._is_always_set():
-                raise Sequential(f"{self.name} carries a value from one iteration to the next")
+        is_carried = self.flow.effect(self.body, variable).reads or not self._is_always_set()
+        if is_first and is_last and is_carried and changes(variable, self.body):
+            raise Sequential(f"{self.name} carries a value from one iteration to the next")
         return Role.LAST if is_last else self._first_role() if is_first else Role.PRIVATE
 
     def _first_role(self) -> Role:
@@ -242,9 +242,13 @@ class _Roles:
         return Role.FIRST
 
     def _scratch_role(self) -> Role:
-        if len(self.variable.mentions_in(self.kernel.node)) < len(self.variable.mentions):
-            raise Sequential(f"each thread fills its own {self.name} outside the loop")
-        return Role.SCRATCH
+        """The role of a variable-length array of which each thread of the team has its own."""
+        variable = self.variable
+        if len(variable.mentions_in(self.kernel.node)) == len(variable.mentions):
+            return Role.SCRATCH
+        if any(map(Reach(self.program).leads_to_store, self.mentions)):
+            self._reduce_elements()
+        return Role.VALUE
 
     def _reduce_elements(self) -> None:
         """Lets all threads update one array, in place of a copy for each."""
@@ -271,7 +275,7 @@ class _Roles:
             if all(protected):
                 return Role.SHARED
             raise Sequential(f"it hands {self.name} to a function as a global")
-        is_lent = LvalueUse.ADDRESS in uses(variable)
+        is_lent = self.flow.is_lent(variable)
         if not self.flow.effect(body, variable).reads and not any(protected):
             if not is_lent and not self.flow.is_read_after(kernel.node, variable):
                 return Role.PRIVATE

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import (
     STORES,
+    LvalueUse,
     changes,
     index_of,
     is_lvalue,
@@ -57,6 +58,7 @@ class Teams:
         self.size_is_fixed = not features.isdisjoint(_FIXES_SIZE)
         asks = not features.isdisjoint({"omp_get_num_threads", "omp_get_max_threads"})
         self._size_matters = self.size_is_fixed or asks
+        self._own_memory: dict[SyntaxNode, str] = {}
         self._has_effect: dict[FunctionSymbol, bool] = {}
         self.regions = [n for f in program.functions for n in f.walk() if n.directive("parallel")]
         self.threaded = {region for region in self.regions if self._is_threaded(region)}
@@ -86,6 +88,37 @@ class Teams:
         if words.isdisjoint(("for", "single", "sections")) or words & {"nowait", "parallel"}:
             return False
         return not (team and (team is node or team.statements[-1:] == [node]))
+
+    def own_memory(self, loop: SyntaxNode) -> str:
+        """Says where each thread of the region around a loop sets up memory of its own, if it does.
+
+        One thread stands for the team, so all the GPU's threads would share that memory. In a
+        threaded region the driver compares the threads' pointers instead.
+        """
+        owner, team = loop.inside("function_definition"), sharing.team_of(loop)
+        if not owner or self.shares(loop):
+            return ""
+        function = self.program.functions[owner]
+        callers = (each for each in self.regions if function in self.program.reached(each))
+        for region in [team] if team else [*callers, owner["body"]]:
+            if region not in self._own_memory:
+                self._own_memory[region] = next(self._memory_set_up_in(region), "")
+            if self._own_memory[region]:
+                return self._own_memory[region]
+        return ""
+
+    def _memory_set_up_in(self, region: SyntaxNode) -> Iterator[str]:
+        for node in self.program.executed(region, "call_expression", "identifier"):
+            variable = node.variable
+            if any(each.directive("for") for each in node.ancestors()):
+                continue
+            if node.kind == "call_expression" and library_name(node) in library.ALLOCATING:
+                yield f"each thread allocates memory on line {node.line}"
+            team = region if region.holds(node) else None
+            is_mutable = variable and not (variable.is_const or variable.is_type)
+            is_own = variable and is_mutable and sharing.is_per_thread(variable, node, team)
+            if variable and is_own and _is_pointed_to(node):
+                yield f"each thread points to its own {variable.name} on line {node.line}"
 
     def _slots_for_threads(self) -> Iterator[int]:
         """How many threads each array of fixed size has room for, if their numbers index it."""
@@ -220,7 +253,9 @@ class Teams:
     def _obstacles(self, node: SyntaxNode) -> Iterator[Untranslatable]:
         """What cannot be shared among threads that really run one by one."""
         for directive in node.directives if node.directives and self.shares(node) else ():
-            found = [each for each in ("copyprivate", "conditional") if each in directive.lists]
+            found: list[str] = [
+                each for each in ("copyprivate", "conditional") if each in directive.lists
+            ]
             if "for" in directive.words:
                 found += ["linear"] * bool(directive.steps)
                 if set(directive.listed("firstprivate")) & set(directive.listed("lastprivate")):
@@ -233,6 +268,18 @@ class Teams:
             for each in found:
                 detail = f"{each} is not supported where the result depends on the threads"
                 yield node.refuse("unsupported pragma", detail)
+
+
+def _is_pointed_to(mention: SyntaxNode) -> bool:
+    """Whether a mention gives a pointer to its variable that may outlive the statement."""
+    place = whole(mention)
+    if type_of(mention).is_variable_array and mention.user.kind == "subscript_expression":
+        place = whole(mention.user)
+    is_pointer = use_of(place) is LvalueUse.ADDRESS or (
+        type_of(place).is_variable_array and use_of(place) is LvalueUse.READ
+    )
+    call = place.inside("call_expression")
+    return is_pointer and not (call and library_name(call) in ("memset", "memcpy", "memmove"))
 
 
 def _is_thread_number(node: SyntaxNode) -> bool:

@@ -115,6 +115,9 @@ class _Loops:
         """
         if node.has_error or any(each.directives for each in node.walk() if each is not node):
             raise _refuse(node, "this statement in array notation cannot be read")
+        for each in node.walk("comma_expression"):
+            if any(map(_is_section, each.walk())):
+                raise _refuse(each, "write the parts of this comma expression as statements")
         is_choice = node.kind == "if_statement"
         axes = _axes(node["condition"] if is_choice else node)
         end, closing = node.end, " }"
@@ -202,7 +205,8 @@ class _Loops:
             if not axis.isdigit() or int(axis) >= len(indices):
                 raise _refuse(node, "__sec_implicit_index needs the number of an axis")
             return indices[int(axis)]
-        code, pieces, done = node.source.code, [], node.start
+        code, done = node.source.code, node.start
+        pieces: list[str] = []
         for child in node.children:
             pieces += code[done : child.start], self._element(child, indices)
             done = child.end

@@ -36,7 +36,7 @@ CONSTANTS: dict[str, tuple[str, str]] = {
     for name, value in (item.split("=") for item in table.split())
 }
 # The headers or the C++ compiler define these as macros.
-MACROS = {"INFINITY": FLOAT, "NAN": FLOAT, "HUGE_VAL": DOUBLE, "__LINE__": INT}
+MACROS = {"INFINITY": FLOAT, "NAN": FLOAT, "HUGE_VAL": DOUBLE}
 STREAMS = frozenset({"stdout", "stderr"})
 
 # Each of these also has a form for `float`, whose name ends in `f`.

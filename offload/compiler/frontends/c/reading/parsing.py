@@ -31,11 +31,11 @@ _MASKED = re.compile(
 _ALIGNING = {"align", "aligned", "alignas", "Alignas"}
 # Apart from alignment in a struct, none of these attributes can change what a program computes.
 _HARMLESS = {
-    "attribute", "declspec", "target", "noinline", "always_inline", "inline", "gnu_inline", "unused",
-    "used", "const", "pure", "nothrow", "leaf", "vector", "simd", "hot", "cold", "noreturn", "malloc",
-    "nonnull", "flatten", "visibility", "warn_unused_result", "fallthrough", "deprecated", "format",
-    "optimize", "dllexport", "dllimport", "concurrency_safe", "noalias", "restrict", "noclone",
-    "target_clones", "may_alias", "artificial", "assume_aligned", "weak", "mic",
+    "target", "target_clones", "mic", "noinline", "always_inline", "inline", "gnu_inline", "unused",
+    "used", "const", "pure", "nothrow", "leaf", "vector", "simd", "hot", "cold", "noreturn", "weak",
+    "malloc", "nonnull", "flatten", "visibility", "warn_unused_result", "fallthrough", "deprecated",
+    "format", "optimize", "dllexport", "dllimport", "concurrency_safe", "noalias", "restrict",
+    "noclone", "may_alias", "artificial", "assume_aligned",
 }  # fmt: skip
 # Matches C++ keywords that C code uses as names, judging by the character that follows.
 KEYWORD = re.compile(

@@ -216,6 +216,10 @@ def _enablers(condition: str, macros: Macros) -> list[str]:
     return []
 
 
+def _with_line_number(row: str, number: int) -> str:
+    return re.sub(rf"({STRING})|\b__LINE__\b", lambda found: found[1] or str(number), row)
+
+
 def _condition(item: ControlLine) -> str:
     name = item.text.split()[0] if item.text else ""
     if item.word.endswith("ndef"):
@@ -332,6 +336,7 @@ class _Pass:
     def _code(self, item: CodeLines, path: Path, main: bool) -> None:
         text = self.macros.expand("\n".join(item.rows))
         for row, number in zip(text.split("\n"), item.numbers, strict=True):
+            row = _with_line_number(row, number) if "__LINE__" in row else row
             done = 0
             for match in _PRAGMA_OPERATOR.finditer(row) if "_Pragma" in row else ():
                 if match[1] is not None:

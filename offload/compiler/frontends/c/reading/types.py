@@ -133,7 +133,8 @@ def _call_type(call: SyntaxNode) -> CType:
 def value_of(node: SyntaxNode, known: Mapping[Symbol, float] | None = None) -> float | None:
     """The value of a constant expression, or None. `known` gives the values of some variables."""
     try:
-        return _value(node, known or {})
+        value: float = _value(node, known or {})
+        return value
     except (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
         return None
 
