@@ -58,11 +58,10 @@ def verdict(port: Port) -> list[str]:
         return [f"not ported ({reasons})", *(f"    {described(each)}" for each in port.obstacles)]
     if not port.computes:
         return ["ports automatically"]
-    heading = (
-        "runs as kernels" + ", except" * bool(port.on_host)
-        if port.has_kernels
-        else "runs on the host"
-    )
+    heading = "runs on the host"
+    if port.has_kernels:
+        heading = "runs as kernels" + " if a test at each launch allows" * port.is_conditional
+        heading += ", except" * bool(port.on_host)
     notes = (
         each._replace(detail=f"this {each.reason} runs on the host, as {each.detail}")
         for each in port.on_host

@@ -86,7 +86,7 @@ void case_critical_sections(ARGUMENTS) {
 #pragma omp parallel for
     for (int i = 0; i < n * n; i++) {
 #pragma omp critical
-        if (b[i] > best) best = b[i], best_at = i;
+        if (b[i] > best) { best = b[i]; best_at = i; }
     }
     k[0] = done, k[1] = best_at, a[0] = least, a[1] = best;
 }

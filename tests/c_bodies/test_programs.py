@@ -62,9 +62,11 @@ def test_matches_gcc(device, file, case, n):
         (
             "meaning.c",
             [
+                "its threads wait for each other on line N",
+                "each thread works on its own s",
                 "last is lastprivate only on a condition",
                 "line N needs a lock",
-                "each thread works on its own mine",
+                "mine carries a value from one iteration to the next",
             ],
         ),
     ],

@@ -40,6 +40,7 @@ class CBody:
     obstacles: list[Obstacle]
     kernels: int  # How many loops, teams and library calls may run on a GPU.
     on_host: list[Obstacle]  # What stays on the host that should not, and why.
+    is_conditional: bool  # Each kernel depends on a test that is made when it is launched.
 
 
 def on_device(project: Project, directive: LegacyDirective) -> LegacyDirective:
@@ -276,12 +277,12 @@ class Extraction:
             return [Obstacle(*each[:2], *at) for each, at in zip(findings, origins, strict=True)]
 
         source = "\n".join(row.text for row in rows)
-        refusals, kernels, notes = _review(source)
+        refusals, kernels, notes, is_conditional = _review(source)
         # The front end's words for a line that is already refused would only repeat the reason.
         known = {(each.file, each.line) for each in self.obstacles}
         further = [each for each in placed(refusals) if (each.file, each.line) not in known]
         obstacles = list(dict.fromkeys([*self.obstacles, *further]))
-        return CBody(source, obstacles, kernels, placed(notes))
+        return CBody(source, obstacles, kernels, placed(notes), is_conditional)
 
 
 def _prepended(listing: SyntaxNode, items: Collection[str]) -> Edit:
@@ -293,19 +294,17 @@ def _prepended(listing: SyntaxNode, items: Collection[str]) -> Edit:
 
 
 @functools.lru_cache(maxsize=256)
-def _review(source: str) -> tuple[list[Finding], int, list[Finding]]:
-    """A source's obstacles, the number of its kernels, and why the rest of it is on the host."""
+def _review(source: str) -> tuple[list[Finding], int, list[Finding], bool]:
+    """The fields of a `CBody` after its source, with lines of the source for places."""
     try:
         plan = Review(source, None).plan
     except Untranslatable as error:
-        return [(each.reason, each.detail, each.line) for each in error.obstacles], 0, []
+        return [(each.reason, each.detail, each.line) for each in error.obstacles], 0, [], False
     vouched = [each for each in plan.parallel_kernels if each.declared or each.is_team]
     # If every OpenMP loop stays on the host, so does the work, whatever else is a kernel.
     kernels = len(plan.parallel_kernels if vouched or not plan.notes else ()) + plan.uses_blas
     notes = plan.notes if kernels else plan.notes or sorted(plan.serial_loops)
     found = [(each.what, each.why, each.line) for each in notes]
-    return (
-        [],
-        kernels,
-        found or [("region", "it has no loop that is worth a kernel", 0)] * (not kernels),
-    )
+    found = found or [("region", "it has no loop that is worth a kernel", 0)] * (not kernels)
+    is_conditional = not plan.uses_blas and all(map(plan.is_conditional, plan.parallel_kernels))
+    return [], kernels, found, is_conditional

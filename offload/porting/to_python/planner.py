@@ -56,6 +56,7 @@ class Port:
     fetched: dict[str, str] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
     has_kernels: bool = False
+    is_conditional: bool = False
     on_host: list[Obstacle] = field(default_factory=list)
     last_line: int = 0
 
@@ -350,6 +351,7 @@ class _Builder:
         port.kernels[extraction.instance] = body.source
         port.obstacles += body.obstacles
         port.has_kernels |= bool(body.kernels)
+        port.is_conditional |= bool(body.kernels) and body.is_conditional
         port.on_host += [each for each in body.on_host if each not in port.on_host]
         if re.search(r"\bomp_get_(thread_num|num_threads|max_threads)\b", body.source):
             self.text.notes.append(

@@ -13,7 +13,7 @@ import numpy as np
 from offload.backends.target import KernelTarget
 from offload.compiler.frontends.c.emit import serial
 from offload.compiler.frontends.c.emit.headers import MARGIN
-from offload.compiler.frontends.c.planning.reach import Reach
+from offload.compiler.frontends.c.planning.reach import PointerReach
 from offload.compiler.frontends.c.review import Review, deep_recursion
 from offload.compiler.frontends.c.running import building, gpu
 from offload.compiler.frontends.c.running.calls import CompiledCall, address, serve
@@ -25,7 +25,7 @@ class Translation(Review):
         super().__init__(source, name)
         self.gpu = gpu.GpuBuild(self.plan)
         with deep_recursion():
-            reach = Reach(self.program)
+            reach = PointerReach(self.program)
             self._is_written = [reach.is_stored_through(each.variable) for each in self.parameters]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature(

@@ -25,7 +25,7 @@ from offload.compiler.frontends.c.analysis.program import BACKWARDS
 from offload.compiler.frontends.c.emit import headers, kernels
 from offload.compiler.frontends.c.emit.copying import line_mark
 from offload.compiler.frontends.c.emit.serial import Serial
-from offload.compiler.frontends.c.emit.sites import Sites
+from offload.compiler.frontends.c.emit.sites import LaunchSites
 from offload.compiler.frontends.c.planning.plan import KernelPlan
 from offload.compiler.frontends.c.planning.roles import BY_ADDRESS, Role
 from offload.compiler.frontends.c.reading.tree import Symbol, SyntaxNode, name_parts
@@ -73,7 +73,7 @@ class DriverWriter(_Host):
     def __init__(self, plan: KernelPlan) -> None:
         super().__init__(plan)
         self.native = NativeWriter(plan)
-        self.sites = Sites(plan, self, self.native)
+        self.sites = LaunchSites(plan, self, self.native)
         self.homed = {
             variable
             for kernel in plan.kernels.values()

@@ -12,10 +12,10 @@ from offload.compiler.frontends.c.emit.copying import line_mark
 from offload.compiler.frontends.c.emit.serial import Serial
 from offload.compiler.frontends.c.planning.footprint import Footprint
 from offload.compiler.frontends.c.planning.independence import Independence, View
-from offload.compiler.frontends.c.planning.indices import Inputs, printed
+from offload.compiler.frontends.c.planning.indices import LaunchInputs, printed
 from offload.compiler.frontends.c.planning.loop_nests import GRID_AXES, CountedLoop
 from offload.compiler.frontends.c.planning.plan import KernelPlan
-from offload.compiler.frontends.c.planning.reach import Reach, Reached, is_pointer
+from offload.compiler.frontends.c.planning.reach import PointerReach, Reached, is_pointer
 from offload.compiler.frontends.c.planning.roles import BY_ADDRESS, Kernel, Role
 from offload.compiler.frontends.c.planning.teams import WAITING
 from offload.compiler.frontends.c.reading import library
@@ -59,10 +59,10 @@ def _inner(writer: PagedWriter | Serial, node: SyntaxNode, own: Sequence[OmpDire
     return line_mark(node.line) + (writer.construct(node, own[0], text) if own else text)
 
 
-class Sites:
+class LaunchSites:
     def __init__(self, plan: KernelPlan, paged: PagedWriter, native: Serial) -> None:
         self.plan, self.program, self.teams = plan, plan.program, plan.teams
-        self.paged, self.native, self.reach = paged, native, Reach(plan.program)
+        self.paged, self.native, self.reach = paged, native, PointerReach(plan.program)
         self.native_functions: set[FunctionSymbol] = set()
         self._points_backwards = BACKWARDS in self.program.features(self.program.entry.node)
         self._in_native_loop = False
@@ -189,7 +189,7 @@ class Sites:
         array = f"const ofl::Use {name}_list[] = {{{', '.join([*uses, '{}'])}}}; "
         return f"{array}const ofl::Uses {name} = {{{name}_list, {len(uses)}, {_truth(is_all)}}}; "
 
-    def _with_inputs(self, inputs: Inputs, text: str) -> str:
+    def _with_inputs(self, inputs: LaunchInputs, text: str) -> str:
         """`text`, after the definitions of the inputs that it needs."""
         needed, definitions = set(_INPUT.findall(text)), []
         for source, term in reversed(inputs.terms.items()):

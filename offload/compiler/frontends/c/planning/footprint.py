@@ -25,12 +25,12 @@ from offload.compiler.frontends.c.analysis.lvalues import (
 )
 from offload.compiler.frontends.c.analysis.program import RECURSION, CProgram
 from offload.compiler.frontends.c.planning.indices import (
-    Address,
-    Array,
     Counter,
     Fit,
-    Inputs,
     Integer,
+    LaunchInputs,
+    Pointer,
+    Storage,
     printed,
 )
 from offload.compiler.frontends.c.planning.loop_nests import GRID_AXES, CountedLoop, counted
@@ -50,18 +50,18 @@ from offload.compiler.frontends.c.reading.tree import (
 from offload.compiler.frontends.c.reading.types import common_type, integer_of, type_of
 from offload.compiler.ir import Term
 
-Value = Integer | Address | None
+Value = Integer | Pointer | None
 
 # Work is counted as in compiler/costs.py, where an addition is 1.
 _ACCESS, _DIVISION, _FUNCTION, _UNSEEN_CALL = 2, 4, 12, 1000
 _UNKNOWN_TRIPS = 50  # A loop whose head does not say how often it runs is taken to run so often.
 _MOST_INLINED = 20_000  # Calls are followed until so many nodes have been visited.
-_OWN = Address(None, None, ())
+_OWN = Pointer(None, None, ())
 
 
 @dataclass(frozen=True)
-class Access:
-    array: Array
+class MemoryAccess:
+    array: Storage
     offset: Term | None
     field: str | None
     writes: bool
@@ -91,8 +91,8 @@ class Footprint:
         own: Iterable[Symbol] = (),
     ) -> None:
         self.program, self.statement = program, statement
-        self.inputs = Inputs()
-        self.accesses: dict[Access, None] = {}
+        self.inputs = LaunchInputs()
+        self.accesses: dict[MemoryAccess, None] = {}
         self.fits: dict[Fit, None] = {}
         self.axes: list[Counter] = []  # The counter of each loop of the grid.
         self.obstacle = ""  # This says why the accesses may not be all that matters.
@@ -259,7 +259,7 @@ class Footprint:
     def _binary(self, node: SyntaxNode, left: Value, right: Value) -> Value:
         sign, type_ = node.operator, type_of(node)
         if type_.layers:
-            pointer, by = (left, right) if isinstance(left, Address) else (right, left)
+            pointer, by = (left, right) if isinstance(left, Pointer) else (right, left)
             return self._stepped(pointer, by, -1 if sign == "-" else 1)
         if not (isinstance(left, Integer) and isinstance(right, Integer) and type_.is_integer):
             return None
@@ -279,8 +279,8 @@ class Footprint:
         wraps = type_.code.startswith("u")  # The overflow of a signed type is undefined.
         return self.inputs.converted(made, "", type_.code, self._counters) if wraps else made
 
-    def _stepped(self, pointer: Value, by: Value, sign: int = 1) -> Address | None:
-        if not isinstance(pointer, Address):
+    def _stepped(self, pointer: Value, by: Value, sign: int = 1) -> Pointer | None:
+        if not isinstance(pointer, Pointer):
             return None
         step = pointer.steps[0] if pointer.steps else None
         term = step and isinstance(by, Integer) and self.inputs.product(by.term, step)
@@ -293,7 +293,7 @@ class Footprint:
         given = type_of(source)
         if isinstance(value, Integer) and wanted.is_integer:
             return self.inputs.converted(value, given.code, wanted.code, self._counters)
-        if not isinstance(value, Address) or not wanted.layers:
+        if not isinstance(value, Pointer) or not wanted.layers:
             return None
         is_alike = wanted.base == given.base != UNKNOWN or (
             wanted.base == UNKNOWN and source.user.kind == "argument_list"
@@ -333,8 +333,8 @@ class Footprint:
         if self._depth and not variable:
             return None
         if variable and type_.layers:
-            return Address(
-                Array(variable, True), Integer(algebra.ZERO), self._steps(type_, variable)
+            return Pointer(
+                Storage(variable, True), Integer(algebra.ZERO), self._steps(type_, variable)
             )
         return Integer(self.inputs.add(variable or lvalue)) if type_.is_integer else None
 
@@ -348,16 +348,16 @@ class Footprint:
             self._is_lent[variable] = LvalueUse.ADDRESS in uses(variable, self.statement)
         return None if self._is_lent[variable] else self._values.get(variable)
 
-    def _address(self, lvalue: SyntaxNode) -> Address | None:
+    def _address(self, lvalue: SyntaxNode) -> Pointer | None:
         """The address of an lvalue, with the steps of a pointer to it."""
         pointer_type = replace(type_of(lvalue), layers=(None, *type_of(lvalue).layers))
         if variable := lvalue.variable:
             if not self._is_inner(variable):
                 steps = () if is_pointer(variable) else self._steps(pointer_type)
-                return Address(Array(variable, False), Integer(algebra.ZERO), steps)
+                return Pointer(Storage(variable, False), Integer(algebra.ZERO), steps)
             is_bound = variable.type.is_reference and variable not in self._own
             place = self._values.get(variable) if is_bound else _OWN
-            return place if isinstance(place, Address) else None
+            return place if isinstance(place, Pointer) else None
         if not is_lvalue(lvalue):
             self._value(lvalue)
             return None if lvalue.kind == "conditional_expression" else _OWN
@@ -365,24 +365,26 @@ class Footprint:
         base = self._address(inner) if lvalue.operator == "." else self._value(inner)
         if lvalue.kind == "subscript_expression":
             return self._stepped(base, self._value(index_of(lvalue)))
-        if not isinstance(base, Address):
+        if not isinstance(base, Pointer):
             return None
         if lvalue.kind != "field_expression" or base.field is not None or not base.array:
             return base
         name, struct = lvalue["field"].text, type_of(inner).base
         if base.offset == Integer(algebra.ZERO) and type_of(lvalue).is_array:
             array = replace(base.array, fields=(*base.array.fields, name))
-            return Address(array, base.offset, self._steps(pointer_type))
+            return Pointer(array, base.offset, self._steps(pointer_type))
         return replace(
             base, field=name if isinstance(struct, Struct) and not struct.is_union else ""
         )
 
-    def _record(self, place: Address | None, writes: bool) -> None:
+    def _record(self, place: Pointer | None, writes: bool) -> None:
         if place is None:
             self.obstacle = self.obstacle or "it follows a pointer that could lead anywhere"
         elif place.array:
             offset = place.offset.term if place.offset else None
-            self.accesses[Access(place.array, offset, place.field, writes, self._counters)] = None
+            self.accesses[
+                MemoryAccess(place.array, offset, place.field, writes, self._counters)
+            ] = None
             self.fits.update(dict.fromkeys(place.offset.fits if place.offset else ()))
 
     def _store(self, node: SyntaxNode) -> Value:

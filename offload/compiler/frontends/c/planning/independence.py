@@ -19,8 +19,14 @@ from offload.clauses import c_types
 from offload.compiler import algebra
 from offload.compiler.algebra import as_sum
 from offload.compiler.dependence import Dependences
-from offload.compiler.frontends.c.planning.footprint import Access, Footprint
-from offload.compiler.frontends.c.planning.indices import Array, Counter, extreme, factors, printed
+from offload.compiler.frontends.c.planning.footprint import Footprint, MemoryAccess
+from offload.compiler.frontends.c.planning.indices import (
+    Counter,
+    Storage,
+    extreme,
+    factors,
+    printed,
+)
 from offload.compiler.frontends.c.reading.tree import Symbol
 from offload.compiler.ir import INDEX, Assign, For, Overlaps, Statement, Store, Tensor, Term
 from offload.compiler.proofs import Inequality, Prover, range_facts
@@ -37,7 +43,7 @@ class Unprovable(Exception):
 
 
 @dataclass
-class Axis:
+class ViewAxis:
     stride: Term
     lows: list[Term] = field(default_factory=list)  # The least index is the least of these.
     highs: list[Term] = field(default_factory=list)
@@ -47,11 +53,11 @@ class Axis:
 class View:
     """One array as a tensor. With no `axes`, it is read anywhere in its allocation."""
 
-    array: Array
+    array: Storage
     is_written: bool
     offsets: set[Term | None]
-    axes: list[Axis] | None = None
-    places: dict[Access, tuple[Term, ...]] = field(default_factory=dict)
+    axes: list[ViewAxis] | None = None
+    places: dict[MemoryAccess, tuple[Term, ...]] = field(default_factory=dict)
 
 
 class _LaunchProver(Prover):
@@ -101,7 +107,7 @@ class Independence:
             or flow.is_lent(array.variable)
             or any(each.writes for each in accesses)
         ]
-        self.views += [View(Array(each, False), True, {None}, []) for each in exclusive]
+        self.views += [View(Storage(each, False), True, {None}, []) for each in exclusive]
         self.ranges: list[Term] = []  # These conditions say that no integer wraps round.
         for term, code, counters in sorted(footprint.fits, key=lambda fit: fit.term.rank):
             low, high = self._range(term, counters)
@@ -146,7 +152,7 @@ class Independence:
             raise Unprovable("the range of an index is not known")
         return low, high
 
-    def _view(self, array: Array, accesses: list[Access]) -> View:
+    def _view(self, array: Storage, accesses: list[MemoryAccess]) -> View:
         writes = sum(each.writes for each in accesses)
         view = View(array, bool(writes), {each.offset for each in accesses})
         name = array.variable.name
@@ -164,7 +170,7 @@ class Independence:
             view.axes = None
         return view
 
-    def _lay_out(self, view: View, accesses: list[Access]) -> None:
+    def _lay_out(self, view: View, accesses: list[MemoryAccess]) -> None:
         sums = {access: as_sum(access.offset) for access in accesses if access.offset}
         scales: dict[Stride, int] = {(): 1}
         for atom, coefficient in (item for parts, _ in sums.values() for item in parts.items()):
@@ -173,7 +179,7 @@ class Independence:
                 scales[stride] = math.gcd(scales.get(stride, 0), coefficient)
         if len(scales) > _MOST_AXES:
             raise Unprovable(f"it steps through {view.array.variable.name} in too many ways")
-        axes = [Axis(algebra.multiply(algebra.product(each), n)) for each, n in scales.items()]
+        axes = [ViewAxis(algebra.multiply(algebra.product(each), n)) for each, n in scales.items()]
         fields = sorted({each.field or "" for each in accesses})
         for access, (parts, constant) in sums.items():
             indices = dict.fromkeys(scales, algebra.ZERO) | {(): algebra.const(constant)}

@@ -42,7 +42,7 @@ class Integer:
 
 
 @dataclass(frozen=True)
-class Array:
+class Storage:
     """Memory that is reached from an outer variable: the variable itself, or what it points to."""
 
     variable: Symbol
@@ -51,15 +51,15 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Address:
+class Pointer:
     """A place in an array, counted in its innermost elements. No `array` means a thread's own."""
 
-    array: Array | None
+    array: Storage | None
     offset: Integer | None
     steps: tuple[Term | None, ...]  # The elements that one step passes, at each level.
     field: str | None = None  # The member of the element, if the place is inside one.
 
-    def moved(self, by: Integer | None) -> Address:
+    def moved(self, by: Integer | None) -> Pointer:
         if self.field is not None:
             return self
         if not by or not self.offset:
@@ -82,7 +82,7 @@ def factors(atom: Term) -> list[Term]:
     return [each for arg in atom.args for each in factors(arg)] if atom.args else [atom]
 
 
-class Inputs:
+class LaunchInputs:
     """The inputs of one statement, in the order in which the driver has to define them.
 
     Each is a variable to read, an expression of the source, or C++ text over earlier inputs.

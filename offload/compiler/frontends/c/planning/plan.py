@@ -82,6 +82,15 @@ class KernelPlan:
         """The kernels that are worth the name, and do more than spare the host a wait."""
         return [each for each in self.kernels.values() if not self._is_minor(each)]
 
+    def is_conditional(self, kernel: Kernel) -> bool:
+        """Whether a test at each launch may find that a kernel would not give the right result."""
+        if kernel.is_team:
+            return False
+        may_differ = self.teams.shares(kernel.node) and any(
+            kernel.roles.get(each) is Role.VALUE for each in self.per_thread(kernel)
+        )
+        return may_differ or not kernel.is_trusted
+
     def kernels_in(self, item: SyntaxNode) -> list[Kernel]:
         """The kernels in a top-level declaration."""
         return self._by_item.get(item, [])
@@ -240,6 +249,8 @@ class KernelPlan:
         assert kernel.directive
         if not self.teams.regions:
             return "no parallel region is around it, so it has one thread"
+        if self.teams.has_one_thread(kernel.node):
+            return "its team has one thread"
         if kernel.chunk and "static" in kernel.directive.words and self.teams.size_is_fixed:
             return "its schedule says which thread runs each iteration"
         if kernel.chunk and kernel.declared > 1 and integer_of(kernel.chunk) != 1:

@@ -37,7 +37,7 @@ def is_pointer(variable: Symbol) -> bool:
     return bool(type_.layers) and (not type_.is_array or type_.is_variable_array)
 
 
-class Reach:
+class PointerReach:
     def __init__(self, program: CProgram) -> None:
         self.program = program
         self._stores: dict[Symbol, bool] = {}

@@ -27,7 +27,7 @@ from offload.compiler.frontends.c.planning.atomics import AtomicAccess, Exclusio
 from offload.compiler.frontends.c.planning.footprint import Footprint
 from offload.compiler.frontends.c.planning.independence import Independence
 from offload.compiler.frontends.c.planning.loop_nests import CountedLoop
-from offload.compiler.frontends.c.planning.reach import Reach
+from offload.compiler.frontends.c.planning.reach import PointerReach
 from offload.compiler.frontends.c.reading.tree import OmpDirective, Struct, Symbol, SyntaxNode
 from offload.compiler.frontends.c.reading.types import size_of, value_of
 from offload.compiler.ir import Term
@@ -246,7 +246,7 @@ class _Roles:
         variable = self.variable
         if len(variable.mentions_in(self.kernel.node)) == len(variable.mentions):
             return Role.SCRATCH
-        if any(map(Reach(self.program).leads_to_store, self.mentions)):
+        if any(map(PointerReach(self.program).leads_to_store, self.mentions)):
             self._reduce_elements()
         return Role.VALUE
 

@@ -74,6 +74,23 @@ class Teams:
             return team in self.threaded
         return node.inside("function_definition") in self._functions
 
+    def has_one_thread(self, loop: SyntaxNode) -> bool:
+        """Whether the source says in so many words that each team that runs a loop is of one."""
+        team, entry = sharing.team_of(loop), self.program.entry.node
+        calls = self.program.executed(entry, "call_expression")
+        sizes = {
+            integer_of(each)
+            for call in calls
+            if library_name(call) == "omp_set_num_threads"
+            for each in call["arguments"].children
+        }
+
+        def is_single(region: SyntaxNode) -> bool:
+            values = {k: integer_of(v) for d in region.directives for k, v in d.values.items()}
+            return values.get("if") == 0 or values.get("num_threads", sizes == {1}) == 1
+
+        return all(map(is_single, [team] if team else self.regions))
+
     def may_wait(self, region: SyntaxNode) -> bool:
         """Whether a thread of a region may have to wait for another, before the region's end."""
         own = {f"omp {word}" for each in region.directives[1:] for word in each.words}

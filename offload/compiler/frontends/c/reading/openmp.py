@@ -69,13 +69,13 @@ def read(text: str, start: int, expression: ExpressionReader) -> OmpDirective | 
         directive.problems.append(f"#pragma {first[0]} is not supported")
         return directive
     try:
-        _Reader(directive, expression).read(first.end() if first[0] == "omp" else 0)
+        _DirectiveParser(directive, expression).read(first.end() if first[0] == "omp" else 0)
     except ValueError as error:
         directive.problems.append(str(error))
     return directive
 
 
-class _Reader:
+class _DirectiveParser:
     def __init__(self, directive: OmpDirective, expression: ExpressionReader) -> None:
         self.directive, self.text = directive, directive.text
         self._expression = expression
