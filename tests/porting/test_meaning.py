@@ -83,7 +83,8 @@ def test_a_length_may_end_inside_a_row(folder):
 
 
 def test_a_pointer_with_no_length_is_reported_and_goes_whole(folder):
-    text = "void f(float *v, int n, int *one) {\n#pragma offload\nfor (int i = 0; i < n; i++) v[i] += *one;\n}"
+    text = "void f(float *v, int n, int *one) {\n#pragma offload\n"
+    text += "for (int i = 0; i < n; i++) v[i] += *one;\n}"
     assert folder.diagnostics(text) == [(2, "OFF205", "warning")]
     v = np.zeros(5, np.float32)
     folder.port(text).f_2(v, np.ones(1, np.int32), 5)
@@ -152,24 +153,30 @@ def test_a_swapped_pointer_that_a_later_region_relies_on_is_refused(folder):
     assert folder.check(text)["directives"][0]["reason"] == "device pointer"
 
 
+LOOP = "for (int i = 0; i < n; i++)"
+
+
 @pytest.mark.parametrize(
     ("body", "runs", "why"),
     [
         ("for (int i = 0; i < n; i++) a[i] = 1;", "kernels", None),
         ("a[0:n] = 1;", "kernels", None),
         ('_Pragma("omp parallel") a[omp_get_thread_num()] = 1;', "kernels", None),
-        ('_Pragma("omp parallel for") for (int i = 0; i < n; i++) _Pragma("omp critical") x = 0;', "kernels", None),
-        ('_Pragma("omp simd linear(x)") for (int i = 0; i < n; i++) a[x++] = 1;', "host", "an index of a"),
+        (f'_Pragma("omp parallel for") {LOOP} _Pragma("omp critical") x = 0;', "kernels", None),
+        (f'_Pragma("omp simd linear(x)") {LOOP} a[x++] = 1;', "host", "an index of a"),
+        (f'_Pragma("omp parallel for num_threads(1)") {LOOP} a[i + 1] = a[i];', "host", "team"),
+        (f'_Pragma("omp parallel for if(0)") {LOOP} a[i + 1] = a[i];', "host", "team"),
         ("x = fib(20);", "host", "no loop"),
         ('printf("%d", omp_get_num_threads());', "host", "no loop"),
         ("for (int i = 1; i < n; i++) a[i] += a[i - 1];", "host", "may share an element"),
-        ('_Pragma("omp parallel for") for (int i = 0; i < n; i++) a[i] = fib(i);', "host", "recursive"),
+        (f'_Pragma("omp parallel for") {LOOP} a[i] = fib(i);', "host", "recursive"),
         ("elsewhere(a);", "not ported", None),
     ],
 )  # fmt: skip
 def test_the_report_says_where_a_region_runs(folder, body, runs, why):
     text = "int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }\n"
-    text += f"int f(float *a, int n, int x) {{\n#pragma offload inout(a : length(n))\n{body}\nreturn x; }}"
+    text += "int f(float *a, int n, int x) {\n#pragma offload inout(a : length(n))\n"
+    text += f"{body}\nreturn x; }}"
     result = folder.check(text)
     (record,) = result["directives"]
     assert record["runs"] == runs
@@ -222,10 +229,35 @@ def test_directives_in_included_and_oddly_named_files(folder):
     ]
 
 
+@pytest.mark.parametrize("pragma", ["", '_Pragma("omp parallel for")'])
+def test_the_report_says_when_a_test_at_the_launch_decides(folder, pragma):
+    text = "void f(float *a, float *b, int n) {\n#pragma offload inout(a, b : length(n))\n"
+    folder.port(f"{text}{pragma} {LOOP} a[i] = b[i];\n}}")
+    report = (folder.path / "out/PORTING.txt").read_text()
+    assert ("if a test at each launch allows" in report) == (not pragma)
+
+
+def test_specialisations_of_a_template_that_is_only_declared(folder):
+    module = folder.port(
+        """template <class T> T half(T x);
+        template <> int half<int>(int x) { return x >> 1; }
+        template <> float half<float>(float x) { return x / 2; }
+        void f(float *a) {
+        #pragma offload inout(a : length(2))
+        { a[0] = half<int>(-3); a[1] = half(a[1]); }
+        }""",
+        name="code.cpp",
+    )
+    a = np.full(2, 3, np.float32)
+    module.f_5(a)
+    assert a.tolist() == [-2, 1.5]
+
+
 def test_a_fortran_stub_takes_the_module_arrays_of_its_callees(folder):
     folder.write(
         "work.f90",
-        "module work\nreal :: table(9)\ncontains\nsubroutine g(x)\nx = table(1)\nend subroutine\nend module",
+        "module work\nreal :: table(9)\ncontains\n"
+        "subroutine g(x)\nx = table(1)\nend subroutine\nend module",
     )
     module = folder.port(
         "subroutine s(x)\nuse work\n!dir$ offload\ncall g(x)\nend", "work.f90", name="legacy.f90"
@@ -264,7 +296,8 @@ def chain(count):
 )
 def test_analysis_is_linear_in_the_source(folder, region):
     def calls(count):
-        text = f"void f(int n, double *a) {{ int i; double t;\n#pragma offload inout(a : length(n))\n{region(count)}\n}}"
+        text = "void f(int n, double *a) { int i; double t;\n"
+        text += f"#pragma offload inout(a : length(n))\n{region(count)}\n}}"
         made = []
         sys.setprofile(lambda *event: made.append(None))
         try:

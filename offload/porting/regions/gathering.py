@@ -292,9 +292,9 @@ class Gathering:
         overloads.append(Passage(unit, node, function))
         self._pending.append(overloads[-1])
         if "<" in function.head["declarator"].text:  # A specialisation needs its template too.
-            for general in unit.names.named[function.name]:
-                if general.is_defined and general.template:
-                    self._include(" ".join(general.node.text.split()), unit, general)
+            templates = [each for each in unit.names.named[function.name] if each.template]
+            for general in [each for each in templates if each.is_defined] or templates:
+                self._include(" ".join(general.node.text.split()), unit, general)
 
 
 def plain_base(symbol: Symbol) -> str:
