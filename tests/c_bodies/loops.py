@@ -71,8 +71,8 @@ class Loop:
             return f"for ({head.format(i=index)})"
         if self.pick(0, 0, 1):
             low = low if is_signed else 8
-            # GCC 12 miscounts a falling loop over such a type, if its schedule is dynamic.
-            self.may_be_dynamic = type_ != "unsigned char"
+            # GCC 12 miscounts a falling loop over these types, if its schedule is dynamic.
+            self.may_be_dynamic &= type_ not in ("unsigned char", "unsigned")
             test = self.pick(f"{index} > {low}", f"{index} >= {low}", f"{low} < {index}")
             move = self.pick(f"{index} -= {step}", f"{index} = {index} - {step}")
             return f"for ({index} = {self.pick('n', 60)}; {test}; {move})"

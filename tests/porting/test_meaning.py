@@ -246,7 +246,7 @@ def test_specialisations_of_a_template_that_is_only_declared(folder):
         #pragma offload inout(a : length(2))
         { a[0] = half<int>(-3); a[1] = half(a[1]); }
         }""",
-        name="code.cpp",
+        name="halves.cpp",
     )
     a = np.full(2, 3, np.float32)
     module.f_5(a)
