@@ -133,6 +133,8 @@ class Loop:
                 f"if ({value} {test} {name}) {name} = {value};",
                 f"{name} = {name} {test} {value} ? {name} : {value};",
             )
+        if len(sign) == 2 and "mix" in value:
+            value = "in[i] % 3"  # Whether a call is made would depend on the number of threads.
         forms = [f"{name} = {name} {sign} ({value});"]
         return self.pick(*forms, *[f"{name} {sign}= {value};"] * (len(sign) == 1))
 
@@ -143,6 +145,7 @@ class Loop:
         name, row = self.variable(self.pick("int", "long"), 11), 300 * len(self.body)
         if clause == "conditional":
             self.clauses.append(f"lastprivate(conditional : {name})")
+            self.may_be_dynamic = False  # GCC 12 then keeps a different value from run to run.
             return f"if (in[i] % 4 == 1) {name} = i;"
         self.clauses.append(f"linear({name} : 2)" if clause == "linear" else f"{clause}({name})")
         if clause == "shared":

@@ -242,9 +242,9 @@ def test_specialisations_of_a_template_that_is_only_declared(folder):
         """template <class T> T half(T x);
         template <> int half<int>(int x) { return x >> 1; }
         template <> float half<float>(float x) { return x / 2; }
-        void f(float *a) {
-        #pragma offload inout(a : length(2))
-        { a[0] = half<int>(-3); a[1] = half(a[1]); }
+        void f(float *T) {
+        #pragma offload inout(T : length(2))
+        { T[0] = half<int>(-3); T[1] = half(*((T) + 1)); }
         }""",
         name="halves.cpp",
     )

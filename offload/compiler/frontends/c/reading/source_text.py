@@ -5,7 +5,7 @@ Every step keeps the line count, so a line of the result is that line of the sou
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from offload.compiler.frontends.c.reading import array_notation, library
 from offload.compiler.frontends.c.reading.files import Refused
@@ -30,10 +30,7 @@ _DECLARED = re.compile(r"[\s*]*\b(\w+)\s*(?:\[[^]]*\]\s*)*$")
 _TOKEN = re.compile(rf"{_PRAGMA}|{STRING}|{HINT}|\w+|\S")
 _OPERAND = re.compile(r"\s*[-+*&(]")
 _SIZEOF = re.compile(r"(?<=sizeof)|(?<=sizeof )")
-_DEFINING_TYPES = (
-    *("struct_specifier", "union_specifier", "enum_specifier"),
-    *("alias_declaration", "type_parameter_declaration"),
-)
+_DEFINING_TYPES = ("struct_specifier", "union_specifier", "enum_specifier", "alias_declaration")
 
 
 def read_body(source: str) -> SyntaxNode:
@@ -43,7 +40,7 @@ def read_body(source: str) -> SyntaxNode:
     text = _NOISE.sub(lambda found: "\n" * found[0].count("\n") if found[1] else found[0], text)
     text = KEYWORD.sub(lambda found: found[0] + "_" * bool(found[1]), text)
     text = array_notation.rewrite(prototyped(text))[0]
-    root = parse(_settled(text, *_names(parse(text))))
+    root = parse("".join(_settled_pieces(text)))
     root.source.is_c, root.source.has_c_abs = is_c, is_c and bool(_C_HEADER.search(source))
     return root
 
@@ -77,6 +74,20 @@ def prototyped(text: str) -> str:
         return f"{found[1]}({parameters})" + "\n" * found[0].count("\n") + "{"
 
     return _OLD_DEFINITION.sub(rewrite, text)
+
+
+def _settled_pieces(text: str) -> Iterator[str]:
+    """Settles a text piece by piece, since a template's parameters are types only inside it."""
+    draft, done = parse(text), 0
+    types, variables = _names(draft)
+    for template in draft.walk("template_declaration"):
+        if template.start >= done:
+            parameters = template.walk("type_parameter_declaration")
+            own = {name.text for each in parameters for name in each.walk("type_identifier")}
+            yield _settled(text[done : template.start], types, variables)
+            yield _settled(text[template.start : template.end], types | own, variables)
+            done = template.end
+    yield _settled(text[done:], types, variables)
 
 
 def _names(draft: SyntaxNode) -> tuple[set[str], set[str]]:
