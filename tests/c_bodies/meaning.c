@@ -151,3 +151,31 @@ void case_histogram_for_each_thread(ARGUMENTS) {
         for (int i = 1; i < n; i++) b[i] += b[i - 1];
     }
 }
+
+static int draw(unsigned *seed) { return (*seed = *seed * 1103515245 + 12345) >> 8; }
+
+void case_state_of_each_thread(ARGUMENTS) {
+    int count[1] = {0};
+#pragma omp parallel num_threads(4)
+    {
+        unsigned seeds[1] = {7};
+#pragma omp for schedule(static)
+        for (int i = 0; i < n; i++) k[i] = draw(seeds);
+    }
+#pragma omp parallel for firstprivate(count) num_threads(4) schedule(static)
+    for (int i = 0; i < n; i++) a[i] = count[0]++;
+}
+
+void case_polling(ARGUMENTS) {
+    int is_ready = 0;
+#pragma omp parallel num_threads(2)
+    if (omp_get_thread_num()) {
+#pragma omp critical
+        is_ready = 5;
+    } else {
+        for (k[0] = 0; !k[0];) {
+#pragma omp critical
+            k[0] = is_ready;
+        }
+    }
+}

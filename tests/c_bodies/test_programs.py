@@ -67,6 +67,7 @@ def test_matches_gcc(device, file, case, n):
                 "last is lastprivate only on a condition",
                 "line N needs a lock",
                 "mine carries a value from one iteration to the next",
+                "its threads wait for each other on line N",
             ],
         ),
     ],
@@ -77,12 +78,32 @@ def test_only_loops_that_need_the_host_are_left_there(file, reasons):
 
 
 def test_time_loop_never_waits(lowered):
-    lowered.call(
-        c_function(source("programs.c")),
-        CASES["programs.c"].index("time_loop"),
-        40,
-        *inputs(40),
-        rule="cost",
-    )
+    function, which = c_function(source("programs.c")), CASES["programs.c"].index("time_loop")
+    for _ in range(2):  # The first call may wait while it loads the source.
+        lowered.gpu.reset()
+        lowered.call(function, which, 40, *inputs(40), rule="cost")
     assert (len(lowered.gpu.launches), lowered.gpu.waits) == (10, 0)
     assert lowered.gpu.launches[0].threads == (64, 39, 1)
+
+
+@pytest.mark.parametrize(
+    ("declared", "step", "is_kernel"),
+    [
+        ("unsigned s = 7", "k[i] = draw(&s)", False),
+        ("unsigned s[1]; s[0] = 7", "k[i] = draw(s)", False),
+        ("State s = {7}", "k[i] = draw(&s.seed)", False),
+        ("unsigned s[1]", "{ s[0] = i; k[i] = draw(s); }", True),
+        ("unsigned s[2] = {7, 8}", "k[i] = s[i % 2]", True),
+    ],
+)
+def test_a_seed_for_each_thread_is_not_restarted_in_each_iteration(declared, step, is_kernel):
+    text = f"""typedef struct {{ unsigned seed; }} State;
+    static int draw(unsigned *seed) {{ return *seed = *seed * 5 + 1; }}
+    void f(int n, int *k) {{
+    #pragma omp parallel
+    {{ {declared};
+    #pragma omp for
+    for (int i = 0; i < n; i++) {step}; }} }}"""
+    plan = translate(text, None).plan
+    assert bool(plan.kernels) == is_kernel
+    assert ["carries a value" in note.why for note in plan.notes] == [True] * (not is_kernel)

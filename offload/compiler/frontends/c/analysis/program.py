@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.checks import is_vla_size, obstacles
 from offload.compiler.frontends.c.analysis.flow import Flow
 from offload.compiler.frontends.c.analysis.lvalues import origin
@@ -31,6 +32,7 @@ STORE = "<store through a pointer or a reference>"
 INDIRECTION = "<pointer kept in memory>"
 POINTER_CAST = "<cast between a pointer and an integer>"
 BACKWARDS = "<pointer that may lie before its array>"
+SPIN = "<loop that may wait for another thread>"
 VLA_SIZE = "<size of a variable-length array>"
 
 
@@ -180,6 +182,8 @@ def _called(node: SyntaxNode) -> list[FunctionSymbol]:
 def _own_features(node: SyntaxNode) -> Iterator[str]:
     for directive in node.directives:
         yield from (f"omp {word}" for word in (*directive.words, *directive.values))
+    if node.directives and sharing.may_spin(node):
+        yield SPIN
     if node.kind in LOOPS:
         yield LOOP
     elif node.kind == "call_expression" and (name := library_name(node)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from offload.compiler.frontends.c.reading.tree import OmpDirective, Symbol, SyntaxNode
+from offload.compiler.frontends.c.reading.tree import LOOPS, OmpDirective, Symbol, SyntaxNode
 from offload.compiler.frontends.c.reading.types import integer_of
 
 # The final value of a variable in one of these clauses is given to the original.
@@ -83,6 +83,29 @@ def is_per_thread(variable: Symbol, node: SyntaxNode, team: SyntaxNode | None) -
         if each is team:
             return team.holds(variable.node)
     return bool(variable.function) and "static" not in variable.words
+
+
+def starts_with_value(variable: Symbol, loop: SyntaxNode) -> bool:
+    """Whether a thread's own variable may have been given a value when the thread starts a loop.
+
+    If it has not, each iteration has to set what it reads, since any of them may be the first.
+    """
+    team = team_of(loop)
+    scope = team or loop.inside("function_definition") or loop
+    constructs = (each for each in (loop, *loop.ancestors()) if scope.holds(each))
+    if any(variable in d.listed("firstprivate") for each in constructs for d in each.directives):
+        return True
+    if scope.holds(variable.node) and (variable.value or variable.is_parameter):
+        return True
+    return len(variable.mentions_in(scope)) > len(variable.mentions_in(loop))
+
+
+def may_spin(node: SyntaxNode) -> bool:
+    """Whether a thread may repeat a protected read until another thread has changed the value."""
+    if not (node.directive("critical") or node.directive("read")):
+        return False
+    loop, team = node.inside(*LOOPS), team_of(node)
+    return bool(loop and not loop.get("update") and (not team or team.holds(loop)))
 
 
 def reaches_original(mention: SyntaxNode, within: SyntaxNode) -> bool:

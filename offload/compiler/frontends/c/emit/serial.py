@@ -46,7 +46,8 @@ class Serial(Copier):
         text = self._with_copies(node, directive, text)
         if not self.teams.shares(node):
             return text
-        if words & {"flush", "read"} and not any(a.directive("critical") for a in node.ancestors()):
+        polls = words & {"flush", "read"} or sharing.may_spin(node)
+        if polls and not any(a.directive("critical") for a in node.ancestors()):
             text = f"{{ ofl::yield(); {text} }}"
         if not words.isdisjoint(sharing.BY_ONE_THREAD):
             text = f"{{ if (ofl::thread() == 0) {{ {text} }} }}"

@@ -201,7 +201,8 @@ class KernelPlan:
         kernel = Kernel(region, region.directive("parallel"), is_team=True)
         for node in self.program.executed(region):
             for directive in node.directives:
-                if self.teams.ends_in_barrier(node, directive) or "flush" in directive.words:
+                is_polling = "flush" in directive.words or sharing.may_spin(node)
+                if is_polling or self.teams.ends_in_barrier(node, directive):
                     raise Sequential(f"its threads wait for each other on line {node.line}")
                 if "parallel" in directive.words and directive is not kernel.directive:
                     raise Sequential(f"it starts another team on line {node.line}")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import (
     STORES,
     LvalueUse,
@@ -67,6 +68,16 @@ class PointerReach:
             return Reached(variable, is_written, False, False)
         is_followed = self.program.flow.effect(statement, variable).reads or not variable.function
         return Reached(variable, is_written, is_followed, any(map(self.leads_to_store, names)))
+
+    def carries_state(self, loop: SyntaxNode, variable: Symbol) -> bool:
+        """Whether an iteration may read what an earlier one left in a thread's own variable."""
+        mentions = variable.mentions_in(loop["body"])
+        return (
+            any(map(self._may_store, mentions))
+            and any(use_of(whole(each)) is not LvalueUse.WRITE for each in mentions)
+            and self.program.flow.effect(loop["body"], variable).reads
+            and sharing.starts_with_value(variable, loop)
+        )
 
     def _may_store(self, lvalue: SyntaxNode) -> bool:
         """Whether this use of an lvalue may write it, now or through its address."""

@@ -231,13 +231,8 @@ class _Roles:
         return Role.LAST if is_last else self._first_role() if is_first else Role.PRIVATE
 
     def _first_role(self) -> Role:
-        variable = self.variable
-        is_carried = changes(variable, self.body) and self.flow.effect(self.body, variable).reads
-        if (
-            is_carried
-            and not variable.type.is_array
-            and self.variable in self.kernel.listed("firstprivate")
-        ):
+        loop = self.kernel.node
+        if self.kernel.loops and PointerReach(self.program).carries_state(loop, self.variable):
             raise Sequential(f"{self.name} carries a value from one iteration to the next")
         return Role.FIRST
 

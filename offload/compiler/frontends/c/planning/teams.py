@@ -21,7 +21,7 @@ from offload.compiler.frontends.c.analysis.lvalues import (
     use_of,
     whole,
 )
-from offload.compiler.frontends.c.analysis.program import CProgram
+from offload.compiler.frontends.c.analysis.program import SPIN, CProgram
 from offload.compiler.frontends.c.analysis.updates import (
     as_update,
     is_store,
@@ -29,6 +29,7 @@ from offload.compiler.frontends.c.analysis.updates import (
     updates_of,
 )
 from offload.compiler.frontends.c.planning.loop_nests import counted
+from offload.compiler.frontends.c.planning.reach import PointerReach
 from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.tree import (
     FunctionSymbol,
@@ -44,7 +45,7 @@ from offload.compiler.frontends.c.refusal import Untranslatable, raise_all
 THREAD_NUMBER = "omp_get_thread_num"
 # Code with one of these features may have to wait for other threads.
 WAITING = frozenset(
-    f"omp {word}" for word in ("for", "single", "sections", "barrier", "flush", "read")
+    {SPIN, *(f"omp {word}" for word in ("for", "single", "sections", "barrier", "flush", "read"))}
 )
 _FIXES_SIZE = frozenset({"omp num_threads", "omp_set_num_threads"})
 _HARMLESS = library.PURE | library.TEAM_QUERIES | library.ALLOCATING | library.FREEING
@@ -207,10 +208,12 @@ class Teams:
         for variable in dict.fromkeys(name.variable for name in body.walk("identifier")):
             if not variable or loop.holds(variable.node) or not changes(variable, body):
                 continue
-            if variable.type.is_array or variable is sharing.loop_index(loop):
+            if variable is sharing.loop_index(loop):
                 continue
             is_carried = flow.effect(body, variable).reads
-            if variable in signs:
+            if variable.type.is_array:
+                matters = variable not in signs and self._array_carries_state(loop, team, variable)
+            elif variable in signs:
                 found = updates_of(body, variable)
                 matters = found is None or any(
                     not each.suits(signs[variable]) for each in found.values()
@@ -228,6 +231,16 @@ class Teams:
             if matters:
                 return True
         return False
+
+    def _array_carries_state(
+        self, loop: SyntaxNode, team: SyntaxNode | None, array: Symbol
+    ) -> bool:
+        """As `_carries_state`. An array that is only accumulated into is a partial result."""
+        if not any(array in each.listed("firstprivate") for each in loop.directives):
+            is_own = sharing.is_per_thread(array, loop, team)
+            if not is_own or one_operation(updates_of(loop["body"], array)):
+                return False
+        return PointerReach(self.program).carries_state(loop, array)
 
     def _sets_own_variable(self, node: SyntaxNode, team: SyntaxNode | None) -> bool:
         """Whether the one thread that runs a construct changes a variable that is its own."""

@@ -35,7 +35,7 @@ _HARMLESS = {
     "used", "const", "pure", "nothrow", "leaf", "vector", "simd", "hot", "cold", "noreturn", "weak",
     "malloc", "nonnull", "flatten", "visibility", "warn_unused_result", "fallthrough", "deprecated",
     "format", "optimize", "dllexport", "dllimport", "concurrency_safe", "noalias", "restrict",
-    "noclone", "may_alias", "artificial", "assume_aligned",
+    "noclone", "may_alias", "artificial", "assume_aligned", "align_value",
 }  # fmt: skip
 # Matches C++ keywords that C code uses as names, judging by the character that follows.
 KEYWORD = re.compile(
