@@ -74,3 +74,17 @@ def test_a_long_run_of_kernels_takes_the_data_back(run):
 def test_a_body_that_may_not_wait_keeps_short_loops_on_the_device(run, lowered):
     lowered.gpu.is_waiting_allowed = False
     assert run(SWEEPS, 40, 200, np.arange(40.0) % 7) == (400, 0)
+
+
+def test_serial_code_with_rows_of_pointers_runs_on_copies(device):
+    function = c_function("""
+    void rows(int n, const double *from, double *u, double *none, double &last) {
+        double **row = (double **)malloc(n * sizeof *row);
+        for (int i = 0; i < n; i++) row[i] = i ? row[i - 1] + n : u;
+        for (int i = 1; i < n; i++) last = row[i][1] = row[i - 1][1] + from[i];
+        free(row);
+    }""")
+    u = np.ones(9)
+    assert device.call(function, 3, u, u, np.ones(0), 0.0, rule="cost") == 3
+    assert u.tolist() == [1, 1, 1, 1, 2, 1, 1, 3, 1]
+    assert function._translation.gpu.is_quicker_on_copies

@@ -68,22 +68,29 @@ class Translation(Review):
 
     def _call_on_gpu(self, target: KernelTarget, values: list[Any], result: int) -> None:
         """Replaces each reference in `values` whose final value is only on the device."""
-        at, spans = [], []
-        for parameter, value in zip(self.parameters, values, strict=True):
-            is_array = parameter.is_pointer and value is not None
-            at.append(target.address(value) if is_array else 0 if value is None else address(value))
-            spans += [(at[-1], value.nbytes)] if is_array else []
-        for number, (place, owner) in self.gpu.load(target).start(at, spans, result).items():
+        at, spans = [], {}
+        for number, (parameter, value) in enumerate(zip(self.parameters, values, strict=True)):
+            if parameter.is_pointer and value is not None:
+                spans[number] = target.address(value), value.nbytes
+                at.append(spans[number][0])
+            else:
+                at.append(0 if value is None else address(value))
+        written = [number for number in spans if self._is_written[number]]
+        on_device = {}
+        if self.gpu.is_quicker_on_copies:
+            self.gpu.warn()
+            with gpu.host_copies(target, spans, written) as copies:
+                self.run_on_host([copies.get(n, each) for n, each in enumerate(at)], result)
+        else:
+            on_device = self.gpu.load(target).start(at, spans.values(), result)
+        for number, (place, owner) in on_device.items():
             dtype = self.parameters[number].dtype
             if dtype.names:
                 target.download(at[number], place, dtype.itemsize)
             else:
                 values[number] = target.element(owner, MARGIN, dtype)
-        for parameter, value, is_written in zip(
-            self.parameters, values, self._is_written, strict=True
-        ):
-            if is_written and parameter.is_pointer and value is not None:
-                target.written(value)
+        for number in written:
+            target.written(values[number])
 
     def _call_on_host(self, values: list[Any], result: int) -> None:
         # Outside a device the values are the caller's own arrays, and C ignores their read-only

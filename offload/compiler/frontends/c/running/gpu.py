@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ import numpy as np
 from offload.backends.target import KernelTarget
 from offload.compiler import toolchain
 from offload.compiler.emit.state import Word
+from offload.compiler.frontends.c.analysis.program import GLOBAL, INDIRECTION, LOOP
 from offload.compiler.frontends.c.emit import driver, kernels
 from offload.compiler.frontends.c.emit.headers import MARGIN
 from offload.compiler.frontends.c.planning.plan import KernelPlan
@@ -48,7 +50,7 @@ class GpuBuild:
     """The host's driver and the CUDA source of one program. Only `load` needs a device."""
 
     def __init__(self, plan: KernelPlan) -> None:
-        self.plan = plan
+        self.plan, self._notes = plan, plan.notes
         self._modules: dict[KernelTarget, GpuModule] = {}
 
     @cached_property
@@ -73,11 +75,28 @@ class GpuBuild:
     def load(self, target: KernelTarget) -> GpuModule:
         """The build on one GPU. Call it inside a body."""
         if target not in self._modules:
-            for note in self.plan.notes:
-                name = self.plan.program.entry.name
-                warnings.warn(f"In the C source of {name}(), {note}.", RuntimeWarning, stacklevel=4)
+            self.warn()
             self._modules.setdefault(target, GpuModule(self, target))
         return self._modules[target]
+
+    def warn(self) -> None:
+        """Gives each of the plan's notes as a warning, once."""
+        notes, self._notes = self._notes, []
+        for note in notes:
+            name = self.plan.program.entry.name
+            warnings.warn(f"In the C source of {name}(), {note}.", RuntimeWarning, stacklevel=5)
+
+    @cached_property
+    def is_quicker_on_copies(self) -> bool:
+        """Whether the host build should run in the driver's place, on copies of the arrays.
+
+        The driver translates each address in a loop that follows pointers kept in memory. That is
+        needless if nothing runs on the GPU, and if no pointer and no global outlives the call.
+        """
+        plan, program = self.plan, self.plan.program
+        features = program.features(program.entry.node)
+        needs_device = plan.parallel_kernels or plan.uses_blas or program.keeps_pointers
+        return {LOOP, INDIRECTION} <= features and not (needs_device or GLOBAL in features)
 
 
 class GpuModule:
@@ -187,6 +206,24 @@ class GpuCall(CompiledCall):
 
     def refused(self, words: Any, reals: Any) -> None:
         raise self.target.failure(words[0])
+
+
+@contextlib.contextmanager
+def host_copies(
+    target: KernelTarget, arrays: dict[int, Span], written: Iterable[int]
+) -> Iterator[dict[int, int]]:
+    """Gives the address of a copy of each numbered array, and then uploads the `written` ones."""
+    blocks, copies, owners = _merged(arrays.values()), dict.fromkeys(arrays, 0), []
+    for start, size in zip(blocks[::2], blocks[1::2], strict=True):
+        owners.append(ctypes.create_string_buffer(size))
+        shift = ctypes.addressof(owners[-1]) - start
+        target.download(start + shift, start, size)
+        copies |= {n: at + shift for n, (at, _) in arrays.items() if start <= at < start + size}
+    yield {n: copies[n] or at for n, (at, _) in arrays.items()}  # An empty array has no copy.
+    for number in written:
+        at, size = arrays[number]
+        if size:
+            target.upload(at, copies[number], size)
 
 
 def _words(values: Sequence[int]) -> Any:
