@@ -506,3 +506,11 @@ def test_numpys_booleans_cannot_be_rounded():
 def test_a_constant_power_is_folded_as_a_scalars():
     program = in_a_loop("a[0] = np.float64(-np.inf) ** 0.5", result="a")
     assert assert_agrees(program, lambda: (ramp(2), 0))
+
+
+@pytest.mark.parametrize("count", ["k", "40"])
+def test_the_last_of_two_loops_stores_to_an_element_wins(count):
+    program = in_a_loop(
+        f"for i in range({count}):", f" for j in range({count}): a[i + j] = i", result="a"
+    )
+    assert assert_agrees(program, lambda: (np.zeros(99, "i4"), 40))

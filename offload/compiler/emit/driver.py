@@ -74,6 +74,12 @@ class _FunctionPrinter(Printer):
     def fault(self, number: int, detail: str, other: str) -> str:
         return _host_fault(number, detail, other)
 
+    def counted_loop(self, loop: For) -> None:
+        # This keeps the loops around from being vectorised. GCC 12 does that even if it changes
+        # which store is the last, as with `k[i + j] = i`.
+        self.write('__asm__ volatile("");')
+        super().counted_loop(loop)
+
     def pragmas(self, loop: For) -> list[str]:
         plain = all(isinstance(each, Assign | Store) for each in loop.body)
         if not loop.parallel or not plain or any(getattr(s, "accumulates", 0) for s in loop.body):
