@@ -2,17 +2,18 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from offload.legacy.project import Project
+    from offload.porting.reading.project import Project
 
 HELP = "list and check the offload directives in C, C++ and Fortran"
 
-_PORT_EXTRA = ("pcpp", "ruff", "tree_sitter")
+_PORT_EXTRA = ("pcpp", "tree_sitter")
 
 
 def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
@@ -39,8 +40,9 @@ def add_source_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
 def with_project(arguments: argparse.Namespace, action: Callable[["Project"], int]) -> int:
     """Reads the sources and runs `action` on them. Wrong usage prints a message and returns 2."""
     try:
-        from offload.legacy.commands import load
-        from offload.legacy.files import UsageError
+        from offload.compiler.frontends.c.reading.files import UsageError
+        from offload.compiler.frontends.c.review import deep_recursion
+        from offload.porting.commands import load
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith(_PORT_EXTRA):
             raise
@@ -49,7 +51,14 @@ def with_project(arguments: argparse.Namespace, action: Callable[["Project"], in
         return 2
     gc.disable()  # A large input makes millions of objects and no garbage.
     try:
-        return action(load(arguments.paths, arguments.include, arguments.defines))
+        with deep_recursion():
+            status = action(load(arguments.paths, arguments.include, arguments.defines))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has gone. Python flushes once more as it exits, so that has to succeed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except UsageError as error:
         print(f"offload: {error}", file=sys.stderr)
         return 2
@@ -67,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     def action(project: "Project") -> int:
-        from offload.legacy.commands import check
+        from offload.porting.commands import check
 
         return check(project, arguments.json, arguments.all)
 
