@@ -91,6 +91,7 @@ def build():
         UnownedMemory=UnownedMemory,
         MemoryPointer=MemoryPointer,
         alloc=lambda size: allocators.current(size),
+        alloc_pinned_memory=bytearray,
         get_allocator=lambda: allocators.current,
         using_allocator=using_allocator,
         runtime=SimpleNamespace(getDevice=lambda: 0),
@@ -120,7 +121,6 @@ def build():
     cupyx = module(
         "cupyx",
         errstate=lambda **settings: contextlib.nullcontext(),
-        empty_pinned=np.empty,
         scipy=scipy,
     )
     made = [cupy, cuda, fft, linalg, cupyx, scipy, sparse]

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
 from offload.backends.cuda.arrays import floating, reductions
@@ -108,6 +107,8 @@ def matrices(a: Any, square: bool = True) -> Any:
 def solved(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls a function that uses cuSOLVER, and raises if cuSOLVER reports a failure."""
     current().before_wait()
+    import cupyx  # It brings much of SciPy with it, which would slow down every start.
+
     with cupyx.errstate(linalg="raise"):
         return compute(*args, **kwargs)
 

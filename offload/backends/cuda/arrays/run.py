@@ -12,7 +12,6 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import cupy
-import cupyx
 import numpy as np
 
 from offload.backends.body import Services, active
@@ -175,7 +174,7 @@ class Run:
         if self.may_wait or self.services is None:
             record.raise_from(record.words.get())
             return
-        words = cupyx.empty_pinned(2, np.uint64)
+        words = np.frombuffer(cupy.cuda.alloc_pinned_memory(16), np.uint64, 2)
         record.words.get(out=words, blocking=False)
         self.services.check_later(partial(record.raise_from, words))
 
