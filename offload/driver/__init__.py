@@ -1,0 +1,18 @@
+"""Stands in for Intel's compilers, so that a Xeon Phi program builds unchanged.
+
+As with `icc`, a source that has device code is compiled twice: for the host, and with `__MIC__`
+defined. GCC does both, on text that has been through these stages:
+
+    flags, libraries     Intel's command line -> GCC's
+    preprocessed         a source -> its preprocessed text, less the system's headers
+    unit                 that text -> its directives and its device globals
+    host_calls           a directive -> a call of the C interface
+    outlining            a region -> a function of the device code
+    dialect              Intel's extensions -> GCC's
+    compiling, objects   a source -> a host object that carries its device object
+    kernels              all the regions of a program -> C bodies, where they can have kernels
+    linking              objects -> a program that carries its device code
+    commands, tools      `offload cc` and `offload build`, and the compilers that they run
+
+`offload.embedding` is the other half, which runs inside the program.
+"""

@@ -1,0 +1,148 @@
+"""Compiles one source file, into a host object that carries its device code."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from offload.compiler.frontends.c.reading.array_notation import to_loops
+from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.driver import dialect, libraries
+from offload.driver.flags import CommandLine, SourceFile
+from offload.driver.objects import CARRIED_SECTION, DeviceObject, included
+from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap, Preprocessed
+from offload.driver.rewriting import rewrite, without_directives
+from offload.driver.tools import COMPILERS, SourceError, Toolchain, ToolFailed, note
+from offload.driver.unit import TranslationUnit
+
+_DEVICE_MACROS = ("-D__MIC__=1", "-D__TARGET_ARCH_MIC=1")
+# These give GCC the defaults and the leniencies of Intel's compilers. The user's own come later.
+_DEFAULTS = ("-fPIC", "-fno-semantic-interposition", "-fno-strict-aliasing", "-fno-math-errno")
+_LENIENCIES = {
+    "c": ("-fcommon", "-Wno-error=implicit-function-declaration", "-Wno-error=implicit-int",
+          "-Wno-error=int-conversion", "-Wno-error=incompatible-pointer-types"),
+    "c++": ("-fpermissive", "-Wno-narrowing", "-Wno-write-strings", "-Wno-literal-suffix"),
+}  # fmt: skip
+_STANDARDS = {"c": ("-std=gnu11", "-fgnu89-inline"), "c++": ("-std=gnu++14",)}
+_CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b|\b_Cilk_(shared|offload)")
+_INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
+_UNDECLARED_INTRINSIC = re.compile(r"^(.*?:\d+):\d+: warning: implicit decl.*?(_mm\w+)", re.M)
+_FIRST_ERROR = re.compile(r"^(.*?:\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
+
+
+class Compilation:
+    """One C or C++ source. Its temporary files go in `folder`."""
+
+    def __init__(self, line: CommandLine, source: SourceFile, tools: Toolchain, folder: Path):
+        self._line, self._source, self._tools, self._folder = line, source, tools, folder
+        self._compiler = COMPILERS[source.language]
+        self._is_cpp = source.language == "c++"
+        given = [
+            option
+            for option in line.compiler
+            if not option.startswith("-std=") or ("++" in option) == self._is_cpp
+        ]
+        has_standard = any(option.startswith("-std=") for option in given)
+        self._options = [
+            "-O0" if "-g" in given else "-O2",
+            *_DEFAULTS,
+            *_LENIENCIES[source.language],
+            *(() if has_standard else _STANDARDS[source.language]),
+            *given,
+            "-Wno-unknown-pragmas",
+        ]
+
+    def preprocess(self, options: list[str], quiet: bool = False) -> None:
+        """Runs the preprocessor, with more options."""
+        line, source = self._line, self._source
+        macros = [] if line.offload == "none" else ["-D__INTEL_OFFLOAD=1"]
+        known = [*self._options, *macros, *line.preprocessor, *libraries.include_options()]
+        try:
+            arguments = [*known, *options, "-x", source.language, source.path]
+            self._tools.run(self._compiler, arguments, quiet)
+        except ToolFailed as error:
+            raise ToolFailed(f"{error}{libraries.advice(str(error))}") from None
+
+    def compile(self, output: str, dependencies: list[str]) -> None:
+        """Writes the object, or the assembly code with -S."""
+        host = self._read(dependencies, quiet=False)
+        patterns = OFFLOAD_PRAGMA, TARGET_MIC, _CALLS_THE_RUNTIME
+        has_device_code = any(pattern.search(host.text) for pattern in patterns)
+        text = without_directives(host.text)
+        if self._line.offload != "none" and (has_device_code or self._line.marks_everything):
+            text = self._with_device_code(host)
+        stage = "-S" if self._line.stage == "-S" else "-c"
+        self._translate(host, text, [stage, "-o", output], quiet=False)
+
+    def _read(self, options: list[str], quiet: bool) -> Preprocessed:
+        path = self._folder / "preprocessed"
+        self.preprocess([*options, "-E", "-dD", "-ftrack-macro-expansion=0", "-o", str(path)], quiet)
+        source = Preprocessed(path.read_bytes().decode("latin-1"), self._expand)
+        try:
+            source.text = to_loops(source.text)
+        except Untranslatable as error:
+            raise SourceError(LineMap(source.text).of_line(error.line), error.detail) from None
+        return source
+
+    def _expand(self, text: str) -> str:
+        path, output = self._folder / "pragmas", self._folder / "expanded"
+        path.write_bytes(text.encode("latin-1"))
+        options = ["-E", "-P", "-w", "-undef", "-nostdinc", "-x", self._source.language]
+        self._tools.run(self._compiler, [*options, path, "-o", output])
+        return output.read_bytes().decode("latin-1")
+
+    def _translate(self, source: Preprocessed, text: str, options: list[str], quiet: bool) -> str:
+        """Compiles a rewritten text, and gives the warnings."""
+        path = self._folder / ("source.ii" if self._is_cpp else "source.i")
+        path.write_bytes(source.whole(dialect.for_gcc(text)).encode("latin-1"))
+        # Intel's compilers took any intrinsic, whatever the processor that they compiled for.
+        processor = ["-march=native"] if _INTRINSICS.search(text) else []
+        return self._tools.run(self._compiler, [*processor, *self._options, *options, path], quiet)
+
+    def _with_device_code(self, host: Preprocessed) -> str:
+        """The host's text. If the code under `__MIC__` cannot be built, the other arm stands in."""
+        unit = TranslationUnit(host.text, self._is_cpp)
+        try:
+            return self._build_device(unit, self._read([*_DEVICE_MACROS, *self._line.device], True))
+        except ToolFailed as error:
+            reason = _FIRST_ERROR.search(str(error))
+            if not _is_for_the_card(str(error)):
+                raise
+            text = self._build_device(unit, self._read(self._line.device, quiet=True))
+            where, what = reason.groups() if reason else (self._source.path, str(error))
+            message = f"this file's device code is built without __MIC__, because with it: {what}"
+            note(where, message, "warning")
+            return text
+
+    def _build_device(self, host: TranslationUnit, source: Preprocessed) -> str:
+        line, output = self._line, self._folder / "device.o"
+        identity = f"{os.path.abspath(self._source.path)}\n{source.text}"
+        prefix = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:12]
+        device = TranslationUnit(source.text, self._is_cpp)
+        new = rewrite(host, device, prefix, line.offload == "optional", line.marks_everything)
+        options = ["-c", "-fPIC", "-ffunction-sections", "-fdata-sections", "-o", str(output)]
+        warnings = self._translate(source, new.device, options, quiet=True)
+        if found := _UNDECLARED_INTRINSIC.search(warnings):
+            raise SourceError(found[1], f"{found[2]} is an intrinsic that only the card had")
+        if line.stage == "-S":
+            return new.host
+        carried = self._folder / "carried"
+        facts = {
+            "prefix": prefix,
+            "text": source.text,
+            "language": self._source.language,
+            "has_openmp": "-fopenmp" in self._options,
+            "regions": new.regions,
+            "globals": new.globals,
+        }
+        carried.write_bytes(DeviceObject(output.read_bytes(), facts).packed())
+        mark = f'static const char __offload_prefix[] __attribute__((used)) = "{prefix}";'
+        return f"{new.host}\n{mark}\n{included(carried, CARRIED_SECTION)}"
+
+
+def _is_for_the_card(messages: str) -> bool:
+    """Whether errors come from what only the card had, and so are no mistake of the user's."""
+    return bool(
+        re.search(r"_mm\d*_|__m512|_MM_|__mmask|[FI]\w*vec\d|vec\.h|mmintrin\.h|left out", messages)
+        or re.search(r"Error: (no such instruction|bad register)|impossible constraint", messages)
+    )

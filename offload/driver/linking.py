@@ -1,0 +1,168 @@
+"""Links a program or a shared library, with its device code and the C interface inside it."""
+
+import json
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from offload.driver import libraries
+from offload.driver.flags import CommandLine
+from offload.driver.kernels import make_kernels
+from offload.driver.objects import DeviceObject, device_objects, included, quoted
+from offload.driver.tools import COMPILERS, EMBEDDING, Toolchain, ToolFailed
+
+_NATIVE = EMBEDDING / "native"
+_HOST_SOURCES = ("host.c", "python.c", "pipeline.c")
+# Intel's compilers linked these unasked.
+_IMPLIED = ("-pthread", "-Wl,--as-needed", "-lstdc++", "-lgomp", "-ldl", "-lm")
+_STUBS = "void *__offload_symbols, *__offload_device_number, *__offload_physical_number;\n" + (
+    "void __offload_issue(void) {}\nvoid __offload_query(void) {}\n"
+)
+_SHARED_LIBRARY = re.compile(r".*\.so[.\d]*")
+
+
+class Link:
+    """One link. `inputs` has an object in place of each source."""
+
+    def __init__(self, line: CommandLine, inputs: list[str], tools: Toolchain, folder: Path):
+        self._line, self._tools, self._folder = line, tools, folder
+        self._inputs = [*inputs, *(libraries.mkl_options() if line.uses_mkl else ())]
+        self._output = line.output or "a.out"
+        self._is_library = "-shared" in inputs
+        self._trial: bytes | None = None
+
+    def run(self) -> None:
+        """Writes the output."""
+        files = self._files()
+        carried = {word: list(device_objects(path)) for word, path in files.items()}
+        if "-r" in self._line.compiler or not any(carried.values()):
+            self._link([], self._output)
+            return
+        own = [word for word, path in files.items() if not _SHARED_LIBRARY.fullmatch(path.name)]
+        image, linked = self._link_device_code(files, carried)
+        definitions = _blob("image", image) + _text("kernels", json.dumps(make_kernels(linked)))
+        if self._is_library:  # A program's regions may call the library's device functions.
+            packed = self._folder / "carried"
+            packed.write_bytes(b"".join(o.packed() for word in own for o in carried[word]))
+            definitions += included(packed, ".rodata")
+        interface = self._compile("interface", definitions + _python(), _HOST_SOURCES)
+        if self._is_library:
+            self._link([interface, "-Wl,-z,nodelete"], self._output)
+        elif python_has_library():
+            self._link([interface, "-rdynamic"], self._output)
+        else:
+            self._link_launcher(interface)
+
+    def _link(self, more: list[object], output: object) -> None:
+        # A library may come before the objects that need it, as Intel's compilers allowed.
+        arguments = [*self._line.compiler, "-Wl,--no-as-needed", *self._inputs, *more]
+        implied = () if "-r" in arguments else _IMPLIED
+        self._tools.run(COMPILERS[self._line.language], [*arguments, *implied, "-o", output])
+
+    def _files(self) -> dict[str, Path]:
+        """The objects and libraries among the inputs, less those in the system's folders."""
+        folders = [word[2:] for word in self._inputs if word.startswith("-L")]
+        folders += filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))
+        files = {}
+        for word in self._inputs:
+            candidates = _library_files(word[2:], folders) if word[:2] == "-l" else [Path(word)]
+            if path := next(filter(Path.is_file, candidates), None):
+                files[word] = path
+        return files
+
+    def _link_device_code(
+        self, files: dict[str, Path], carried: dict[str, list[DeviceObject]]
+    ) -> tuple[Path, list[DeviceObject]]:
+        """Gives a shared object with all that the regions reach, and the objects that it has.
+
+        What it leaves undefined, the loader finds in the program and in the program's libraries.
+        """
+        objects: dict[Path, DeviceObject] = {}
+        direct, members = [], []
+        for word, found in carried.items():
+            is_shared = _SHARED_LIBRARY.fullmatch(files[word].name)
+            for each in found:
+                objects[path := self._folder / f"device{len(objects)}.o"] = each
+                path.write_bytes(each.code)
+                is_wanted = files[word].suffix != ".a" or self._is_linked(each)
+                (direct if is_wanted and not is_shared else members).append(path)
+        archive, exports, image = (self._folder / n for n in ("device.a", "exports", "device.so"))
+        self._tools.run("ar", ["rcs", archive, *members])
+        exports.write_text("{ global: __offload_attach; local: *; };")
+        shared = [
+            word
+            for word in self._inputs
+            if word.startswith(("-L", "-Wl,-rpath,", "-Wl,-rpath="))
+            or (word.startswith("-l") and word not in files)
+            or (word in files and _SHARED_LIBRARY.fullmatch(files[word].name))
+        ]
+        self._tools.run(
+            "gcc",
+            [
+                *("-shared", "-fPIC", _NATIVE / "device.c", *direct, archive, "-o", image),
+                *("-Wl,--gc-sections", f"-Wl,--version-script={exports}", "-Wl,--as-needed"),
+                *(option for option in self._line.compiler if option.startswith("-fsanitize")),
+                *shared,
+                *_IMPLIED,
+            ],
+        )
+        return image, [each for path, each in objects.items() if path in direct]
+
+    def _is_linked(self, member: DeviceObject) -> bool:
+        """Whether the host's link takes the member of an archive that carries this device code."""
+        if self._trial is None:
+            # A host object that has device code also has the text of its prefix.
+            path = self._folder / "trial"
+            self._link([self._compile("stubs", _STUBS, ()), "-Wl,--no-gc-sections"], path)
+            self._trial = path.read_bytes()
+        return member.source["prefix"].encode() in self._trial
+
+    def _compile(self, name: str, definitions: str, sources: tuple[str, ...]) -> Path:
+        """An object of the interface's sources, and of the data that they need."""
+        path, output = self._folder / f"{name}.c", self._folder / f"{name}.o"
+        includes = "".join(f"#include {quoted(str(_NATIVE / each))}\n" for each in sources)
+        path.write_text(f"#define _GNU_SOURCE\n{includes}{definitions}")
+        self._tools.run("gcc", ["-c", "-O1", "-fPIC", "-std=gnu11", "-w", path, "-o", output])
+        return output
+
+    def _link_launcher(self, interface: Path) -> None:
+        program = self._folder / "program.so"
+        try:
+            self._link([interface, "-shared", "-Wl,-Bsymbolic", "-Wl,-z,defs"], program)
+        except ToolFailed as error:
+            advice = (
+                f"offload cc: {sys.executable} has no shared library, so the program is linked as "
+                "a shared object. Objects from other compilers then need -fPIC.\n"
+            )
+            raise ToolFailed(f"{error}{advice * ('-fPIC' in str(error))}") from None
+        launcher = self._compile("launcher", _blob("image", program) + _python(), ("launcher.c",))
+        self._tools.run("gcc", [launcher, "-o", self._output])
+
+
+def python_has_library() -> bool:
+    """Whether a program can load this Python. native/python.c looks in the same places."""
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    folders = sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib")
+    return any(Path(folder, name).exists() for folder in folders)
+
+
+def _library_files(name: str, folders: list[str]) -> Iterator[Path]:
+    names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
+    return (Path(folder, each) for folder in folders for each in names)
+
+
+def _blob(name: str, path: Path) -> str:
+    start, end = (f".globl {s}\n.hidden {s}\n{s}:" for s in (f"__offload_{name}", f"__offload_{name}_end"))
+    return included(path, ".rodata", start, end)
+
+
+def _text(name: str, text: str) -> str:
+    return f"const char __offload_{name}[] = {quoted(text)};\n"
+
+
+def _python() -> str:
+    """Where the program finds Python and this package."""
+    return _text("python", sys.executable) + _text("package_parent", str(EMBEDDING.parent.parent))

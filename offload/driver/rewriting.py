@@ -1,0 +1,83 @@
+"""The source-to-source step: from the two readings of a file, the text of each compilation."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from offload.compiler.frontends.c.analysis.symbols import qualifiers
+from offload.compiler.frontends.c.reading.tree import SyntaxNode
+from offload.driver.host_calls import DirectiveCall
+from offload.driver.outlining import Outline
+from offload.driver.preprocessed import Edit, edited
+from offload.driver.tools import SourceError
+from offload.driver.unit import TranslationUnit, global_key
+
+_STANDALONE = re.compile(r"^#pragma offload_(?:transfer|wait)\b.*", re.MULTILINE)
+
+
+class Rewritten(NamedTuple):
+    """A file's host code and device code, and what the link needs to know to make kernels."""
+
+    host: str
+    device: str
+    regions: list[dict[str, Any]]
+    globals: dict[str, str]  # The name throughout the program, for each name in this file.
+
+
+def rewrite(
+    host: TranslationUnit, device: TranslationUnit, prefix: str, is_optional: bool, marks_all: bool
+) -> Rewritten:
+    """`prefix` sets the file's regions and static variables apart from those of other files."""
+    twins = {site.key: site for site in device.sites}
+    host_edits: list[Edit] = []
+    device_edits: list[Edit] = []
+    regions, used = [], set()
+    for number, site in enumerate(host.sites):
+        twin, outline = twins.get(site.key), None
+        if twin is None and site.has_region:
+            raise SourceError(site.line, "this region is left out when __MIC__ is defined")
+        if twin is not None and twin.has_region:
+            outline = Outline(twin, f"{prefix}_{number}")
+        call = DirectiveCall(site, outline, is_optional)
+        host_edits += call.edits()
+        used |= call.globals
+        if outline is not None:
+            device_edits += outline.edits(call.passed)
+            line = device.text.count("\n", 0, outline.site.start) + 1
+            regions.append({"name": outline.name, "line": line, "variables": call.variables})
+    names = {name.text: global_key(name, symbol, prefix) for _, name, symbol in device.globals()}
+    marked = set(names) if marks_all else device.marked_globals()
+    host_edits += host.registrations(marked, used, prefix)
+    device_edits += device.registrations(marked, used, prefix)
+    if device.is_cpp:
+        device_edits += _host_objects(device, marked | used)
+    device_text = without_directives(edited(device.text, device_edits))
+    return Rewritten(edited(host.text, host_edits), device_text, regions, names)
+
+
+def without_directives(text: str) -> str:
+    """GCC ignores the pragmas, but one that stands alone may be the whole body of an `if`."""
+    return _STANDALONE.sub(";", text)
+
+
+def _host_objects(unit: TranslationUnit, on_device: set[str]) -> Iterator[Edit]:
+    """Leaves the host's own global objects undefined, so that their constructors run only once."""
+    declared: dict[SyntaxNode, list[bool]] = {}
+    for declaration, name, symbol in unit.globals():
+        calls = symbol.value and any(symbol.value.walk("call_expression", "new_expression"))
+        is_object = not (symbol.type.code or symbol.type.layers[:1] == (None,))
+        is_hosts = name.text not in on_device and not symbol.is_const and not symbol.type.is_array
+        declared.setdefault(declaration, []).append(is_hosts and bool(calls or is_object))
+    for declaration, are_hosts in declared.items():
+        type_, words = declaration.get("type"), qualifiers(declaration)
+        if not all(are_hosts) or not type_ or type_.text == "auto" or type_.get("body"):
+            continue
+        if declaration.has_error or words - {"static", "const", "volatile"}:
+            continue
+        whole = declaration.all("declarator")
+        bare = [d["declarator"] if d.kind == "init_declarator" else d for d in whole]
+        specifiers = " ".join([*sorted(words - {"static"}), *type_.text.split()])
+        line = unit.lines.at(declaration.end).marker()
+        text = f"extern {specifiers} {', '.join(each.text for each in bare)};{line}"
+        if "\n#" not in unit.text[declaration.start : declaration.end]:
+            yield declaration.start, declaration.end, text

@@ -1,0 +1,191 @@
+"""One reading of a source file: its directives, and the globals that the device has."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from offload.clauses import ClauseSyntaxError, Pragma, parse_pragma
+from offload.compiler.frontends.c.analysis.symbols import Scope, SymbolTable, look_up, qualifiers
+from offload.compiler.frontends.c.reading.macros import NAME
+from offload.compiler.frontends.c.reading.parsing import parse
+from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol, SyntaxNode
+from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, Edit, LineMap, SourceLine
+from offload.driver.tools import SourceError
+
+_ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
+_PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
+_SHARED_MEMORY = re.compile(r"\b(_Cilk_shared|_Cilk_offload(?:_to)?)\b")
+_CODE = re.compile(r"\S")
+
+
+@dataclass(eq=False)
+class DirectiveSite:
+    """A directive, and the statement that it governs."""
+
+    unit: "TranslationUnit"
+    key: tuple[SourceLine, int]  # It is the same in the host's reading and in the device's.
+    start: int  # These are the offsets of the pragma's line.
+    end: int
+    pragma: Pragma
+    text: str
+    statement: SyntaxNode
+    function: FunctionSymbol
+    scope: Scope
+
+    @property
+    def line(self) -> SourceLine:
+        return self.key[0]
+
+    @property
+    def has_region(self) -> bool:
+        """Whether there is code to run."""
+        return self.pragma.kind == "offload" and bool(self.statement.text.strip("{}; \t\n"))
+
+    @property
+    def is_in_template(self) -> bool:
+        return self.statement.inside("template_declaration") is not None
+
+    def symbol(self, name: str) -> Symbol | None:
+        """What a name means at the directive."""
+        return look_up(self.scope, name, self.start)
+
+    @cached_property
+    def outer_symbols(self) -> list[Symbol]:
+        """What the region names and does not declare."""
+        if not self.has_region:
+            return []
+        text, statement = self.unit.text[self.end : self.statement.end], self.statement
+        found = [node.variable for node in statement.walk("identifier", "type_identifier")]
+        if statement.has_error:
+            found += map(self.symbol, NAME.findall(statement.text))
+        in_pragmas = map(self.symbol, NAME.findall(" ".join(_PRAGMA_LINE.findall(text))))
+        found += [each for each in in_pragmas if each and each.function]
+        return [each for each in dict.fromkeys(found) if each and not statement.holds(each.node)]
+
+
+class TranslationUnit:
+    """The user's own code in one preprocessed source."""
+
+    def __init__(self, text: str, is_cpp: bool) -> None:
+        self.text, self.is_cpp = text, is_cpp
+        self.lines = LineMap(text)
+        self.root = parse(text)
+        if found := _SHARED_MEMORY.search(re.sub(r'".*"', lambda s: " " * len(s[0]), text)):
+            raise SourceError(
+                self.lines.at(found.start()),
+                f"{found[1]} needs memory that host and device share. Use #pragma offload.",
+            )
+        self.names = SymbolTable(self.root)
+        seen: Counter[SourceLine] = Counter()
+        self.sites: list[DirectiveSite] = []
+        for found in OFFLOAD_PRAGMA.finditer(text):
+            line = self.lines.at(found.start())
+            self.sites.append(self._site(found, (line, seen[line])))
+            seen[line] += 1
+
+    def _site(self, found: re.Match[str], key: tuple[SourceLine, int]) -> DirectiveSite:
+        try:
+            pragma = parse_pragma(found[1], "c")
+        except ClauseSyntaxError as error:
+            raise SourceError(key[0], str(error)) from None
+        following = _CODE.search(self.root.source.code, found.start())
+        offset = following.start() if following else len(self.text)
+        for function in self.names.functions:
+            if function.node.start <= offset < function.node.end:
+                self.names.bind(function)
+        around = [f for f in self.names.functions if f.node.start <= offset < f.node.end]
+        statement = next((each for each in self.names.scopes if each.start == offset), None)
+        if not around:
+            raise SourceError(key[0], f"{pragma.kind} must be in a function that can be parsed")
+        if statement is None or statement.kind == "declaration":
+            raise SourceError(key[0], "offload must be followed by a statement, such as a block")
+        scope = self.names.scopes[statement]
+        span = found.span()
+        return DirectiveSite(self, key, *span, pragma, found[1], statement, around[-1], scope)
+
+    def globals(self) -> Iterator[tuple[SyntaxNode, SyntaxNode, Symbol]]:
+        """The declaration, the name and the symbol of each variable outside functions and classes."""
+        for name, symbol in self.names.declared.items():
+            declaration = name.inside("declaration", "type_definition", "parameter_declaration")
+            if declaration is None or declaration.kind != "declaration" or symbol.function:
+                continue
+            is_nested = name.inside("template_declaration", "field_declaration_list", "enumerator")
+            if not is_nested and not symbol.is_type:
+                yield declaration, name, symbol
+
+    def marked_globals(self) -> set[str]:
+        """The names of the globals that have the attribute `target(mic)`."""
+        marks = [found.start() for found in TARGET_MIC.finditer(self.text)]
+        code, marked = self.root.source.code, set()
+        changes, states = self._attribute_states()
+        for declaration, name, _ in self.globals():
+            # An attribute has been blanked out, and so may lie just before its declaration.
+            start = declaration.start
+            while start and code[start - 1].isspace():
+                start -= 1
+            inside = marks[bisect_left(marks, start) : bisect_left(marks, declaration.end)]
+            if inside or states[bisect_left(changes, declaration.start)]:
+                marked.add(name.text)
+        return marked
+
+    def _attribute_states(self) -> tuple[list[int], list[bool]]:
+        """The offset of each `offload_attribute`, and whether what is before or after is marked."""
+        changes, states, stack = [], [False], [False]
+        for found in _ATTRIBUTE_PRAGMA.finditer(self.text):
+            if found[1] != "push" and (len(stack) > 1 or found[1] == "target"):
+                stack.pop()
+            if found[1] != "pop":
+                stack.append(bool(TARGET_MIC.search(found[0])))
+            changes.append(found.start())
+            states.append(stack[-1])
+        return changes, states
+
+    def registrations(self, marked: set[str], used: set[str], prefix: str) -> Iterator[Edit]:
+        """Code that registers the marked globals that this file defines, and those that it uses."""
+        for declaration, name, symbol in self.globals():
+            words, layers = qualifiers(declaration), symbol.type.layers
+            is_defined = "extern" not in words or name.inside("init_declarator") is not None
+            if name.text not in used and not (is_defined and name.text in marked):
+                continue
+            outermost = name.parent if name.parent and name.parent.kind == "array_declarator" else None
+            has_no_size = layers and outermost and not outermost.get("size")
+            if has_no_size and not name.inside("init_declarator"):
+                continue
+            if is_read_only(symbol) or words & {"__thread", "thread_local", "_Thread_local"}:
+                continue
+            key = f'"{global_key(name, symbol, prefix)}"'
+            code = registration(name.start, key, f"&{name.text}", f"sizeof {name.text}")
+            yield self.generated(declaration.end, code)
+
+    def generated(self, offset: int, code: str) -> Edit:
+        """An edit that inserts code, and leaves the lines after it their numbers."""
+        line = self.lines.at(offset)
+        return offset, offset, f"{line.marker(is_generated=True)}{code}{line.marker()}"
+
+
+def registration(number: object, name: str, address: str, size: str) -> str:
+    """Code for file scope that adds a symbol to its module's list when that is loaded."""
+    return (
+        f"static void __attribute__((constructor(101))) __offload_register_{number}(void) {{ "
+        f"static struct __offload_symbol __offload_it = {{{name}, 0, 0, {size}, 0}}; "
+        f"__offload_it.address = (const volatile void *){address}; "
+        "__offload_register(&__offload_it); }"
+    )
+
+
+def global_key(name: SyntaxNode, symbol: Symbol, prefix: str) -> str:
+    """The name of a global throughout the program. `prefix` is that of its file."""
+    spaces = [each.get("name") for each in name.ancestors() if each.kind == "namespace_definition"]
+    path = "".join(f"{each.text if each else prefix}::" for each in reversed(spaces))
+    return f"{prefix}::" * ("static" in symbol.words) + path + name.text
+
+
+def is_read_only(symbol: Symbol) -> bool:
+    """Whether a variable is itself constant, as opposed to what it points to."""
+    pointer = symbol.node.inside("pointer_declarator")
+    if pointer is not None and symbol.declaration.holds(pointer):
+        return "const" in qualifiers(pointer)
+    return symbol.is_const

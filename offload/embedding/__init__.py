@@ -1,0 +1,23 @@
+"""Serves the directives of a program that `offload cc` has built.
+
+The program is native code, and this package runs inside its process:
+
+    native/, include/    the C that is linked into the program, and the headers that it includes
+    interface            the one structure through which the two sides call each other
+    description          what the compiler wrote down about a directive, and its values in one call
+    image                the program's device code and device globals, loaded once for each device
+    mirrors              device memory as device code on the CPU sees it
+    coprocessor          what one device keeps between directives
+    binding              a directive's clauses -> the runtime's operands, and its variables
+    frames               the device's copies of those variables during one directive
+    kernels, bodies      the two ways to run a region, and the body that chooses between them
+    program              issues directives and answers the functions of offload.h
+
+Programs that have been built already call `connect` and `run_program` by name, so these two and
+the formats in `interface` and `description` can only be added to.
+"""
+
+from offload.embedding.interface import run_program
+from offload.embedding.program import connect
+
+__all__ = ["connect", "run_program"]

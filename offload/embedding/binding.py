@@ -1,0 +1,346 @@
+"""Turns one call's clauses into the runtime's operands, and into variables on the device.
+
+What a pointer points to is an operand, with the clause's own flags. An array variable is an operand
+too, but it ignores the flags: the card had a lasting copy of each global and of each stack frame.
+Any other variable travels by value, into a frame or into the device image.
+
+No device address is known before the directive is submitted. So a `Location` is an offset from a
+*base*, and the frame looks the bases up.
+"""
+
+import sys
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from offload.clauses import Direction
+from offload.embedding import extents
+from offload.embedding.coprocessor import Coprocessor
+from offload.embedding.description import DataClause, Description, Reference
+from offload.embedding.interface import MEMORY
+from offload.errors import ClauseError
+from offload.layout import Layout, byte_span, layout_of, round_up
+from offload.runtime.generation import generation
+from offload.runtime.mapping.operands import DevicePart, Operand, make_rule
+from offload.runtime.mapping.present_table import Entry
+
+# The bases are address 0, the frame, and then each operand's distance from its host address.
+ABSOLUTE, FRAME, FIRST_OPERAND = range(3)
+FRAME_ALIGNMENT = 64
+
+
+class Location(NamedTuple):
+    """An address in the device's memory, as code on the CPU sees it."""
+
+    base: int
+    offset: int
+
+
+class DeviceVariable(NamedTuple):
+    """The device's copy of a variable that travels by value, or of a pointer."""
+
+    key: Hashable  # Its last value is kept under this key.
+    host: int
+    size: int
+    at: Location
+    source: int | None = None  # The host address of the value that it is sent.
+    destination: int | None = None  # The host address that receives its last value.
+    only_changes: bool = False  # Whether only the bytes that the region changes come back.
+    target: Location | None = None  # What it points to, if it is a pointer.
+    is_kept: bool = False  # Whether a pointer keeps its device value, in place of `target`.
+
+
+class Binding:
+    """The operands and variables of one directive. It can be used again while `is_current`."""
+
+    def __init__(
+        self,
+        coprocessor: Coprocessor,
+        description: Description,
+        clauses: list[DataClause],
+        is_signalled: bool,
+    ) -> None:
+        self.coprocessor = coprocessor
+        self.operands: list[Operand] = []
+        self.arrays: list[object] = []
+        self.variables: list[DeviceVariable] = []  # An outer one comes before its members.
+        self.locations: dict[int, Location] = {}  # Where each clause's variable is.
+        self.frame_size = 8 * (len(description.parameters) + 1)
+        self.makes_static_entry = False
+        self._description = description
+        self._is_signalled = is_signalled
+        self._spans: list[tuple[int, int]] = []  # The host bytes behind each operand.
+        self._pieces: list[tuple[int, int, int]] = []  # Each variable's bytes, and frame offset.
+        self._kept: list[tuple[Hashable, int | None, object]] = []
+        self._is_reusable = True
+        clauses = [self._with_target_pointer(clause) for clause in clauses]
+        by_value = [c.on_device for c in clauses if not c.on_device.is_pointer]
+        targets = {
+            number: self._map(clause)
+            for number, clause in enumerate(clauses)
+            if clause.on_device.is_pointer and not _is_member_array(clause.on_device, by_value)
+        }
+        largest_first = sorted(enumerate(clauses), key=lambda item: -item[1].on_device.size)
+        for number, clause in largest_first:
+            reference = clause.on_device
+            if number in targets and reference.is_array:
+                self.locations[number] = self._locate_array(reference)
+            elif number not in targets:
+                self.locations[number] = self._add_value(clause)
+        for number, target in targets.items():
+            if not clauses[number].on_device.is_array:
+                self.locations[number] = self._add_pointer(clauses[number], target)
+        self._generation = generation.number
+
+    def is_current(self) -> bool:
+        """Whether the same clauses would give the same binding now."""
+        kept_pointer = self.coprocessor.kept_pointer
+        for key, at, seen in self._kept:
+            if kept_pointer(key, at) != seen:
+                return False
+        return self._is_reusable and self._generation == generation.number
+
+    @property
+    def keeps_pointers(self) -> bool:
+        """Whether it depends on the device values of pointers."""
+        return bool(self._kept)
+
+    def claim(self, entry: Entry) -> int:
+        """Makes all of an entry an operand that nothing is copied to or from. Gives its base."""
+        for index, (_, subject, _) in enumerate(self.operands):
+            if isinstance(subject, DevicePart) and subject.entry is entry:
+                return FIRST_OPERAND + index
+        part = DevicePart(self.coprocessor.device, entry, byte_span(entry.lo, entry.nbytes))
+        self.operands.append((make_rule(None, "nocopy"), part, None))
+        self.arrays.append(None)
+        self._spans.append((entry.lo, entry.hi))
+        return FIRST_OPERAND + len(self.operands) - 1
+
+    def claim_whole_entries(self) -> None:
+        """Orders a region behind all other uses of its entries, whose contents it may move."""
+        for lo, hi in [*self._spans]:
+            for entry in self.coprocessor.entries_in(lo, hi):
+                if (entry.lo, entry.hi) not in self._spans:
+                    self.claim(entry)
+
+    def present_entries(self) -> list[Entry]:
+        """The entries that its operands are in already."""
+        found = (self.coprocessor.entries_in(lo, hi) for lo, hi in self._spans)
+        return list(dict.fromkeys(entry for entries in found for entry in entries))
+
+    def host_start(self, index: int) -> int:
+        """The host address of an operand's first byte."""
+        return self._spans[index][0]
+
+    def pointer(self, key: Hashable, at: Location) -> tuple[int, Entry | None] | None:
+        """A pointer's kept value, on which the binding then depends. Its entry is claimed."""
+        in_image = at.offset if at.base == ABSOLUTE else None
+        kept = self.coprocessor.kept_pointer(key, in_image)
+        self._kept.append((key, in_image, kept))
+        if kept is not None and kept[1] is not None:
+            self.claim(kept[1])
+        return kept
+
+    def hold(self, name: str, lo: int, hi: int, is_static: bool, align: int = 1) -> int:
+        """Makes an array variable an operand, with an entry that stays. Gives its base."""
+        for index, (start, end) in enumerate(self._spans):
+            if start <= lo and hi <= end and not self.operands[index][0].free_if:
+                return FIRST_OPERAND + index
+        self._evict_arrays(lo, hi)
+        for entry in self.coprocessor.entries_in(lo, hi):
+            if entry.lo <= lo and hi <= entry.hi:
+                return self.claim(entry)
+        self.coprocessor.note_array(lo, hi, is_static)
+        self.makes_static_entry |= is_static
+        span = byte_span(lo, hi - lo)
+        return self._add_operand(name, "nocopy", span, span, True, False, align)
+
+    # Operands.
+
+    def _with_target_pointer(self, clause: DataClause) -> DataClause:
+        """With `targetptr`, an allocation stores an address of its own in the host's pointer."""
+        reference = clause.on_device
+        if not (clause.targetptr and clause.alloc_if):
+            return clause
+        span = extents.copied_parts(clause)[0]
+        address = self.coprocessor.reserve_addresses(span.hi - reference.pointer)
+        MEMORY[reference.address : reference.address + 8] = address.to_bytes(8, sys.byteorder)
+        moved, self._is_reusable = reference._replace(pointer=address), False
+        if reference is clause.into:
+            return clause._replace(into=moved)
+        return clause._replace(data=moved)
+
+    def _map(self, clause: DataClause) -> Location | None:
+        """Adds the operands of an array or a pointer. Gives the target of a pointer that is set."""
+        reference, name = clause.on_device, clause.on_device.name
+        only_names = clause.direction == "nocopy" and not (clause.alloc_if or clause.free_if)
+        if not reference.is_array and (only_names or clause.role == "implicit"):
+            return None
+        if clause.align < 1 or clause.align & (clause.align - 1):
+            raise ClauseError(f"{clause}: align({clause.align}) is not a power of two")
+        part, host = extents.copied_parts(clause)
+        copies = clause.direction != "nocopy" and part.size > 0
+        if copies and not clause.on_host.pointer and clause.on_host.is_pointer:
+            raise ClauseError(f"{clause} copies {host.nbytes} bytes through a null pointer")
+        if not reference.pointer and not part.size:
+            return Location(ABSOLUTE, 0)
+        if variable := self.coprocessor.global_at(part.lo):
+            base = self.hold(name, variable.host, variable.host + variable.size, True)
+        elif reference.is_array:
+            end = max(reference.address + reference.size, part.hi)
+            base = self.hold(name, reference.address, end, reference.is_static, clause.align)
+        else:
+            span = extents.footprint(clause, part)
+            if clause.alloc_if:
+                self._evict_arrays(span.lo, span.hi)
+            flags = clause.alloc_if, clause.free_if, clause.align
+            if copies and span.same_as(part):
+                base = self._add_operand(name, clause.direction, part, host, *flags)
+                return Location(base, reference.pointer)
+            base = self._add_operand(name, "nocopy", span, span, *flags)
+        if copies:
+            self._add_copies(clause, part, host)
+        return Location(base, reference.pointer)
+
+    def _add_copies(self, clause: DataClause, part: Layout, host: Layout) -> None:
+        name, direction, source = clause.on_device.name, clause.direction, clause.on_host
+        is_local_array = source.is_array and not source.is_static
+        if self._is_signalled and is_local_array and direction != "out":
+            # A local array travels by value, so the host may change it once the directive is issued.
+            snapshot = np.array(host.borrowed)
+            self._add_operand(name, "in", part, layout_of(snapshot))
+            self.arrays[-1], self._is_reusable = snapshot, False
+            if direction == "in":
+                return
+            direction = "out"
+        self._add_operand(name, direction, part, host)
+
+    def _add_operand(
+        self,
+        name: str,
+        direction: Direction,
+        subject: Layout,
+        host: Layout,
+        alloc_if: bool = False,
+        free_if: bool = False,
+        align: int = 1,
+    ) -> int:
+        rule = make_rule(name, direction, alloc_if, free_if, align=align)
+        self.operands.append((rule, subject, None if host is subject else host))
+        # The table needs an array to own an entry, and NumPy has none at address 0.
+        self.arrays.append((host if host.address else byte_span(1, 1)).array())
+        self._spans.append((subject.lo, subject.hi))
+        return FIRST_OPERAND + len(self.operands) - 1
+
+    def _evict_arrays(self, lo: int, hi: int) -> None:
+        """Frees the entries of arrays whose stack memory has since been used for something else."""
+        coprocessor = self.coprocessor
+        for entry in coprocessor.entries_in(lo, hi):
+            if not (entry.lo <= lo and hi <= entry.hi) and coprocessor.forget_array(entry):
+                coprocessor.free(entry, self._description.site)
+
+    # Variables.
+
+    def _find(self, lo: int, hi: int) -> Location | None:
+        """Where the device has these host bytes, if it has them."""
+        for start, end, offset in self._pieces:
+            if start <= lo and hi <= end:
+                return Location(FRAME, offset + lo - start)
+        if variable := self.coprocessor.global_at(lo):
+            return Location(ABSOLUTE, variable.device + lo - variable.host)
+        return None
+
+    def _find_mapped(self, lo: int, hi: int) -> Location | None:
+        for index, (start, end) in enumerate(self._spans):
+            if start <= lo and hi <= end:
+                return Location(FIRST_OPERAND + index, lo)
+        for entry in self.coprocessor.entries_in(lo, hi):
+            if entry.lo <= lo and hi <= entry.hi:
+                return Location(self.claim(entry), lo)
+        return None
+
+    def _locate_array(self, reference: Reference) -> Location:
+        found = self._find_mapped(reference.address, reference.address + max(reference.size, 1))
+        return found or Location(ABSOLUTE, reference.address)
+
+    def _place(self, reference: Reference) -> Location:
+        """Finds a variable in one that holds it, or else makes room for it in the frame."""
+        lo, hi = reference.address, reference.address + reference.size
+        found = self._find(lo, hi)
+        if found is None and not reference.is_local:
+            found = self._find_mapped(lo, hi)
+        if found is None:
+            offset = round_up(self.frame_size, FRAME_ALIGNMENT) + lo % FRAME_ALIGNMENT
+            self.frame_size = offset + reference.size
+            self._pieces.append((lo, hi, offset))
+            found = Location(FRAME, offset)
+        return found
+
+    def _key(self, reference: Reference, at: Location) -> Hashable:
+        """A local goes by its name too, since other variables take its place on the stack."""
+        if at.base == FRAME and reference.is_local:
+            return reference.address, self._description.function, reference.name
+        return reference.address, reference.size
+
+    def _add_value(self, clause: DataClause) -> Location:
+        reference, at = clause.on_device, self._place(clause.on_device)
+        if clause.role == "pointee" and at.base != FRAME:
+            return at
+        part, host = extents.copied_parts(clause)
+        inside = Location(at.base, at.offset + part.lo - reference.address)
+        self.variables.append(
+            DeviceVariable(
+                self._key(reference, at),
+                part.lo,
+                part.hi - part.lo,
+                inside,
+                host.lo if clause.direction in ("in", "inout") else None,
+                host.lo if clause.direction in ("out", "inout") else None,
+                clause.role != "named",
+            )
+        )
+        return at
+
+    def _add_pointer(self, clause: DataClause, target: Location | None) -> Location:
+        reference, at = clause.on_device, self._place(clause.on_device)
+        key, is_kept = self._key(reference, at), False
+        if target is None:
+            # The pointer is not set. If it has no device value, the host's is the best there is.
+            lo = reference.pointer
+            if clause.role == "implicit":
+                target = self._find_target(lo)
+            is_kept = target is None and self._keeps(clause, key, at)
+            target = target or self._find_target(lo) or Location(ABSOLUTE, lo)
+        self.variables.append(
+            DeviceVariable(key, reference.address, 8, at, target=target, is_kept=is_kept)
+        )
+        return at
+
+    def _find_target(self, pointer: int) -> Location | None:
+        if variable := self.coprocessor.global_at(pointer):
+            end = variable.host + variable.size
+            return Location(self.hold("a global", variable.host, end, True), pointer)
+        return self._find(pointer, pointer + 1) or self._find_mapped(pointer, pointer + 1)
+
+    def _keeps(self, clause: DataClause, key: Hashable, at: Location) -> bool:
+        """Whether a pointer that no clause sets keeps its device value.
+
+        A region in flight may yet give it one, so having none now is no reason against.
+        """
+        if at.base >= FIRST_OPERAND:
+            return True
+        values = self.coprocessor.values
+        if self.pointer(key, at) is None:
+            self.coprocessor.forget_pointer(key, at.offset if at.base == ABSOLUTE else None)
+        elif clause.role == "implicit" and at.base == FRAME:
+            on_host = clause.on_device.pointer.to_bytes(8, sys.byteorder, signed=True)
+            return values[key].on_host == on_host
+        return True
+
+
+def _is_member_array(reference: Reference, by_value: list[Reference]) -> bool:
+    """Whether a reference is to an array inside a structure that travels by value."""
+    return reference.is_array and any(
+        0 <= reference.address - outer.address < outer.size for outer in by_value
+    )

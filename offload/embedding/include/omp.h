@@ -1,0 +1,16 @@
+/* The system's omp.h, with those of Intel's extensions that only tune its OpenMP library. */
+#ifndef OFFLOAD_OMP_H
+#define OFFLOAD_OMP_H
+#pragma GCC system_header
+
+#include_next <omp.h>
+
+__OFFLOAD_INLINE void kmp_set_defaults(const char *settings) {}
+__OFFLOAD_INLINE void kmp_set_blocktime(int milliseconds) {}
+__OFFLOAD_INLINE void kmp_set_library_throughput(void) {}
+__OFFLOAD_INLINE void kmp_set_library_turnaround(void) {}
+__OFFLOAD_INLINE void kmp_set_warnings_off(void) {}
+__OFFLOAD_INLINE void *kmp_malloc(__SIZE_TYPE__ size) { return __builtin_malloc(size); }
+__OFFLOAD_INLINE void kmp_free(void *memory) { __builtin_free(memory); }
+
+#endif

@@ -1,0 +1,71 @@
+/* The BLAS and the service functions of MKL, over OpenBLAS. It is used if MKL is not installed. */
+#ifndef OFFLOAD_MKL_H
+#define OFFLOAD_MKL_H
+#pragma GCC system_header
+
+#if !__has_include(<cblas.h>)
+#error "mkl.h needs MKL or OpenBLAS, and neither is installed. Install libopenblas-dev, or set MKLROOT."
+#endif
+#include <cblas.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+
+#define MKL_INT int
+#define MKL_UINT unsigned int
+#define MKL_LONG long
+#define MKL_INT64 long long
+#define MKL_UINT64 unsigned long long
+typedef struct { float real, imag; } MKL_Complex8;
+typedef struct { double real, imag; } MKL_Complex16;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* MKL gives the Fortran interface of each routine a lower-case and an upper-case name. */
+#define __OFFLOAD_FORTRAN(Result, lower, upper, ...) \
+    Result lower(__VA_ARGS__) __asm__(#lower "_");   \
+    Result upper(__VA_ARGS__) __asm__(#lower "_");
+#define __OFFLOAD_BLAS(p, P, T)                                                                  \
+    __OFFLOAD_FORTRAN(void, p##gemm, P##GEMM, const char *, const char *, const int *,           \
+                      const int *, const int *, const T *, const T *, const int *, const T *,    \
+                      const int *, const T *, T *, const int *)                                  \
+    __OFFLOAD_FORTRAN(void, p##gemv, P##GEMV, const char *, const int *, const int *, const T *, \
+                      const T *, const int *, const T *, const int *, const T *, T *,            \
+                      const int *)                                                               \
+    __OFFLOAD_FORTRAN(void, p##axpy, P##AXPY, const int *, const T *, const T *, const int *,    \
+                      T *, const int *)                                                          \
+    __OFFLOAD_FORTRAN(void, p##copy, P##COPY, const int *, const T *, const int *, T *,          \
+                      const int *)                                                               \
+    __OFFLOAD_FORTRAN(void, p##scal, P##SCAL, const int *, const T *, T *, const int *)          \
+    __OFFLOAD_FORTRAN(T, p##dot, P##DOT, const int *, const T *, const int *, const T *,         \
+                      const int *)                                                               \
+    __OFFLOAD_FORTRAN(T, p##nrm2, P##NRM2, const int *, const T *, const int *)
+__OFFLOAD_BLAS(s, S, float)
+__OFFLOAD_BLAS(d, D, double)
+
+void mkl_set_num_threads(int) __asm__("openblas_set_num_threads");
+int mkl_get_max_threads(void) __asm__("openblas_get_num_threads");
+
+#ifdef __cplusplus
+}
+#endif
+
+__OFFLOAD_INLINE void *mkl_malloc(size_t size, int alignment) {
+    return _mm_malloc(size, alignment > 0 && !(alignment & (alignment - 1)) ? alignment : 64);
+}
+__OFFLOAD_INLINE void *mkl_calloc(size_t count, size_t size, int alignment) {
+    void *memory = size && count > (size_t)-1 / size ? 0 : mkl_malloc(count * size, alignment);
+    return memory ? memset(memory, 0, count * size) : memory;
+}
+__OFFLOAD_INLINE void mkl_free(void *memory) { free(memory); }
+__OFFLOAD_INLINE void mkl_free_buffers(void) {}
+__OFFLOAD_INLINE void mkl_set_dynamic(int on) {}
+__OFFLOAD_INLINE double dsecnd(void) {
+    struct timeval now;
+    gettimeofday(&now, 0);
+    return now.tv_sec + 1e-6 * now.tv_usec;
+}
+
+#endif

@@ -1,0 +1,92 @@
+"""The structures that a program shares with the package. native/interface.h is their other half."""
+
+import ctypes
+import locale
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from ctypes import CFUNCTYPE, c_char_p, c_int, c_longlong, c_size_t, c_void_p
+from typing import NoReturn
+
+VERSIONS = (1,)  # A version stays here for ever, because programs that use it have been built.
+FATAL = -1  # This answer ends the program.
+
+LIBC = ctypes.CDLL(None)
+# This view of the whole address space reads and writes a few bytes faster than ctypes' functions.
+MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(0)).cast("B")
+Issue = CFUNCTYPE(c_int, c_size_t, c_size_t, c_size_t, c_size_t)
+Query = CFUNCTYPE(c_longlong, c_char_p, c_longlong, c_longlong)
+
+
+class Registration(ctypes.Structure):
+    """A global variable, or one instance of a region, whose size is 0."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("instance", c_char_p),
+        ("address", c_size_t),
+        ("size", c_size_t),
+        ("next", c_size_t),
+    )
+
+
+class ProgramInterface(ctypes.Structure):
+    """The program fills in all but `issue` and `query`."""
+
+    _fields_ = (
+        ("image", c_size_t),
+        ("image_size", c_size_t),
+        ("kernels", c_char_p),
+        ("globals", c_size_t),
+        ("run", CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)),
+        ("issue", Issue),
+        ("query", Query),
+    )
+
+
+class StatusVariable(ctypes.Structure):
+    """An `_Offload_status`."""
+
+    _fields_ = (
+        ("result", c_int),
+        ("device_number", c_int),
+        ("data_sent", c_size_t),
+        ("data_received", c_size_t),
+    )
+
+
+def registrations(address: int) -> Iterator[Registration]:
+    """The members of the list that starts at `address`."""
+    while address:
+        yield (registration := Registration.from_address(address))
+        address = registration.next
+
+
+class ProgramOutput:
+    """Stands in for `sys.stdout`, so that reports keep their place among the program's output."""
+
+    def __init__(self) -> None:
+        self.is_on = True
+
+    def write(self, text: str) -> int:
+        if self.is_on:
+            LIBC.printf(b"%s", text.encode(errors="replace"))
+        return len(text)
+
+    def flush(self) -> None:
+        LIBC.fflush(None)
+
+
+def run_program(descriptor: int, arguments: Sequence[str]) -> NoReturn:
+    """Runs a program that its launcher has handed over as an open shared object."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    locale.setlocale(locale.LC_ALL, "C")
+    library = ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}", os.RTLD_GLOBAL)
+    os.set_inheritable(descriptor, False)
+    argv = (c_char_p * (len(arguments) + 1))(*map(os.fsencode, arguments))
+    LIBC.exit(library.main(len(arguments), argv, c_void_p.in_dll(LIBC, "environ")))
+    raise AssertionError("exit() has returned")

@@ -1,0 +1,200 @@
+"""Answers one program's calls: its directives, and the functions of offload.h."""
+
+import ctypes
+import itertools
+import json
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+from offload.embedding import messages
+from offload.embedding.bodies import MachineCode
+from offload.embedding.coprocessor import Coprocessor
+from offload.embedding.description import DataClause, Description, DirectiveValues
+from offload.embedding.image import DeviceImage
+from offload.embedding.interface import (
+    FATAL,
+    LIBC,
+    MEMORY,
+    VERSIONS,
+    Issue,
+    ProgramInterface,
+    Query,
+    StatusVariable,
+)
+from offload.embedding.issuing import BoundDirective, RegionCode
+from offload.embedding.kernels import RegionKernels, load_kernels
+from offload.embedding.process import process
+from offload.errors import (
+    DeviceUnavailableError,
+    NotPresentError,
+    OffloadError,
+    OutOfDeviceMemoryError,
+    OverlapError,
+)
+from offload.runtime.generation import Cache, generation
+from offload.runtime.status import Result, result_of
+
+ON_DEVICE, ON_HOST = 0, 1
+_programs: list["NativeProgram"] = []  # Native code holds pointers to their callbacks.
+
+
+class LoadedCode(NamedTuple):
+    """A program's code on one device."""
+
+    image: DeviceImage
+    kernels: dict[tuple[str, bytes], RegionKernels]
+
+
+class NativeProgram:
+    """An executable or a shared library that has directives."""
+
+    def __init__(self, interface: ProgramInterface) -> None:
+        self._interface = interface
+        self._descriptions: dict[int, Description] = {}
+        self._bound: Cache[tuple[DirectiveValues, BoundDirective]] = Cache()
+        self._loaded: dict[Coprocessor, LoadedCode] = {}
+        self._loading = threading.Lock()
+
+    def issue(self, text: int, instance: int, words: int, size: int) -> int:
+        """Carries out a directive. The answer says whether the host has to run its region."""
+        description = None
+        try:
+            description = self._descriptions.get(text) or self._describe(text)
+            data = bytes(MEMORY[words : words + size])
+            key = text, instance, data
+            values, directive = self._bound.get(key) or (description.evaluate(data), None)
+            try:
+                self._carry_out(description, instance, values, directive, key)
+            except (DeviceUnavailableError, OutOfDeviceMemoryError) as error:
+                return _soften(error, description, values)
+            return ON_DEVICE
+        except BaseException as error:
+            return _report(error, description)
+
+    def query(self, name: bytes, first: int, second: int) -> int:
+        """Answers a function of offload.h."""
+        try:
+            return process().answer(name.decode(), first, second, self._interface.run)
+        except BaseException as error:
+            return _report(error, None)
+
+    def code_on(self, coprocessor: Coprocessor) -> LoadedCode:
+        """Loads the program's code for a device, unless that has been done."""
+        if coprocessor not in self._loaded:
+            with self._loading:
+                if coprocessor not in self._loaded:
+                    self._loaded[coprocessor] = self._load(coprocessor)
+        return self._loaded[coprocessor]
+
+    def _describe(self, text: int) -> Description:
+        return self._descriptions.setdefault(text, Description(ctypes.string_at(text)))
+
+    def _load(self, coprocessor: Coprocessor) -> LoadedCode:
+        info = coprocessor.runtime.platform.devices[coprocessor.device.number]
+        image = DeviceImage(self._interface, info.number, info.physical_number)
+        coprocessor.add_globals(image)
+        kernels = load_kernels(json.loads(self._interface.kernels), coprocessor, image)
+        return LoadedCode(image, kernels)
+
+    def _carry_out(
+        self,
+        description: Description,
+        instance: int,
+        values: DirectiveValues,
+        directive: BoundDirective | None,
+        key: tuple[int, int, bytes],
+    ) -> None:
+        host = process()
+        coprocessor = directive.coprocessor if directive else host.coprocessor_for(values)
+        if values.waits or description.kind == "offload_wait":
+            is_wait = description.kind == "offload_wait"
+            host.wait(coprocessor, values.waits, values.stream if is_wait else None)
+            if is_wait:
+                _fill(values.status, Result.SUCCESS, coprocessor.device.number)
+                return
+        while True:
+            since = generation.number
+            if directive is None or not directive.is_current():
+                directive = self._bind(coprocessor, description, instance, values)
+                self._bound.store(key, (values, directive))
+            if directive.await_pointers():
+                continue
+            try:
+                operation, frame, sent, received = directive.issue()
+                break
+            except (NotPresentError, OverlapError) as error:
+                # Another thread may have changed the table since the directive was bound.
+                if since == generation.number:
+                    raise messages.table_error(error, coprocessor, values.clauses) from None
+                directive = None
+        if values.signal is None and values.stream is None:
+            frame.land()
+        else:
+            host.land_later(operation, frame, values.signal)
+        _fill(values.status, Result.SUCCESS, coprocessor.device.number, sent, received)
+
+    def _bind(
+        self,
+        coprocessor: Coprocessor,
+        description: Description,
+        instance: int,
+        values: DirectiveValues,
+    ) -> BoundDirective:
+        loaded, code = self.code_on(coprocessor), None
+        if description.region is not None:
+            name = description.region, ctypes.string_at(instance) if instance else b""
+            if name not in loaded.image.regions:
+                raise OffloadError(
+                    "the device code has no such region. Check that the code under #ifdef __MIC__ "
+                    "uses the same templates as the host's, and link with `offload cc`."
+                )
+            native = MachineCode(loaded.image.regions[name], self._interface.run)
+            code = RegionCode(native, loaded.kernels.get(name))
+        return BoundDirective(coprocessor, description, values, code)
+
+
+def connect(version: int, address: int) -> None:
+    """Fills in the interface of a program. If it cannot, it says why and leaves it empty."""
+    try:
+        if version not in VERSIONS:
+            raise OffloadError(
+                f"this program needs version {version} of the C interface, and the installed "
+                f"package has version {max(VERSIONS)}. Upgrade offload, or build the program again."
+            )
+        interface = ProgramInterface.from_address(address)
+        program = NativeProgram(interface)
+        _programs.append(program)
+        process().add_program(program.code_on)
+        interface.query, interface.issue = Query(program.query), Issue(program.issue)
+    except OffloadError as error:
+        _report(error, None)
+
+
+def _soften(error: OffloadError, description: Description, values: DirectiveValues) -> int:
+    """With `optional` the host runs a region that the device cannot, and `status` skips it."""
+    if not description.optional and values.status is None:
+        if isinstance(error, DeviceUnavailableError):
+            reason = str(error).partition(" Pass optional")[0]
+            raise OffloadError(f"{reason} The clause `optional` lets the host run it.") from None
+        raise error
+    _fill(values.status, result_of(error), -1)
+    return ON_HOST if description.optional else ON_DEVICE
+
+
+def _fill(address: int | None, result: Result, number: int, sent: int = 0, got: int = 0) -> None:
+    if address is not None:
+        status = StatusVariable.from_address(address)
+        status.result, status.device_number = result, number
+        status.data_sent, status.data_received = sent, got
+
+
+def _report(error: BaseException, description: Description | None) -> int:
+    LIBC.fflush(None)
+    if not isinstance(error, OffloadError):
+        traceback.print_exception(error)
+    where = f"{description.where}: " if description else ""
+    print(f"offload error: {where}{error}", file=sys.stderr, flush=True)
+    return FATAL
