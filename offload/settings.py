@@ -39,6 +39,7 @@ class Settings:
     trace: str | None
     check: bool
     jit: bool
+    kernels: bool | None  # None means wherever the device has them.
     progress: bool
     random: str
     rank: int | None
@@ -63,6 +64,7 @@ def read_settings() -> Settings:
         trace=_read("TRACE", str, None),
         check=_read("CHECK", _switch, False),
         jit=_read("JIT", _switch, False),
+        kernels=_read("KERNELS", _switch, None),
         progress=_read("PROGRESS", _switch, False),
         random=_read("RANDOM", _one_of("device", "numpy"), "device"),
         rank=next((int(t) for n in _WORLD_RANKS if (t := os.environ.get(n, "")).isdecimal()), None),

@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
+import sys
 from pathlib import Path
 
-from offload.compiler.frontends.c.reading.array_notation import to_loops
-from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.compiler.frontends.c.reading.source_text import prototyped
 from offload.driver import dialect, libraries
 from offload.driver.flags import CommandLine, SourceFile
 from offload.driver.objects import CARRIED_SECTION, DeviceObject, included
@@ -24,9 +24,10 @@ _LENIENCIES = {
     "c++": ("-fpermissive", "-Wno-narrowing", "-Wno-write-strings", "-Wno-literal-suffix"),
 }  # fmt: skip
 _STANDARDS = {"c": ("-std=gnu11", "-fgnu89-inline"), "c++": ("-std=gnu++14",)}
-_CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b|\b_Cilk_(shared|offload)")
+_CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b")
 _INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
 _UNDECLARED_INTRINSIC = re.compile(r"^(.*?:\d+):\d+: warning: implicit decl.*?(_mm\w+)", re.M)
+_UNKNOWN_INTRINSIC = re.compile(r"^(.*?:\d+):.*?(?:implicit decl.*?|error: .)(_mm\w+)", re.M)
 _FIRST_ERROR = re.compile(r"^(.*?:\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
 
 
@@ -37,6 +38,7 @@ class Compilation:
         self._line, self._source, self._tools, self._folder = line, source, tools, folder
         self._compiler = COMPILERS[source.language]
         self._is_cpp = source.language == "c++"
+        self._headers: list[str] = []
         given = [
             option
             for option in line.compiler
@@ -57,6 +59,7 @@ class Compilation:
         line, source = self._line, self._source
         macros = [] if line.offload == "none" else ["-D__INTEL_OFFLOAD=1"]
         known = [*self._options, *macros, *line.preprocessor, *libraries.include_options()]
+        known += [f"-include{header}" for header in self._headers]
         try:
             arguments = [*known, *options, "-x", source.language, source.path]
             self._tools.run(self._compiler, arguments, quiet)
@@ -65,7 +68,22 @@ class Compilation:
 
     def compile(self, output: str, dependencies: list[str]) -> None:
         """Writes the object, or the assembly code with -S."""
-        host = self._read(dependencies, quiet=False)
+        while True:
+            try:
+                self._compile(output, dependencies)
+                return
+            except ToolFailed as error:
+                if not self._add_headers(str(error)):
+                    raise
+
+    def _add_headers(self, messages: str) -> bool:
+        """Includes the headers that the source has relied on others for, if there are new ones."""
+        new = libraries.implied_headers(messages).difference(self._headers)
+        self._headers += sorted(new)
+        return bool(new)
+
+    def _compile(self, output: str, dependencies: list[str]) -> None:
+        host = self._read(dependencies, quiet=bool(self._headers))
         patterns = OFFLOAD_PRAGMA, TARGET_MIC, _CALLS_THE_RUNTIME
         has_device_code = any(pattern.search(host.text) for pattern in patterns)
         text = without_directives(host.text)
@@ -78,10 +96,15 @@ class Compilation:
         path = self._folder / "preprocessed"
         self.preprocess([*options, "-E", "-dD", "-ftrack-macro-expansion=0", "-o", str(path)], quiet)
         source = Preprocessed(path.read_bytes().decode("latin-1"), self._expand)
-        try:
-            source.text = to_loops(source.text)
-        except Untranslatable as error:
-            raise SourceError(LineMap(source.text).of_line(error.line), error.detail) from None
+        source.text, call = dialect.without_shared_memory(source.text)
+        if call is not None and not quiet:
+            message = "each _Cilk_offload in this file runs on the host, as it did with no card"
+            note(LineMap(source.text).at(call), message, "warning")
+        source.text = dialect.without_array_notation(source.text)
+        if self._is_cpp:
+            source.text = dialect.with_final_returns(source.text)
+        elif OFFLOAD_PRAGMA.search(source.text):
+            source.text = prototyped(source.text)
         return source
 
     def _expand(self, text: str) -> str:
@@ -91,13 +114,17 @@ class Compilation:
         self._tools.run(self._compiler, [*options, path, "-o", output])
         return output.read_bytes().decode("latin-1")
 
-    def _translate(self, source: Preprocessed, text: str, options: list[str], quiet: bool) -> str:
-        """Compiles a rewritten text, and gives the warnings."""
+    def _translate(self, source: Preprocessed, text: str, options: list[str], quiet: bool) -> None:
+        """Compiles a rewritten text."""
         path = self._folder / ("source.ii" if self._is_cpp else "source.i")
         path.write_bytes(source.whole(dialect.for_gcc(text)).encode("latin-1"))
         # Intel's compilers took any intrinsic, whatever the processor that they compiled for.
         processor = ["-march=native"] if _INTRINSICS.search(text) else []
-        return self._tools.run(self._compiler, [*processor, *self._options, *options, path], quiet)
+        warnings = self._tools.run(self._compiler, [*processor, *self._options, *options, path], True)
+        # In C an intrinsic that does not exist is only a warning, until the link.
+        if found := _UNDECLARED_INTRINSIC.search(warnings):
+            raise ToolFailed(f"{found[1]}: error: '{found[2]}' was not declared\n")
+        sys.stderr.write("" if quiet else warnings)
 
     def _with_device_code(self, host: Preprocessed) -> str:
         """The host's text. If the code under `__MIC__` cannot be built, the other arm stands in."""
@@ -106,10 +133,17 @@ class Compilation:
             return self._build_device(unit, self._read([*_DEVICE_MACROS, *self._line.device], True))
         except ToolFailed as error:
             reason = _FIRST_ERROR.search(str(error))
+            lacks_headers = libraries.implied_headers(str(error)).difference(self._headers)
+            if lacks_headers:
+                raise
             if not _is_for_the_card(str(error)):
+                # The plain text shows a mistake that is on both sides once, and most clearly.
+                self._translate(host, without_directives(host.text), ["-fsyntax-only"], quiet=True)
                 raise
             text = self._build_device(unit, self._read(self._line.device, quiet=True))
             where, what = reason.groups() if reason else (self._source.path, str(error))
+            if intrinsic := _UNKNOWN_INTRINSIC.search(str(error)):
+                where, what = intrinsic[1], f"no compiler here has {intrinsic[2]}"
             message = f"this file's device code is built without __MIC__, because with it: {what}"
             note(where, message, "warning")
             return text
@@ -121,9 +155,8 @@ class Compilation:
         device = TranslationUnit(source.text, self._is_cpp)
         new = rewrite(host, device, prefix, line.offload == "optional", line.marks_everything)
         options = ["-c", "-fPIC", "-ffunction-sections", "-fdata-sections", "-o", str(output)]
-        warnings = self._translate(source, new.device, options, quiet=True)
-        if found := _UNDECLARED_INTRINSIC.search(warnings):
-            raise SourceError(found[1], f"{found[2]} is an intrinsic that only the card had")
+        options.append("-Wno-unused")
+        self._translate(source, new.device, options, quiet=True)
         if line.stage == "-S":
             return new.host
         carried = self._folder / "carried"
@@ -133,7 +166,6 @@ class Compilation:
             "language": self._source.language,
             "has_openmp": "-fopenmp" in self._options,
             "regions": new.regions,
-            "globals": new.globals,
         }
         carried.write_bytes(DeviceObject(output.read_bytes(), facts).packed())
         mark = f'static const char __offload_prefix[] __attribute__((used)) = "{prefix}";'

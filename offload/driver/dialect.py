@@ -2,8 +2,13 @@
 
 import re
 
+from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifiers
+from offload.compiler.frontends.c.reading.array_notation import to_loops
 from offload.compiler.frontends.c.reading.lines import STRING
-from offload.driver.preprocessed import TARGET_MIC
+from offload.compiler.frontends.c.reading.parsing import parse
+from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.driver.preprocessed import TARGET_MIC, LineMap, edited
+from offload.driver.tools import SourceError
 
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
 _EXTENSION = re.compile(
@@ -17,8 +22,54 @@ _EXTENSION = re.compile(
 _ATTRIBUTE = re.compile(rf"(\w+)\s*({_BRACKETED})?")
 _RENAMED = {"align": "aligned", "noalias": "", "vector": "", "vector_variant": "", "cpu_specific": ""}
 _DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
+_SHARED_MEMORY = re.compile(
+    rf"{STRING}|\b(?P<call>_Cilk_offload_to\s*{_BRACKETED}|_Cilk_offload\b)|\b(?P<data>_Cilk_shared)\b"
+)
+_PRAGMA_OPERATOR = re.compile(rf'{STRING}|\b_Pragma\("(?P<words>[^"]*)"\)')
 _VOID_MAIN = re.compile(r"^([ \t]*)void(\s+main\s*\()", re.MULTILINE)
 _DEFAULT_NONE = re.compile(r"\bdefault\s*\(\s*none\s*\)")
+
+
+def without_shared_memory(text: str) -> tuple[str, int | None]:
+    """Leaves each `_Cilk_offload` to the host, as Intel's runtime did when it had no card.
+
+    Gives the new text, and the offset of the first such call.
+    """
+    calls = [found.start() for found in _SHARED_MEMORY.finditer(text) if found["call"]]
+    blanked = _SHARED_MEMORY.sub(lambda m: re.sub(".", " ", m[0]) if m.lastgroup else m[0], text)
+    return blanked, calls[0] if calls else None
+
+
+def without_array_notation(text: str) -> str:
+    """Writes Cilk's array notation as loops. Their pragmas need lines of their own by now."""
+    try:
+        text = to_loops(text)
+    except Untranslatable as error:
+        raise SourceError(LineMap(text).of_line(error.line), error.detail) from None
+    lines = LineMap(text)
+
+    def on_its_own_line(found: re.Match[str]) -> str:
+        marker = lines.at(found.start()).marker()
+        return f"{marker}#pragma {found['words']}{marker}" if found["words"] else found[0]
+
+    return _PRAGMA_OPERATOR.sub(on_its_own_line, text) if "_Pragma" in text else text
+
+
+def with_final_returns(text: str) -> str:
+    """Ends each C++ function that has a result with a return.
+
+    Intel's code returned nothing in particular without one, and GCC's runs on into the next function.
+    """
+    edits = []
+    for function in SymbolTable(parse(text)).functions:
+        node, result = function.node, function.result
+        is_scalar = (result.code or result.layers) and not result.is_reference
+        body = node["body"]
+        if is_scalar and node.get("type") and body.kind == "compound_statement":
+            returns = body.children and body.children[-1].kind == "return_statement"
+            if not (returns or node.has_error or "constexpr" in qualifiers(node)):
+                edits.append((body.end - 1, body.end - 1, "return 0; "))
+    return edited(text, edits)
 
 
 def for_gcc(text: str) -> str:

@@ -30,21 +30,19 @@ _DROPPED_WITH_VALUE = {
 }
 # Intel's options with no effect on a program's results, or none that GCC could have.
 _DROPPED = re.compile(
-    r"""-(q?(no-)?opt-.*|q?(no-)?openmp-.*|(no-)?(vec|simd|par|prof|guide|diag|inline)([-\d=].*)?
+    r"""-(q?(no-)?opt-.*|q?(no-)?openmp-(?!report).*|(no-)?(vec|simd|par|prof|guide|diag|inline)([-\d=].*)?
     |(no-?)?(ip|ipo\d*|ipo-.*|ftz|fma|prec-div|prec-sqrt|ansi-alias|alias-const|scalar-rep|parallel)
     |(no-?)?(align|traceback|multibyte-chars|intel-extensions|complex-limited-range|global-hoist)
     |unroll.*|use-intel-optimized-headers|(static|shared)-intel|i-(static|dynamic)|cxxlib.*|mp1?|pc\d+
     |f(no-)?(alias|fnalias|argument-(no)?alias.*)|fimf-.*|fp-.*|fpe\d|fp|fcode-asm|fsource-asm
     |mP\dOPT.*|mGLOB.*|mCG.*|ax.*|mtune=.*|mcpu=.*|w[dernwo]\d[\d,]*|w[1-5]|Wcheck|Wremarks|Wbrief
     |check[=-].*|debug(=.*)?|assume|warn|Zp16|V|sox|nologo|watch.*|heap-arrays.*|auto|cilk-serialize
-    |q?offload(-build|-arch.*|-(copts|ldopts|aropts).*)?|Qoption,.*
+    |q?offload(-arch.*|-(copts|ldopts|aropts).*)?|Qoption,.*
     |l(imf|svml|irc|intlc|cilkrts|offload|ifcore|ifport|coi_host))""",
     re.VERBOSE,
 )
 _TRANSLATED = {
     r"-[qf]?i?openmp|-liomp5|-lguide": ["-fopenmp"],
-    # The first compilers for the card turned OpenMP on with these two.
-    r"-offload-build|-q?openmp-report.*": ["-fopenmp"],
     r"-q?openmp-simd": ["-fopenmp-simd"],
     r"-q?openmp-stubs": ["-lgomp"],
     r"-q?no-openmp": ["-fno-openmp"],
@@ -143,7 +141,7 @@ def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
         elif pending and _drops_value(word, pending[-1]):
             pending.pop()
         elif not _DROPPED.fullmatch(word):
-            is_joined = re.fullmatch(r"(-x)(c|c\+\+|none)|(-o)(?!ffload)(.+)", word)
+            is_joined = re.fullmatch(r"(-x)(c|c\+\+|none)|(-o)(?!ffload|penmp)(.+)", word)
             yield (word[:2], word[2:]) if is_joined else (word, "")
 
 
@@ -171,6 +169,9 @@ def _add(line: CommandLine, option: str, value: str) -> None:
             line.device += read(shlex.split(device[2].strip('"')), line.language).preprocessor
     elif re.fullmatch(r"-q?mkl(=.*)?|-lmkl_.*|-Wl,.*libmkl_.*", option):
         line.uses_mkl = True
+    elif re.fullmatch(r"-offload-build|-q?openmp-report.*", option):
+        # Makefiles for the first compilers ask for OpenMP in C with no more than this.
+        line.compiler += ["-fopenmp"] * (line.language != "fortran")
     elif option == "-mmic":
         line.is_native = True
     elif option == "-module":

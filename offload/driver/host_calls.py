@@ -9,13 +9,14 @@ import re
 from typing import Any
 
 from offload.clauses import Clause, Expr, ExprNode, Ref
-from offload.compiler.frontends.c.reading.tree import POINTER, VOID, CType, Struct, Symbol
+from offload.compiler.frontends.c.reading.tree import FUNCTION, POINTER, VOID, CType, Struct, Symbol
 from offload.driver.outlining import THIS, Outline, site_class
 from offload.driver.preprocessed import Edit
 from offload.driver.tools import SourceError
-from offload.driver.unit import DirectiveSite, is_read_only
+from offload.driver.unit import DirectiveSite, is_local, is_read_only
 
 Fields = dict[str, Any]
+_LASTING = {"static", "extern"}
 _REFUSED = {
     "pin": "pin is for Intel's processor graphics",
     "preallocated": "preallocated is not supported. Allocate with targetptr and alloc_if(1)",
@@ -170,11 +171,13 @@ class DirectiveCall:
             is_parameter = symbol and symbol.is_parameter and symbol.type.layers
             is_pointer = is_parameter and symbol and not symbol.type.is_array
             fields["size"] = self._word("sizeof(void *)" if is_pointer else f"sizeof({name})")
-        fields["local"] = bool(symbol and symbol.function)
-        fields["static"] = bool(root and (not root.function or root.words & {"static", "extern"}))
+        fields["local"] = bool(symbol and is_local(symbol))
+        fields["static"] = not (root and is_local(root)) or bool(root and root.words & _LASTING)
         type_ = symbol.type if symbol else CType()
+        if is_function := type_.base == FUNCTION and type_.layers == (POINTER,):
+            fields["function"] = True
         if axes or type_.layers:
-            is_void = type_ == CType(VOID, (POINTER,))
+            is_void = is_function or type_ == CType(VOID, (POINTER,))
             values = "1", name, "1" if is_void else f"sizeof(*({name}))"
         elif type_.code or isinstance(type_.base, Struct) and type_.base.fields:
             return fields
@@ -219,7 +222,7 @@ class DirectiveCall:
             symbol = self.site.symbol(name)
             if name == THIS or name in outline.extents:
                 self._add_unnamed(name, "inout" if name == THIS else "in", "implicit")
-            elif symbol is None or not symbol.function:
+            elif symbol is None or not is_local(symbol):
                 continue  # Only the code under __MIC__ declares it.
             elif name not in self.variables:
                 self._add_implicit(symbol)
@@ -233,7 +236,7 @@ class DirectiveCall:
 
     def _add_implicit(self, symbol: Symbol) -> None:
         name = symbol.name
-        is_container = name in self._containers and not symbol.type.layers
+        is_container = name in self._containers and symbol.type.layers[:1] != (POINTER,)
         if not symbol.function and (_is_constant(symbol) or is_container or _has_no_length(symbol)):
             return
         if name in self._sources:

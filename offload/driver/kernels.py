@@ -1,1 +1,134 @@
-def make_kernels(objects): return {}
+"""Decides where each region of a program runs, and makes a C body of each that has kernels.
+
+This waits for the link, because a region may call a function from any file. The program keeps each
+body as source, so it suits any GPU, and any later release of the package.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from offload.compiler.frontends.c.function import translate
+from offload.compiler.frontends.c.reading.tree import FunctionSymbol
+from offload.driver.objects import DeviceObject
+from offload.driver.preprocessed import LineMap
+from offload.driver.tools import note
+from offload.driver.unit import global_key
+from offload.errors import OffloadError
+from offload.porting.reading.c_place import CPlace
+from offload.porting.reading.c_unit import Unit
+from offload.porting.regions.extraction import Extraction, extractions
+
+_OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
+_TEAM_SIZE = re.compile(r"\bomp_(?:get_(?:thread_num|num_threads|max_threads)|set_\w+)\b")
+_TEMPLATE_ARGUMENTS = re.compile(r"\[with (.*)\]$")
+
+
+class StaysOnTheCpu(Exception):
+    """The reason why a region has no kernels."""
+
+
+class LinkedSource:
+    """The device code of one file, as the front end reads it."""
+
+    def __init__(self, device_object: DeviceObject) -> None:
+        self.facts, self.code = device_object.source, device_object.code
+        text = self.facts["text"]
+        if not self.facts["has_openmp"]:
+            text = _OPENMP.sub(lambda found: " " * len(found[0]), text)
+        self.lines = LineMap(text)
+        self.unit = Unit(text, self.facts["language"] == "c++")
+
+    def instances(self, region: str) -> list[str]:
+        """The signature of each instance of a template's region that the compiler has made."""
+        pattern = rb"static const char\* [^\0]*?__offload_site_%s::instance\(\)[^\0]*"
+        return sorted({each.decode() for each in re.findall(pattern % region.encode(), self.code)})
+
+
+class KernelMaker:
+    """The regions of one program or library."""
+
+    def __init__(self, linked: Sequence[DeviceObject], libraries: Sequence[DeviceObject]) -> None:
+        """Regions may call the functions in `libraries`, whose own regions are not included."""
+        has_regions = any(each.source["regions"] for each in linked)
+        self._sources = [LinkedSource(each) for each in (*linked, *libraries) if has_regions]
+        self._linked = self._sources[: len(linked)]
+
+    def bodies(self) -> Iterator[dict[str, Any]]:
+        """The C bodies, in the format of `embedding/kernels.py`. Each other region gets a note."""
+        noted: set[object] = set()
+        for source in self._linked:
+            for region in source.facts["regions"]:
+                where = source.lines.at(region["offset"])
+                instances = source.instances(region["name"]) if region["is_template"] else [""]
+                found = extractions(CPlace(source.unit, region["offset"]), self._find, ())
+                for instance in instances:
+                    try:
+                        body = self._body(source, region, _matching(found, instance))
+                        yield body | {"region": region["name"], "instance": instance}
+                    except StaysOnTheCpu as reason:
+                        if where not in noted:
+                            note(where, f"this region runs on the CPU: {reason}")
+                        noted.add(where)
+
+    def _find(self, name: str) -> list[tuple[Unit, FunctionSymbol]]:
+        return [
+            (source.unit, function)
+            for source in self._sources
+            for function in source.unit.names.named.get(name, ())
+            if function.is_defined and "static" not in function.node.text.partition("(")[0].split()
+        ]
+
+    def _body(self, source: LinkedSource, region: dict[str, Any], found: Extraction) -> Any:
+        clauses, place = region["variables"], CPlace(source.unit, region["offset"])
+        scratch = place.body.scratch - set(region["named"]) if place.body else set()
+        passed = [name for name in found.variables if name not in scratch]
+        written = [name for name in passed if name in found.written]
+        body = found.body(passed, [n for n in written if found.variables[n].shape == "scalar"])
+        if obstacles := body.obstacles or body.on_host:
+            raise StaysOnTheCpu(obstacles[0].detail)
+        if team := _TEAM_SIZE.search(body.source):
+            # The host and the other regions have to agree with it on the number of threads.
+            raise StaysOnTheCpu(f"it calls {team[0]}, and so needs a team of the CPU's size")
+        parameters = []
+        for name in passed:
+            variable = found.variables[name]
+            own = {"name": name, "shape": variable.shape}
+            if name in found.direct and name in clauses:
+                parameters.append(own | {"clause": clauses[name]})
+            else:
+                parameters.append(own | {"global": self._global_key(variable.symbol)})
+        moved = [name for name in written if found.variables[name].shape == "pointer"]
+        text = _returning_pointers(body.source, moved)
+        try:
+            translation = translate(text, None)
+            if not (translation.plan.kernels or translation.plan.uses_blas):
+                raise StaysOnTheCpu("it has no parallel loop")
+            _ = translation.gpu.driver  # This builds it now, and not while the program runs.
+        except OffloadError as error:
+            raise StaysOnTheCpu(getattr(error, "detail", error)) from None
+        return {"source": text, "parameters": parameters, "moved": moved}
+
+    def _global_key(self, symbol: Any) -> str:
+        owner = next(s for s in self._sources if s.unit.root.source is symbol.node.source)
+        return global_key(symbol.node, symbol, owner.facts["prefix"])
+
+
+def _matching(found: list[Extraction], instance: str) -> Extraction:
+    """The extraction for the template arguments in a signature."""
+    listed = _TEMPLATE_ARGUMENTS.search(instance)
+    arguments = [each.partition(" = ")[2] for each in listed[1].split("; ")] if listed else []
+    for each in found:
+        if each.obstacles or each.instance.replace(" ", "") == ",".join(arguments).replace(" ", ""):
+            return each
+    raise StaysOnTheCpu(f"its file does not name the template's instance <{', '.join(arguments)}>")
+
+
+def _returning_pointers(source: str, names: list[str]) -> str:
+    """Gives the entry a first parameter for the last value of each of these pointers."""
+    if not names:
+        return source
+    before, entry, after = source.rpartition("void region(")
+    parameters = "".join(f"unsigned long &offload_last_{name}, " for name in names)
+    stores = "".join(f"    offload_last_{name} = (unsigned long){name};\n" for name in names)
+    return f"{before}{entry}{parameters}{after.rstrip().removesuffix('}')}{stores}}}\n"

@@ -1,4 +1,4 @@
-"""Finds what stands behind `mkl.h` and `-mkl`: MKL if it is installed, and otherwise OpenBLAS."""
+"""The headers and libraries that came with Intel's compilers, and what stands in for them."""
 
 import functools
 import os
@@ -20,16 +20,35 @@ _LIBRARIES = {
     r"cilk/.*": "Cilk Plus, of which there are only the keywords and array notation",
 }
 
+# Intel's headers, and older ones of GCC, included these. Old sources use them with no #include.
+_IMPLIED_HEADERS = {
+    "unistd.h": r"sysconf|_SC_\w+|u?sleep|get(pid|opt|hostname|cwd|pagesize)|opt(arg|ind)|access"
+    r"|read|write|close|unlink|isatty",
+    "immintrin.h": r"_mm\d*_\w+|_MM_\w+|__m\d+[di]?|_?_rdtsc",
+    "stddef.h": r"size_t|ptrdiff_t",
+    "stdint.h": r"u?int(\d+|ptr)_t",
+    "stdlib.h": r"[cm]alloc|free|exit|ato[fil]|s?rand|RAND_MAX|getenv|posix_memalign",
+    "string.h": r"mem(set|cpy|move|cmp)|str(n?cmp|n?cpy|len|cat)",
+    "stdio.h": r"s?n?f?printf|FILE|std(out|err)",
+    "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?",
+    "sys/time.h": r"gettimeofday",
+}
+_UNDECLARED = re.compile(
+    r"error: (?:unknown type name .(\w+)|.(\w+). (?:was not declared|undeclared|does not name a"
+    r"|has not been declared))|there are no arguments to .(\w+)"
+    r"|warning: implicit declaration of function .(_mm\w+)"
+)
+
 
 @functools.cache
 def _mkl() -> tuple[Path, Path] | None:
-    """The folder of MKL's headers, and its single dynamic library."""
+    """The folder of MKL's headers, and that of its libraries."""
     roots = [os.environ.get("MKLROOT"), sys.prefix, os.environ.get("CONDA_PREFIX"), "/usr"]
     for root in map(Path, filter(None, roots)):
         headers = [each for each in ("include", "include/mkl") if (root / each / "mkl.h").is_file()]
-        libraries = [*root.glob("lib/libmkl_rt.so*"), *root.glob("lib/*/libmkl_rt.so*")]
+        libraries = [*root.glob("lib/libmkl_core.so*"), *root.glob("lib/*/libmkl_core.so*")]
         if headers and libraries:
-            return root / headers[0], min(libraries)
+            return root / headers[0], min(libraries).parent
     return None
 
 
@@ -43,7 +62,10 @@ def include_options() -> list[str]:
 def mkl_options() -> list[str]:
     """The linker's options for `-mkl`."""
     if mkl := _mkl():
-        return [str(mkl[1]), f"-Wl,-rpath,{mkl[1].parent}"]
+        # MKL has to share the program's OpenMP library, which is GCC's.
+        parts = ("intel_lp64", "gnu_thread", "core")
+        files = (min(mkl[1].glob(f"libmkl_{part}.so*"), default=f"-lmkl_{part}") for part in parts)
+        return [*map(str, files), "-lgomp", f"-Wl,-rpath,{mkl[1]}"]
     found = subprocess.run(["gcc", "-print-file-name=libopenblas.so"], capture_output=True)
     if not os.path.isabs(found.stdout):
         raise OffloadError(
@@ -51,6 +73,13 @@ def mkl_options() -> list[str]:
             "set MKLROOT."
         )
     return ["-lopenblas"]
+
+
+def implied_headers(messages: str) -> set[str]:
+    """The headers that declare the names that the compiler has not found."""
+    names = ["".join(groups) for groups in _UNDECLARED.findall(messages)]
+    pairs = _IMPLIED_HEADERS.items()
+    return {header for header, known in pairs for name in names if re.fullmatch(known, name)}
 
 
 def advice(messages: str) -> str:

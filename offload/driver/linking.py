@@ -10,7 +10,7 @@ from pathlib import Path
 
 from offload.driver import libraries
 from offload.driver.flags import CommandLine
-from offload.driver.kernels import make_kernels
+from offload.driver.kernels import KernelMaker
 from offload.driver.objects import DeviceObject, device_objects, included, quoted
 from offload.driver.tools import COMPILERS, EMBEDDING, Toolchain, ToolFailed
 
@@ -42,11 +42,18 @@ class Link:
             self._link([], self._output)
             return
         own = [word for word, path in files.items() if not _SHARED_LIBRARY.fullmatch(path.name)]
-        image, linked = self._link_device_code(files, carried)
-        definitions = _blob("image", image) + _text("kernels", json.dumps(make_kernels(linked)))
+        linked: list[DeviceObject] = []
+        others: list[DeviceObject] = []
+        for word, found in carried.items():
+            for each in found:
+                is_linked = word in own and (files[word].suffix != ".a" or self._is_linked(each))
+                (linked if is_linked else others).append(each)
+        image = self._link_device_code(files, linked, others)
+        kernels = json.dumps(list(KernelMaker(linked, others).bodies()))
+        definitions = _blob("image", image) + _text("kernels", kernels)
         if self._is_library:  # A program's regions may call the library's device functions.
             packed = self._folder / "carried"
-            packed.write_bytes(b"".join(o.packed() for word in own for o in carried[word]))
+            packed.write_bytes(b"".join(each.packed() for each in linked))
             definitions += included(packed, ".rodata")
         interface = self._compile("interface", definitions + _python(), _HOST_SOURCES)
         if self._is_library:
@@ -74,21 +81,16 @@ class Link:
         return files
 
     def _link_device_code(
-        self, files: dict[str, Path], carried: dict[str, list[DeviceObject]]
-    ) -> tuple[Path, list[DeviceObject]]:
-        """Gives a shared object with all that the regions reach, and the objects that it has.
+        self, files: dict[str, Path], linked: list[DeviceObject], others: list[DeviceObject]
+    ) -> Path:
+        """Gives a shared object with all that the regions reach, from `others` too.
 
         What it leaves undefined, the loader finds in the program and in the program's libraries.
         """
-        objects: dict[Path, DeviceObject] = {}
-        direct, members = [], []
-        for word, found in carried.items():
-            is_shared = _SHARED_LIBRARY.fullmatch(files[word].name)
-            for each in found:
-                objects[path := self._folder / f"device{len(objects)}.o"] = each
-                path.write_bytes(each.code)
-                is_wanted = files[word].suffix != ".a" or self._is_linked(each)
-                (direct if is_wanted and not is_shared else members).append(path)
+        paths = [self._folder / f"device{number}.o" for number in range(len(linked + others))]
+        for path, each in zip(paths, linked + others, strict=True):
+            path.write_bytes(each.code)
+        direct, members = paths[: len(linked)], paths[len(linked) :]
         archive, exports, image = (self._folder / n for n in ("device.a", "exports", "device.so"))
         self._tools.run("ar", ["rcs", archive, *members])
         exports.write_text("{ global: __offload_attach; local: *; };")
@@ -109,7 +111,7 @@ class Link:
                 *_IMPLIED,
             ],
         )
-        return image, [each for path, each in objects.items() if path in direct]
+        return image
 
     def _is_linked(self, member: DeviceObject) -> bool:
         """Whether the host's link takes the member of an archive that carries this device code."""

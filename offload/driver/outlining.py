@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from offload.compiler.frontends.c.reading.tree import Symbol, SyntaxNode, is_constant
 from offload.driver.preprocessed import Edit, edited
-from offload.driver.unit import DirectiveSite, registration
+from offload.driver.unit import DirectiveSite, is_local, registration
 
 _STORAGE = re.compile(r"\b(?:static|extern|register|auto|__thread|_Thread_local)\b")
 _OWN_COPIES = ("private", "firstprivate", "lastprivate", "reduction")
@@ -68,7 +68,7 @@ class Outline:
         if symbol in self._needed:
             return
         self._needed[symbol] = None
-        if not symbol.function:
+        if not is_local(symbol):
             if not symbol.is_type and symbol.declaration.kind == "declaration":
                 self.globals.append(symbol)
         elif _is_type_or_enumerator(symbol):
@@ -118,7 +118,7 @@ class Outline:
         edits: list[Edit] = []
         spelled: set[SyntaxNode] = set()
         for symbol in sorted(self._needed, key=lambda each: each.node.start):
-            if not symbol.function or symbol.node.inside("template_parameter_list"):
+            if not is_local(symbol) or symbol.node.inside("template_parameter_list"):
                 continue
             if _is_type_or_enumerator(symbol):
                 before += self._repeat(_statement_of(symbol.declaration), spelled)
@@ -222,7 +222,7 @@ def _uses_this(site: DirectiveSite) -> bool:
     members = {each.text for each in site.unit.root.walk("field_identifier") if _is_declared(each)}
     return any(
         node.kind == "this"
-        or (node.text in members and not (node.variable and node.variable.function))
+        or (node.text in members and not (node.variable and is_local(node.variable)))
         for node in site.statement.walk("this", "identifier")
     )
 

@@ -10,7 +10,7 @@ from offload.driver.host_calls import DirectiveCall
 from offload.driver.outlining import Outline
 from offload.driver.preprocessed import Edit, edited
 from offload.driver.tools import SourceError
-from offload.driver.unit import TranslationUnit, global_key
+from offload.driver.unit import TranslationUnit
 
 _STANDALONE = re.compile(r"^#pragma offload_(?:transfer|wait)\b.*", re.MULTILINE)
 
@@ -21,7 +21,6 @@ class Rewritten(NamedTuple):
     host: str
     device: str
     regions: list[dict[str, Any]]
-    globals: dict[str, str]  # The name throughout the program, for each name in this file.
 
 
 def rewrite(
@@ -43,21 +42,34 @@ def rewrite(
         used |= call.globals
         if outline is not None:
             device_edits += outline.edits(call.passed)
-            line = device.text.count("\n", 0, outline.site.start) + 1
-            regions.append({"name": outline.name, "line": line, "variables": call.variables})
-    names = {name.text: global_key(name, symbol, prefix) for _, name, symbol in device.globals()}
-    marked = set(names) if marks_all else device.marked_globals()
-    host_edits += host.registrations(marked, used, prefix)
-    device_edits += device.registrations(marked, used, prefix)
+            regions.append(_facts(outline, call))
+    marked = device.marked_names() | {name.text for _, name, _ in device.globals() if marks_all}
+    for unit, edits in ((host, host_edits), (device, device_edits)):
+        edits += unit.registrations(marked, used, prefix)
+        edits += unit.function_registrations(marked, prefix)
     if device.is_cpp:
         device_edits += _host_objects(device, marked | used)
     device_text = without_directives(edited(device.text, device_edits))
-    return Rewritten(edited(host.text, host_edits), device_text, regions, names)
+    return Rewritten(edited(host.text, host_edits), device_text, regions)
+
+
+def _facts(outline: Outline, call: DirectiveCall) -> dict[str, Any]:
+    return {
+        "name": outline.name,
+        "offset": outline.site.start,
+        "is_template": outline.site.is_in_template,
+        "variables": call.variables,
+        "named": [clause.ref.root for clause in call.site.pragma.clauses],
+    }
 
 
 def without_directives(text: str) -> str:
     """GCC ignores the pragmas, but one that stands alone may be the whole body of an `if`."""
     return _STANDALONE.sub(";", text)
+
+
+def _is_internal(node: SyntaxNode) -> bool:
+    return any(a.kind == "namespace_definition" and not a.get("name") for a in node.ancestors())
 
 
 def _host_objects(unit: TranslationUnit, on_device: set[str]) -> Iterator[Edit]:
@@ -72,12 +84,13 @@ def _host_objects(unit: TranslationUnit, on_device: set[str]) -> Iterator[Edit]:
         type_, words = declaration.get("type"), qualifiers(declaration)
         if not all(are_hosts) or not type_ or type_.text == "auto" or type_.get("body"):
             continue
-        if declaration.has_error or words - {"static", "const", "volatile"}:
+        named = (each.variable.node for each in type_.walk("type_identifier") if each.variable)
+        if words - {"static", "const", "volatile"} or any(map(_is_internal, [declaration, *named])):
             continue
         whole = declaration.all("declarator")
         bare = [d["declarator"] if d.kind == "init_declarator" else d for d in whole]
         specifiers = " ".join([*sorted(words - {"static"}), *type_.text.split()])
         line = unit.lines.at(declaration.end).marker()
-        text = f"extern {specifiers} {', '.join(each.text for each in bare)};{line}"
+        text = f"extern __attribute__((weak)) {specifiers} {', '.join(each.text for each in bare)};{line}"
         if "\n#" not in unit.text[declaration.start : declaration.end]:
             yield declaration.start, declaration.end, text

@@ -17,7 +17,6 @@ from offload.driver.tools import SourceError
 
 _ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
 _PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
-_SHARED_MEMORY = re.compile(r"\b(_Cilk_shared|_Cilk_offload(?:_to)?)\b")
 _CODE = re.compile(r"\S")
 
 
@@ -62,7 +61,7 @@ class DirectiveSite:
         if statement.has_error:
             found += map(self.symbol, NAME.findall(statement.text))
         in_pragmas = map(self.symbol, NAME.findall(" ".join(_PRAGMA_LINE.findall(text))))
-        found += [each for each in in_pragmas if each and each.function]
+        found += [each for each in in_pragmas if each and is_local(each)]
         return [each for each in dict.fromkeys(found) if each and not statement.holds(each.node)]
 
 
@@ -73,11 +72,6 @@ class TranslationUnit:
         self.text, self.is_cpp = text, is_cpp
         self.lines = LineMap(text)
         self.root = parse(text)
-        if found := _SHARED_MEMORY.search(re.sub(r'".*"', lambda s: " " * len(s[0]), text)):
-            raise SourceError(
-                self.lines.at(found.start()),
-                f"{found[1]} needs memory that host and device share. Use #pragma offload.",
-            )
         self.names = SymbolTable(self.root)
         seen: Counter[SourceLine] = Counter()
         self.sites: list[DirectiveSite] = []
@@ -113,22 +107,27 @@ class TranslationUnit:
             if declaration is None or declaration.kind != "declaration" or symbol.function:
                 continue
             is_nested = name.inside("template_declaration", "field_declaration_list", "enumerator")
-            if not is_nested and not symbol.is_type:
+            is_misread = declaration.has_error or "typedef" in declaration.text.split()
+            if not (is_nested or is_misread or symbol.is_type):
                 yield declaration, name, symbol
 
-    def marked_globals(self) -> set[str]:
-        """The names of the globals that have the attribute `target(mic)`."""
+    def marked_names(self) -> set[str]:
+        """The names of the globals and functions that have the attribute `target(mic)`."""
         marks = [found.start() for found in TARGET_MIC.finditer(self.text)]
         code, marked = self.root.source.code, set()
         changes, states = self._attribute_states()
-        for declaration, name, _ in self.globals():
+        declared = [(node, node.end, name.text) for node, name, _ in self.globals()]
+        for function in (each for group in self.names.named.values() for each in group):
+            end = function.node["body"].start if function.is_defined else function.node.end
+            declared.append((function.node, end, function.name))
+        for declaration, end, name in declared:
             # An attribute has been blanked out, and so may lie just before its declaration.
             start = declaration.start
             while start and code[start - 1].isspace():
                 start -= 1
-            inside = marks[bisect_left(marks, start) : bisect_left(marks, declaration.end)]
+            inside = marks[bisect_left(marks, start) : bisect_left(marks, end)]
             if inside or states[bisect_left(changes, declaration.start)]:
-                marked.add(name.text)
+                marked.add(name)
         return marked
 
     def _attribute_states(self) -> tuple[list[int], list[bool]]:
@@ -160,6 +159,22 @@ class TranslationUnit:
             code = registration(name.start, key, f"&{name.text}", f"sizeof {name.text}")
             yield self.generated(declaration.end, code)
 
+    def function_registrations(self, marked: set[str], prefix: str) -> Iterator[Edit]:
+        """Code that registers the marked functions, so that a pointer to one can be translated."""
+        for function in self.names.functions:
+            node, name = function.node, function.name
+            if name not in marked or not function.head["declarator"].text.isidentifier():
+                continue
+            arities = {len(each.parameters) for each in self.names.named[name]}
+            is_overloaded = self.is_cpp and (
+                len(arities) > 1 or sum(each.is_defined for each in self.names.named[name]) > 1
+            )
+            is_nested = node.inside("template_declaration", "field_declaration_list")
+            is_inline = "inline" in self.text[max(node.start - 16, 0) : function.head.start]
+            if not (is_overloaded or is_nested or is_inline or node.has_error or name == "main"):
+                key = f'"{prefix}::{self.lines.at(node.start).line}::{name}"'
+                yield self.generated(node.end, registration(node.start, key, f"&{name}", "0"))
+
     def generated(self, offset: int, code: str) -> Edit:
         """An edit that inserts code, and leaves the lines after it their numbers."""
         line = self.lines.at(offset)
@@ -181,6 +196,11 @@ def global_key(name: SyntaxNode, symbol: Symbol, prefix: str) -> str:
     spaces = [each.get("name") for each in name.ancestors() if each.kind == "namespace_definition"]
     path = "".join(f"{each.text if each else prefix}::" for each in reversed(spaces))
     return f"{prefix}::" * ("static" in symbol.words) + path + name.text
+
+
+def is_local(symbol: Symbol) -> bool:
+    """Whether a function declares a name. The members of a class in a function do not count."""
+    return symbol.function is not None and symbol.declaration.kind != "field_declaration"
 
 
 def is_read_only(symbol: Symbol) -> bool:

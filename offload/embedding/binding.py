@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offload.backends.pages import map_pages
 from offload.clauses import Direction
 from offload.embedding import extents
 from offload.embedding.coprocessor import Coprocessor
@@ -49,6 +50,7 @@ class DeviceVariable(NamedTuple):
     only_changes: bool = False  # Whether only the bytes that the region changes come back.
     target: Location | None = None  # What it points to, if it is a pointer.
     is_kept: bool = False  # Whether a pointer keeps its device value, in place of `target`.
+    is_restored: bool = False  # Whether what holds a pointer goes back, with the host's value in it.
 
 
 class Binding:
@@ -72,7 +74,8 @@ class Binding:
         self._is_signalled = is_signalled
         self._spans: list[tuple[int, int]] = []  # The host bytes behind each operand.
         self._pieces: list[tuple[int, int, int]] = []  # Each variable's bytes, and frame offset.
-        self._kept: list[tuple[Hashable, int | None, object]] = []
+        self._kept: list[tuple[Hashable, object, memoryview, bytes]] = []
+        self._reserved: list[object] = []
         self._is_reusable = True
         clauses = [self._with_target_pointer(clause) for clause in clauses]
         by_value = [c.on_device for c in clauses if not c.on_device.is_pointer]
@@ -95,9 +98,8 @@ class Binding:
 
     def is_current(self) -> bool:
         """Whether the same clauses would give the same binding now."""
-        kept_pointer = self.coprocessor.kept_pointer
-        for key, at, seen in self._kept:
-            if kept_pointer(key, at) != seen:
+        for key, kept, in_image, value in self._kept:
+            if self.coprocessor.values.get(key) is not kept or in_image != value:
                 return False
         return self._is_reusable and self._generation == generation.number
 
@@ -106,11 +108,15 @@ class Binding:
         """Whether it depends on the device values of pointers."""
         return bool(self._kept)
 
+    def sets_pointers(self, base: int | None = None) -> bool:
+        """Whether it sets any pointer, or any at one base."""
+        pointers = (each for each in self.variables if each.target and not each.is_kept)
+        return any(base in (None, each.at.base) for each in pointers)
+
     def claim(self, entry: Entry) -> int:
         """Makes all of an entry an operand that nothing is copied to or from. Gives its base."""
-        for index, (_, subject, _) in enumerate(self.operands):
-            if isinstance(subject, DevicePart) and subject.entry is entry:
-                return FIRST_OPERAND + index
+        if (entry.lo, entry.hi) in self._spans:
+            return FIRST_OPERAND + self._spans.index((entry.lo, entry.hi))
         part = DevicePart(self.coprocessor.device, entry, byte_span(entry.lo, entry.nbytes))
         self.operands.append((make_rule(None, "nocopy"), part, None))
         self.arrays.append(None)
@@ -121,8 +127,7 @@ class Binding:
         """Orders a region behind all other uses of its entries, whose contents it may move."""
         for lo, hi in [*self._spans]:
             for entry in self.coprocessor.entries_in(lo, hi):
-                if (entry.lo, entry.hi) not in self._spans:
-                    self.claim(entry)
+                self.claim(entry)
 
     def present_entries(self) -> list[Entry]:
         """The entries that its operands are in already."""
@@ -137,9 +142,12 @@ class Binding:
         """A pointer's kept value, on which the binding then depends. Its entry is claimed."""
         in_image = at.offset if at.base == ABSOLUTE else None
         kept = self.coprocessor.kept_pointer(key, in_image)
-        self._kept.append((key, in_image, kept))
-        if kept is not None and kept[1] is not None:
+        if kept is None:
+            self.coprocessor.forget_pointer(key, in_image)
+        elif kept[1] is not None:
             self.claim(kept[1])
+        place = MEMORY[in_image : in_image + 8] if in_image else MEMORY[:0]
+        self._kept.append((key, self.coprocessor.values.get(key), place, bytes(place)))
         return kept
 
     def hold(self, name: str, lo: int, hi: int, is_static: bool, align: int = 1) -> int:
@@ -147,7 +155,7 @@ class Binding:
         for index, (start, end) in enumerate(self._spans):
             if start <= lo and hi <= end and not self.operands[index][0].free_if:
                 return FIRST_OPERAND + index
-        self._evict_arrays(lo, hi)
+        self._evict_arrays(lo, hi, may_nest=is_static)
         for entry in self.coprocessor.entries_in(lo, hi):
             if entry.lo <= lo and hi <= entry.hi:
                 return self.claim(entry)
@@ -164,7 +172,11 @@ class Binding:
         if not (clause.targetptr and clause.alloc_if):
             return clause
         span = extents.copied_parts(clause)[0]
-        address = self.coprocessor.reserve_addresses(span.hi - reference.pointer)
+        # These pages key the entry, which keeps them. They are never touched, and so cost nothing.
+        if (pages := map_pages(max(span.hi - reference.pointer, 1))) is None:
+            raise ClauseError(f"{clause}: the host has no addresses for {span.nbytes} bytes")
+        address = pages.address
+        self._reserved.append(pages.owner)
         MEMORY[reference.address : reference.address + 8] = address.to_bytes(8, sys.byteorder)
         moved, self._is_reusable = reference._replace(pointer=address), False
         if reference is clause.into:
@@ -175,6 +187,10 @@ class Binding:
         """Adds the operands of an array or a pointer. Gives the target of a pointer that is set."""
         reference, name = clause.on_device, clause.on_device.name
         only_names = clause.direction == "nocopy" and not (clause.alloc_if or clause.free_if)
+        if not only_names and reference.pointer in self.coprocessor.functions:
+            return Location(ABSOLUTE, self.coprocessor.functions[reference.pointer])
+        if not only_names and reference.is_function:
+            return Location(ABSOLUTE, reference.pointer)
         if not reference.is_array and (only_names or clause.role == "implicit"):
             return None
         if clause.align < 1 or clause.align & (clause.align - 1):
@@ -193,7 +209,7 @@ class Binding:
         else:
             span = extents.footprint(clause, part)
             if clause.alloc_if:
-                self._evict_arrays(span.lo, span.hi)
+                self._evict_arrays(span.lo, span.hi, may_nest=True)
             flags = clause.alloc_if, clause.free_if, clause.align
             if copies and span.same_as(part):
                 base = self._add_operand(name, clause.direction, part, host, *flags)
@@ -202,6 +218,10 @@ class Binding:
         if copies:
             self._add_copies(clause, part, host)
         return Location(base, reference.pointer)
+
+    def _look_up(self, name: str, lo: int, hi: int) -> int:
+        span = byte_span(lo, hi - lo)
+        return self._add_operand(name, "nocopy", span, span)
 
     def _add_copies(self, clause: DataClause, part: Layout, host: Layout) -> None:
         name, direction, source = clause.on_device.name, clause.direction, clause.on_host
@@ -229,16 +249,17 @@ class Binding:
         rule = make_rule(name, direction, alloc_if, free_if, align=align)
         self.operands.append((rule, subject, None if host is subject else host))
         # The table needs an array to own an entry, and NumPy has none at address 0.
-        self.arrays.append((host if host.address else byte_span(1, 1)).array())
+        self.arrays.append((host if host.address else byte_span(1, 1)).array(self._reserved))
         self._spans.append((subject.lo, subject.hi))
         return FIRST_OPERAND + len(self.operands) - 1
 
-    def _evict_arrays(self, lo: int, hi: int) -> None:
+    def _evict_arrays(self, lo: int, hi: int, may_nest: bool) -> None:
         """Frees the entries of arrays whose stack memory has since been used for something else."""
         coprocessor = self.coprocessor
         for entry in coprocessor.entries_in(lo, hi):
-            if not (entry.lo <= lo and hi <= entry.hi) and coprocessor.forget_array(entry):
-                coprocessor.free(entry, self._description.site)
+            fits = entry.lo <= lo and hi <= entry.hi and (may_nest or entry.nbytes == hi - lo)
+            if not fits and coprocessor.is_stack_array(entry):
+                coprocessor.free_array(entry)
 
     # Variables.
 
@@ -251,13 +272,17 @@ class Binding:
             return Location(ABSOLUTE, variable.device + lo - variable.host)
         return None
 
-    def _find_mapped(self, lo: int, hi: int) -> Location | None:
+    def _find_mapped(self, lo: int, hi: int, name: str | None = None) -> Location | None:
+        """With the `name` of a pointer in a clause, an array's entry counts too."""
         for index, (start, end) in enumerate(self._spans):
             if start <= lo and hi <= end:
                 return Location(FIRST_OPERAND + index, lo)
         for entry in self.coprocessor.entries_in(lo, hi):
             if entry.lo <= lo and hi <= entry.hi:
-                return Location(self.claim(entry), lo)
+                if name is not None:
+                    return Location(self._look_up(name, entry.lo, entry.hi), lo)
+                if not self.coprocessor.is_stack_array(entry):
+                    return Location(self.claim(entry), lo)
         return None
 
     def _locate_array(self, reference: Reference) -> Location:
@@ -307,21 +332,24 @@ class Binding:
         key, is_kept = self._key(reference, at), False
         if target is None:
             # The pointer is not set. If it has no device value, the host's is the best there is.
-            lo = reference.pointer
-            if clause.role == "implicit":
-                target = self._find_target(lo)
-            is_kept = target is None and self._keeps(clause, key, at)
-            target = target or self._find_target(lo) or Location(ABSOLUTE, lo)
+            is_named = clause.role == "named"
+            found = self._find_target(reference.pointer, reference.name if is_named else None)
+            is_kept = (is_named or found is None) and self._keeps(clause, key, at)
+            target = found or Location(ABSOLUTE, reference.pointer)
+        is_restored = at.base == FRAME or any(
+            rule.direction in ("out", "inout") and lo <= reference.address < hi
+            for (rule, _, _), (lo, hi) in zip(self.operands, self._spans, strict=True)
+        )
         self.variables.append(
-            DeviceVariable(key, reference.address, 8, at, target=target, is_kept=is_kept)
+            DeviceVariable(key, reference.address, 8, at, None, None, False, target, is_kept, is_restored)
         )
         return at
 
-    def _find_target(self, pointer: int) -> Location | None:
+    def _find_target(self, pointer: int, name: str | None) -> Location | None:
         if variable := self.coprocessor.global_at(pointer):
             end = variable.host + variable.size
-            return Location(self.hold("a global", variable.host, end, True), pointer)
-        return self._find(pointer, pointer + 1) or self._find_mapped(pointer, pointer + 1)
+            return Location(self.hold(name or "a global", variable.host, end, True), pointer)
+        return self._find(pointer, pointer + 1) or self._find_mapped(pointer, pointer + 1, name)
 
     def _keeps(self, clause: DataClause, key: Hashable, at: Location) -> bool:
         """Whether a pointer that no clause sets keeps its device value.
@@ -330,12 +358,9 @@ class Binding:
         """
         if at.base >= FIRST_OPERAND:
             return True
-        values = self.coprocessor.values
-        if self.pointer(key, at) is None:
-            self.coprocessor.forget_pointer(key, at.offset if at.base == ABSOLUTE else None)
-        elif clause.role == "implicit" and at.base == FRAME:
+        if self.pointer(key, at) is not None and clause.role == "implicit" and at.base == FRAME:
             on_host = clause.on_device.pointer.to_bytes(8, sys.byteorder, signed=True)
-            return values[key].on_host == on_host
+            return self.coprocessor.values[key].is_for(on_host)
         return True
 
 

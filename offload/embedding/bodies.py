@@ -1,4 +1,4 @@
-"""The bodies of a program's directives: a region on the CPU, one with kernels, and a transfer's."""
+"""The bodies of a program's directives. `kernels` has one more, for a region that has kernels."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -11,7 +11,6 @@ from offload.embedding.coprocessor import RegionQueue
 from offload.embedding.frames import POINTER, DeviceFrame
 from offload.embedding.interface import MEMORY
 from offload.embedding.mirrors import MemoryMirror
-from offload.runtime.mapping.present_table import Entry
 from offload.runtime.mapping.transfer_plan import Move, TransferPlan
 from offload.runtime.scheduling.operation import Operation
 
@@ -24,12 +23,16 @@ class MachineCode(NamedTuple):
 
 
 class TransferBody:
-    """Passes a directive's copies on to the mirrors that have their entries' contents."""
+    """Passes a directive's copies on to the mirrors that have their entries' contents.
+
+    `locate` finds all the addresses, so that a prepared directive has only `execute` to repeat.
+    """
 
     def __init__(self, frame: DeviceFrame) -> None:
         self.frame = frame
         self.coprocessor = frame.binding.coprocessor
-        self.plan: TransferPlan | None = None
+        self.target = self.coprocessor.target
+        self.plan: TransferPlan | None = None  # The operation forgets it as it retires.
 
     def enqueue(self, operation: Operation, queue: Queue, after: Fences) -> Fences:
         """Queues the body."""
@@ -42,37 +45,57 @@ class TransferBody:
 
     def run(self, operation: Operation) -> None:
         """Does the body's work, between the uploads and the downloads."""
-        self._pass_on(operation.plan.uploads, MemoryMirror.take_part)
-        self._pass_on(operation.plan.downloads, MemoryMirror.give_part)
+        self.locate(operation.plan, operation.base)
+        self.execute()
 
-    def _pass_on(self, moves: Sequence[Move], copy: Callable[..., None]) -> None:
-        for _, (entry, part), _ in moves:
-            if entry is not None and (mirror := self.coprocessor.mirror_of(entry)).has_contents:
-                copy(mirror, self.coprocessor.target, entry.address, part)
+    def locate(self, plan: TransferPlan, base: int) -> None:
+        """`base` is the device address of the temporary operands."""
+        self._uploads, self._downloads = map(self._mirrored, (plan.uploads, plan.downloads))
+
+    def execute(self) -> None:
+        """Runs the body."""
+        for mirror, device, move in self._uploads:
+            if mirror.has_contents:
+                mirror.take_part(self.target, device, move.place.layout)
+        self.compute()
+        for mirror, device, move in self._downloads:
+            if mirror.has_contents:
+                mirror.give_part(self.target, device, move.place.layout)
+
+    def compute(self) -> None:
+        """Runs the region. A transfer has none."""
+
+    def _mirrored(self, moves: Sequence[Move]) -> list[tuple[MemoryMirror, int, Move]]:
+        pairs = ((move.place.entry, move) for move in moves)
+        return [(self.coprocessor.mirror_of(e), e.address, move) for e, move in pairs if e]
 
 
-class RegionBase(TransferBody):
+class QueuedBody(TransferBody):
     """A body that has the directive's variables, and takes its turn in a queue of regions."""
 
     def __init__(self, frame: DeviceFrame, queue: RegionQueue) -> None:
         super().__init__(frame)
         self.queue = queue
+        self.mirrors: list[tuple[MemoryMirror, int]] = []  # Each has its entry's device address.
 
     def run(self, operation: Operation) -> None:
-        frame = self.frame
-        frame.locate(operation.plan)
-        self._pass_on(operation.plan.uploads, MemoryMirror.take_part)
-        self.compute(operation, [entry for entry in dict.fromkeys(frame.entries) if entry])
-        self._pass_on(operation.plan.downloads, MemoryMirror.give_part)
+        super().run(operation)
         if operation.request.signalled:
+            if not operation.plan.downloads:
+                self.frame.land(is_early=True)
             self.queue.remove(operation)
 
-    def compute(self, operation: Operation, entries: list[Entry]) -> None:
-        """Enters the frame, runs the region if there is one, and leaves the frame."""
+    def locate(self, plan: TransferPlan, base: int) -> None:
+        super().locate(plan, base)
+        self.frame.locate(plan)
+        entries = filter(None, dict.fromkeys(self.frame.entries))
+        self.mirrors = [(self.coprocessor.mirror_of(entry), entry.address) for entry in entries]
+
+    def compute(self) -> None:
         self.frame.exchange()
 
 
-class NativeRegion(RegionBase):
+class NativeRegion(QueuedBody):
     """Runs a region's own machine code on the CPU, against the mirrors."""
 
     def __init__(
@@ -85,33 +108,29 @@ class NativeRegion(RegionBase):
         """With no `code`, it only sets variables that are inside its operands."""
         super().__init__(frame, queue)
         self._code, self._parameters = code, parameters
+        self._pipeline = ctypes.byref(queue.pipeline)
+        # The checks look for the region's writes in the device's own memory.
+        self._is_checked = self.coprocessor.runtime.settings.check
 
-    def compute(self, operation: Operation, entries: list[Entry]) -> None:
-        frame, coprocessor, target = self.frame, self.coprocessor, self.coprocessor.target
-        is_checked = coprocessor.runtime.settings.check
-        for entry in entries:
-            coprocessor.mirror_of(entry).take_contents(target, entry.address)
-        if frame.temporaries is not None and is_checked:
-            frame.temporaries.take_contents(target, operation.base)
+    def locate(self, plan: TransferPlan, base: int) -> None:
+        super().locate(plan, base)
+        frame = self.frame
+        for index, location in enumerate(self._parameters):
+            POINTER.pack_into(MEMORY, frame.bases[FRAME] + 8 * index, frame.address(location))
+        if frame.temporaries is not None and self._is_checked:
+            self.mirrors.append((frame.temporaries, base))
         elif frame.temporaries is not None:
-            for move in _temporary(operation.plan.uploads):
-                frame.temporaries.take_part(target, operation.base, move.place.layout)
-        frame.enter()
+            frame.temporaries.start_with(b"")
+            for own, moves in ((self._uploads, plan.uploads), (self._downloads, plan.downloads)):
+                own += [(frame.temporaries, base, move) for move in moves if not move.place.entry]
+
+    def compute(self) -> None:
+        for mirror, device in self.mirrors:
+            if not mirror.has_contents:
+                mirror.take_contents(self.target, device)
+        self.frame.enter()
         if self._code is not None:
-            at = frame.bases[FRAME]
-            for index, location in enumerate(self._parameters):
-                POINTER.pack_into(MEMORY, at + 8 * index, frame.address(location))
-            self._code.run(ctypes.byref(self.queue.pipeline), self._code.function, at)
-        frame.leave()
-        if is_checked:  # The checks look for the region's writes in the device's own memory.
-            for entry in entries:
-                coprocessor.mirror_of(entry).give_contents(target, entry.address)
-        if frame.temporaries is not None and is_checked:
-            frame.temporaries.give_contents(target, operation.base)
-        elif frame.temporaries is not None:
-            for move in _temporary(operation.plan.downloads):
-                frame.temporaries.give_part(target, operation.base, move.place.layout)
-
-
-def _temporary(moves: Sequence[Move]) -> list[Move]:
-    return [move for move in moves if move.place.entry is None]
+            self._code.run(self._pipeline, self._code.function, self.frame.bases[FRAME])
+        self.frame.leave()
+        for mirror, device in self.mirrors if self._is_checked else ():
+            mirror.give_contents(self.target, device)

@@ -12,13 +12,11 @@ from sortedcontainers import SortedDict
 from offload.embedding.image import DeviceImage, GlobalVariable
 from offload.embedding.interface import MEMORY
 from offload.embedding.mirrors import MemoryMirror
-from offload.layout import round_up
 from offload.runtime.core import Runtime
 from offload.runtime.mapping.device import Device
 from offload.runtime.mapping.present_table import Entry
 from offload.runtime.mapping.transfer_plan import TransferPlan
 from offload.runtime.scheduling.operation import Operation
-from offload.runtime.sites import Site
 
 
 class KeptValue(NamedTuple):
@@ -27,6 +25,16 @@ class KeptValue(NamedTuple):
     data: bytes
     on_host: bytes  # The value that the host's variable had then.
     entry: "weakref.ref[Entry] | None"  # The entry that it points into, if it is such a pointer.
+
+    @property
+    def is_dangling(self) -> bool:
+        """Whether it points into an entry that has been freed."""
+        entry = self.entry and self.entry()
+        return self.entry is not None and (entry is None or entry.count <= 0)
+
+    def is_for(self, on_host: bytes) -> bool:
+        """Whether it is what setting a pointer from this host value would give again."""
+        return self.on_host == on_host and not self.is_dangling
 
 
 class RegionQueue:
@@ -76,7 +84,9 @@ class Coprocessor:
         self.runtime = runtime
         self.device = device
         self.target = device.start().code_target()
+        self.moves = 0  # This counts the changes that `expect` has noted.
         self.values: dict[Hashable, KeptValue] = {}
+        self.functions: dict[int, int] = {}  # The device's address for each of the host's.
         self._globals: SortedDict[int, GlobalVariable] = SortedDict()
         self._mirrors: weakref.WeakKeyDictionary[Entry, MemoryMirror] = weakref.WeakKeyDictionary()
         self._by_mirror: SortedDict[int, weakref.ref[Entry]] = SortedDict()
@@ -85,12 +95,12 @@ class Coprocessor:
         self._unmirrored: set[weakref.ref[Entry]] = set()
         self._arrays: dict[tuple[int, int], bool] = {}  # For each range, whether it is static.
         self._queues: dict[Hashable, RegionQueue] = {}
-        self._unused_address = 1 << 62
         self._lock = threading.Lock()
 
     def add_globals(self, image: DeviceImage) -> None:
         """Makes the globals of a program or of a library known by their host addresses."""
         with self._lock:
+            self.functions.update(image.functions)
             self._globals.update({each.host: each for each in image.globals.values()})
 
     def global_at(self, host: int) -> GlobalVariable | None:
@@ -117,22 +127,17 @@ class Coprocessor:
         """Notes that the entry for this range is an array variable's, which no clause frees."""
         self._arrays[lo, hi] = is_static
 
-    def forget_array(self, entry: Entry) -> bool:
-        """Undoes `note_array` if only the variable holds the entry, and says whether it has."""
-        return entry.count == 1 and self._arrays.pop((entry.lo, entry.hi), None) is not None
+    def is_stack_array(self, entry: Entry) -> bool:
+        """Whether only a local array holds an entry. Its function may have returned long ago."""
+        return entry.count == 1 and self._arrays.get((entry.lo, entry.hi)) is False
 
-    def reserve_addresses(self, nbytes: int) -> int:
-        """A range to key an entry that has no host memory. No memory is ever at such an address."""
-        with self._lock:
-            self._unused_address += round_up(nbytes + 1, 4096)
-            return self._unused_address - round_up(nbytes + 1, 4096)
-
-    def free(self, entry: Entry, site: Site) -> None:
-        """Drops an entry. Its memory goes back once the work on it has finished."""
-        table = self.device.table
-        self.runtime.scheduler.recount(
-            self.device, site, lambda: TransferPlan([(entry, -1)] * (entry in table.entries))
-        )
+    def free_array(self, entry: Entry) -> None:
+        """Lets go of an array's entry. Its memory goes back once the work on it has finished."""
+        if self._arrays.pop((entry.lo, entry.hi), None) is not None:
+            present = self.device.table.entries
+            self.runtime.scheduler.recount(
+                self.device, entry.site, lambda: TransferPlan([(entry, -1)] * (entry in present))
+            )
 
     # Mirrors.
 
@@ -172,6 +177,8 @@ class Coprocessor:
     def expect(self, entry: Entry, in_mirror: bool, exposed: bool = False) -> None:
         """Notes, as a directive is issued, where it will leave an entry's contents."""
         mirror = self.mirror_of(entry)
+        if mirror.will_have_contents != in_mirror or exposed > mirror.is_exposed:
+            self.moves += 1
         mirror.will_have_contents = in_mirror
         mirror.is_exposed |= exposed
         if mirror.is_exposed and not in_mirror:
@@ -205,12 +212,9 @@ class Coprocessor:
             value = int.from_bytes(MEMORY[at : at + 8], sys.byteorder)
             entry = self.entry_behind(value)
             return (value, entry) if value and (entry is None or entry.count > 0) else None
-        if kept is None:
+        if kept is None or kept.is_dangling:
             return None
-        entry = kept.entry() if kept.entry else None
-        if kept.entry and (entry is None or entry.count <= 0):
-            return None
-        return int.from_bytes(kept.data, sys.byteorder), entry
+        return int.from_bytes(kept.data, sys.byteorder), kept.entry and kept.entry()
 
     def forget_pointer(self, key: Hashable, at: int | None) -> None:
         """Drops a value that `kept_pointer` has found to be no good."""

@@ -28,23 +28,28 @@ _NULL = POINTER.pack(0)
 
 
 class DeviceFrame:
-    """It takes the host's values when it is made, since the host may then change them."""
+    """A prepared directive uses its frame again, so each run starts with `capture`."""
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
         self.entries: Sequence[Entry | None] = ()  # The entry of each operand.
         self.temporaries: MemoryMirror | None = None  # The mirror of the operands with no entry.
         self.bases: list[int] = []
-        self._on_host = [
-            bytes(MEMORY[(start := each.source or each.host) : start + each.size])
-            for each in binding.variables
-        ]
+        self._kept = binding.coprocessor.values
+        self._sources = [_bytes_at(each.source or each.host, each) for each in binding.variables]
+        # Each variable comes with its memory on the device, and the value of its target.
+        self._places: list[tuple[DeviceVariable, memoryview, bytes | None]] = []
         self._results: list[tuple[DeviceVariable, bytes, bytes]] = []
+        self.capture()
 
     @property
     def has_results(self) -> bool:
         """Whether any variable is to go back to the host."""
         return any(each.destination is not None for each in self.binding.variables)
+
+    def capture(self) -> None:
+        """Takes the host's values, which the host may change once the directive is issued."""
+        self._on_host = list(map(bytes, self._sources))
 
     def locate(self, plan: TransferPlan) -> None:
         """Finds the bases, once the directive has its plan."""
@@ -58,6 +63,14 @@ class DeviceFrame:
             mirror = self.temporaries if entry is None else binding.coprocessor.mirror_of(entry)
             assert mirror is not None
             self.bases.append(mirror.address + layout.lo - binding.host_start(index))
+        self._places = [
+            (
+                each,
+                _bytes_at(self.address(each.at), each),
+                None if each.target is None else POINTER.pack(self.address(each.target)),
+            )
+            for each in binding.variables
+        ]
 
     def address(self, location: Location) -> int:
         """The address of a location, for code on the CPU."""
@@ -65,39 +78,33 @@ class DeviceFrame:
 
     def enter(self) -> None:
         """Gives each variable its first value on the device."""
-        bases, values = self.bases, self.binding.coprocessor.values
-        for variable, data in zip(self.binding.variables, self._on_host, strict=True):
-            base, offset = variable.at
-            at = bases[base] + offset
-            if variable.target is not None:
-                if variable.is_kept and base != FRAME and MEMORY[at : at + 8] not in (_NULL, data):
-                    continue
-                if variable.is_kept and base == FRAME and (kept := values.get(variable.key)):
-                    data = kept.data
-                else:
-                    data = POINTER.pack(bases[variable.target.base] + variable.target.offset)
-            elif variable.source is None:
-                if base != FRAME:
-                    continue
-                if (kept := values.get(variable.key)) and len(kept.data) == variable.size:
-                    data = kept.data
-            MEMORY[at : at + variable.size] = data
+        for (variable, place, target), on_host in zip(self._places, self._on_host, strict=True):
+            if variable.source is not None:
+                place[:] = on_host
+            elif target is not None and not variable.is_kept:
+                place[:] = target
+            elif variable.at.base == FRAME:
+                kept = self._kept.get(variable.key)
+                place[:] = kept.data if kept and len(kept.data) == len(place) else target or on_host
+            elif target is not None and place in (_NULL, on_host):
+                place[:] = target
 
     def leave(self) -> None:
         """Keeps each variable's last value on the device, and notes those that go to the host."""
-        bases, values = self.bases, self.binding.coprocessor.values
-        pairs = [*zip(self.binding.variables, self._on_host, strict=True)]
-        for variable, on_host in reversed(pairs):
-            base, offset = variable.at
-            at = bases[base] + offset
-            data = bytes(MEMORY[at : at + variable.size])
-            if variable.target is not None:
-                self._keep_pointer(variable, data, on_host)
-                if base == FRAME:  # A structure that holds it must go back with the host's pointer.
-                    MEMORY[at : at + 8] = on_host
+        # A member comes before the structure that holds it.
+        for (variable, place, target), on_host in zip(
+            reversed(self._places), reversed(self._on_host), strict=True
+        ):
+            data, kept = bytes(place), self._kept.get(variable.key)
+            is_new = kept is None or kept.data != data
+            if target is not None:
+                if is_new or (kept and not variable.is_kept and not kept.is_for(on_host)):
+                    self._keep_pointer(variable, data, target, on_host)
+                if variable.is_restored:
+                    place[:] = on_host
                 continue
-            if base == FRAME:
-                values[variable.key] = KeptValue(data, on_host, None)
+            if is_new and variable.at.base == FRAME:
+                self._kept[variable.key] = KeptValue(data, on_host, None)
             if variable.destination is not None and not (variable.only_changes and data == on_host):
                 self._results.append((variable, data, on_host))
 
@@ -106,44 +113,52 @@ class DeviceFrame:
         self.enter()
         self.leave()
 
-    def land(self) -> None:
-        """Writes the results into the host's variables."""
-        for variable, data, before in self._results:
+    def land(self, is_early: bool = False) -> None:
+        """Writes the results into the host's variables.
+
+        Intel's first runtime did so at the wait, and its second as the region ended. For programs
+        that rely on either, a result lands early unless the host is using the variable.
+        """
+        results, self._results = self._results, []
+        for variable, data, before in results:
             assert variable.destination is not None
-            destination = MEMORY[variable.destination : variable.destination + variable.size]
-            if variable.only_changes and variable.size > 16:
+            destination = _bytes_at(variable.destination, variable)
+            if is_early and destination != before:
+                self._results.append((variable, data, before))
+            elif variable.only_changes and variable.size > 16:
                 # The host may have changed other members of the structure in the meantime.
                 new, old = np.frombuffer(data, np.uint8), np.frombuffer(before, np.uint8)
                 np.copyto(np.asarray(destination), new, where=new != old)
             else:
                 destination[:] = data
 
-    def _keep_pointer(self, variable: DeviceVariable, data: bytes, on_host: bytes) -> None:
-        coprocessor, key, target = self.binding.coprocessor, variable.key, variable.target
-        assert target is not None
-        kept = coprocessor.values.get(key)
-        if variable.is_kept and kept is not None and kept.data == data:
-            return
-        (value,) = POINTER.unpack(data)
-        if value != self.address(target):
+    def _keep_pointer(
+        self, variable: DeviceVariable, data: bytes, target: bytes, on_host: bytes
+    ) -> None:
+        coprocessor, key = self.binding.coprocessor, variable.key
+        assert variable.target is not None
+        entry, is_good = None, False
+        if data != target:
+            (value,) = POINTER.unpack(data)
             entry = coprocessor.entry_behind(value)
             is_good = entry is not None or not self._is_temporary(value)
-        elif target.base >= FIRST_OPERAND:
-            entry = self.entries[target.base - FIRST_OPERAND]
+        elif variable.target.base >= FIRST_OPERAND:
+            entry = self.entries[variable.target.base - FIRST_OPERAND]
             is_good = entry is not None and not variable.is_kept
-        else:
-            entry, is_good = None, False
-        in_image = variable.at.offset if variable.at.base == ABSOLUTE else None
         if is_good:
-            coprocessor.values[key] = KeptValue(data, on_host, entry and weakref.ref(entry))
+            self._kept[key] = KeptValue(data, on_host, entry and weakref.ref(entry))
         else:
-            coprocessor.values.pop(key, None)
-        if in_image is not None and entry is not None:
+            self._kept.pop(key, None)
+        if variable.at.base == ABSOLUTE and entry is not None:
             coprocessor.expose(entry)
-        elif in_image is not None and not is_good:
-            MEMORY[in_image : in_image + 8] = _NULL
+        elif variable.at.base == ABSOLUTE and self._is_temporary(*POINTER.unpack(data)):
+            _bytes_at(variable.at.offset, variable)[:] = _NULL
 
     def _is_temporary(self, address: int) -> bool:
         mirror = self.temporaries
         in_frame = 0 <= address - self.bases[FRAME] < self.binding.frame_size
         return in_frame or (mirror is not None and 0 <= address - mirror.address <= mirror.nbytes)
+
+
+def _bytes_at(address: int, variable: DeviceVariable) -> memoryview:
+    return MEMORY[address : address + variable.size]

@@ -34,8 +34,11 @@ class DeviceImage:
         on_host = {each.name: each for each in registrations(interface.globals)}
         self.regions: dict[tuple[str, bytes], int] = {}
         self.globals: dict[str, GlobalVariable] = {}
+        self.functions: dict[int, int] = {}  # The device's address for each of the host's.
         for each in registrations(attach(number, physical_number)):
-            if not each.size:
+            if not each.size and (host := on_host.get(each.name)):
+                self.functions[host.address] = each.address
+            elif not each.size:
                 self.regions[each.name.decode(), each.instance or b""] = each.address
             elif host := on_host.get(each.name):
                 size = min(host.size, each.size)

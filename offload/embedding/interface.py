@@ -20,7 +20,7 @@ Query = CFUNCTYPE(c_longlong, c_char_p, c_longlong, c_longlong)
 
 
 class Registration(ctypes.Structure):
-    """A global variable, or one instance of a region, whose size is 0."""
+    """A global variable. With size 0 it is a function, or one instance of a region."""
 
     _fields_ = (
         ("name", c_char_p),

@@ -1,10 +1,17 @@
 """The runtime's errors, worded for a C programmer. Its own messages advise Python."""
 
+import re
+
 from offload.embedding import extents
 from offload.embedding.coprocessor import Coprocessor
 from offload.embedding.description import DataClause
-from offload.errors import NotPresentError, OffloadError
+from offload.errors import CheckError, NotPresentError, OffloadError
 from offload.runtime.sites import format_site
+
+
+def finding(error: CheckError) -> str:
+    """A finding of checking mode, without its advice. It has counted in bytes, not in elements."""
+    return re.sub(r"\belement", "byte", str(error).rpartition("\n")[0] or str(error))
 
 
 def table_error(

@@ -44,9 +44,9 @@ class MemoryMirror:
             address += host % _CACHE_LINE if align == 1 else 0
         self.address = address
 
-    def start_with(self, contents: memoryview) -> None:
-        """Gives a new mirror its first values."""
-        MEMORY[self.address : self.address + self.nbytes] = contents
+    def start_with(self, contents: memoryview | bytes) -> None:
+        """Makes a new mirror the place of the contents, which start with these and then zeros."""
+        MEMORY[self.address : self.address + len(contents)] = contents
         self.has_contents = self.will_have_contents = True
 
     def take_contents(self, target: CodeTarget, device: int) -> None:

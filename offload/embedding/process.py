@@ -168,6 +168,10 @@ class HostProcess:
         for observer in observers:
             observer.draining()
         self.runtime.drain(exiting=True)
+        if self.runtime.settings.check:  # The checks would report array variables as leaks.
+            for device, coprocessor in self._coprocessors.items():
+                for entry in [*device.table.entries]:
+                    coprocessor.free_array(entry)
         for observer in observers:
             observer.closing()
             self.runtime.scheduler.remove_observer(observer)

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from threading import get_ident
 from typing import NamedTuple
 
 from offload.embedding import messages
@@ -28,6 +29,7 @@ from offload.embedding.issuing import BoundDirective, RegionCode
 from offload.embedding.kernels import RegionKernels, load_kernels
 from offload.embedding.process import process
 from offload.errors import (
+    CheckError,
     DeviceUnavailableError,
     NotPresentError,
     OffloadError,
@@ -38,6 +40,7 @@ from offload.runtime.generation import Cache, generation
 from offload.runtime.status import Result, result_of
 
 ON_DEVICE, ON_HOST = 0, 1
+CallKey = tuple[int, int, int, bytes]  # The description, the instance, the thread and the words.
 _programs: list["NativeProgram"] = []  # Native code holds pointers to their callbacks.
 
 
@@ -54,25 +57,22 @@ class NativeProgram:
     def __init__(self, interface: ProgramInterface) -> None:
         self._interface = interface
         self._descriptions: dict[int, Description] = {}
-        self._bound: Cache[tuple[DirectiveValues, BoundDirective]] = Cache()
+        self._bound: Cache[BoundDirective] = Cache()
         self._loaded: dict[Coprocessor, LoadedCode] = {}
         self._loading = threading.Lock()
 
     def issue(self, text: int, instance: int, words: int, size: int) -> int:
         """Carries out a directive. The answer says whether the host has to run its region."""
-        description = None
         try:
-            description = self._descriptions.get(text) or self._describe(text)
-            data = bytes(MEMORY[words : words + size])
-            key = text, instance, data
-            values, directive = self._bound.get(key) or (description.evaluate(data), None)
-            try:
-                self._carry_out(description, instance, values, directive, key)
-            except (DeviceUnavailableError, OutOfDeviceMemoryError) as error:
-                return _soften(error, description, values)
+            key = text, instance, get_ident(), bytes(MEMORY[words : words + size])
+            directive = self._bound.get(key)
+            if directive is None or directive.values.waits or not directive.replay():
+                return self._issue_generally(key, directive)
+            if directive.values.status is not None:
+                _note_success(directive)
             return ON_DEVICE
         except BaseException as error:
-            return _report(error, description)
+            return _report(error, self._descriptions.get(text))
 
     def query(self, name: bytes, first: int, second: int) -> int:
         """Answers a function of offload.h."""
@@ -99,42 +99,44 @@ class NativeProgram:
         kernels = load_kernels(json.loads(self._interface.kernels), coprocessor, image)
         return LoadedCode(image, kernels)
 
-    def _carry_out(
-        self,
-        description: Description,
-        instance: int,
-        values: DirectiveValues,
-        directive: BoundDirective | None,
-        key: tuple[int, int, bytes],
-    ) -> None:
+    def _issue_generally(self, key: CallKey, directive: BoundDirective | None) -> int:
+        description = self._descriptions.get(key[0]) or self._describe(key[0])
+        values = directive.values if directive else description.evaluate(key[3])
         host = process()
-        coprocessor = directive.coprocessor if directive else host.coprocessor_for(values)
-        if values.waits or description.kind == "offload_wait":
-            is_wait = description.kind == "offload_wait"
-            host.wait(coprocessor, values.waits, values.stream if is_wait else None)
-            if is_wait:
+        try:
+            coprocessor = host.coprocessor_for(values)
+            if description.kind == "offload_wait":
+                host.wait(coprocessor, values.waits, values.stream)
                 _fill(values.status, Result.SUCCESS, coprocessor.device.number)
-                return
-        while True:
-            since = generation.number
-            if directive is None or not directive.is_current():
-                directive = self._bind(coprocessor, description, instance, values)
-                self._bound.store(key, (values, directive))
-            if directive.await_pointers():
-                continue
-            try:
-                operation, frame, sent, received = directive.issue()
-                break
-            except (NotPresentError, OverlapError) as error:
-                # Another thread may have changed the table since the directive was bound.
-                if since == generation.number:
-                    raise messages.table_error(error, coprocessor, values.clauses) from None
+                return ON_DEVICE
+            if values.waits:
+                host.wait(coprocessor, values.waits, None)
+            if directive is not None and not directive.is_current():
                 directive = None
+            while directive is None or not self._carry_out(directive):
+                directive = self._bind(coprocessor, description, key[1], values)
+        except (DeviceUnavailableError, OutOfDeviceMemoryError) as error:
+            return _soften(error, description, values)
+        self._bound.store(key, directive)
+        _note_success(directive)
+        return ON_DEVICE
+
+    def _carry_out(self, directive: BoundDirective) -> bool:
+        """Issues a directive, unless it has to be bound again."""
+        values, since = directive.values, directive.generation
+        if directive.await_pointers():
+            return False
+        try:
+            operation, frame = directive.issue()
+        except (NotPresentError, OverlapError) as error:
+            if since != generation.number:  # Another thread has changed the table meanwhile.
+                return False
+            raise messages.table_error(error, directive.coprocessor, values.clauses) from None
         if values.signal is None and values.stream is None:
             frame.land()
         else:
-            host.land_later(operation, frame, values.signal)
-        _fill(values.status, Result.SUCCESS, coprocessor.device.number, sent, received)
+            process().land_later(operation, frame, values.signal)
+        return True
 
     def _bind(
         self,
@@ -184,6 +186,11 @@ def _soften(error: OffloadError, description: Description, values: DirectiveValu
     return ON_HOST if description.optional else ON_DEVICE
 
 
+def _note_success(directive: BoundDirective) -> None:
+    number = directive.coprocessor.device.number
+    _fill(directive.values.status, Result.SUCCESS, number, directive.sent, directive.received)
+
+
 def _fill(address: int | None, result: Result, number: int, sent: int = 0, got: int = 0) -> None:
     if address is not None:
         status = StatusVariable.from_address(address)
@@ -196,5 +203,6 @@ def _report(error: BaseException, description: Description | None) -> int:
     if not isinstance(error, OffloadError):
         traceback.print_exception(error)
     where = f"{description.where}: " if description else ""
-    print(f"offload error: {where}{error}", file=sys.stderr, flush=True)
+    text = messages.finding(error) if isinstance(error, CheckError) else error
+    print(f"offload error: {where}{text}", file=sys.stderr, flush=True)
     return FATAL

@@ -94,6 +94,19 @@ __OFFLOAD_INLINE void *_mm_malloc(__SIZE_TYPE__ size, __SIZE_TYPE__ alignment) {
 }
 __OFFLOAD_INLINE void _mm_free(const volatile void *memory) { __builtin_free((void *)memory); }
 
+/* _Cilk_offload runs on the host, so its shared memory is the host's. */
+#define _Offload_shared_malloc __builtin_malloc
+#define _Offload_shared_free __builtin_free
+#define _Offload_shared_aligned_malloc _mm_malloc
+#define _Offload_shared_aligned_free _mm_free
+
+#define _InterlockedIncrement(pointer) __sync_add_and_fetch((volatile int *)(pointer), 1)
+#define _InterlockedDecrement(pointer) __sync_sub_and_fetch((volatile int *)(pointer), 1)
+#define _InterlockedExchangeAdd(pointer, value) __sync_fetch_and_add((volatile int *)(pointer), value)
+/* The card had these two in place of the pause instruction. */
+#define _mm_delay_32(cycles) ((void)0)
+#define _mm_delay_64(cycles) ((void)0)
+
 #define __assume(condition) ((void)0)
 #define __assume_aligned(pointer, alignment) ((void)0)
 #define __forceinline __inline__

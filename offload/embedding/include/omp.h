@@ -4,6 +4,7 @@
 #pragma GCC system_header
 
 #include_next <omp.h>
+#include <stdlib.h> /* Intel's omp.h included it. */
 
 __OFFLOAD_INLINE void kmp_set_defaults(const char *settings) {}
 __OFFLOAD_INLINE void kmp_set_blocktime(int milliseconds) {}

@@ -7,6 +7,8 @@
 // What an answer from the package is when the program has to end. The message has been printed.
 #define FATAL (-1)
 
+#define THREADS_PER_CORE 4
+
 typedef void (*Region)(void **at);
 struct Pipeline;
 

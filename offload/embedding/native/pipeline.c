@@ -2,8 +2,10 @@
 //
 // A region must not run on the thread that issues it. That thread may be in an OpenMP team, where
 // the region's own teams would have one thread, and omp_set_num_threads would change the host's.
+#include <omp.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -37,9 +39,20 @@ static void await(sem_t *semaphore) {
     }
 }
 
+// Device code may assume that a team fills whole cores of the card.
+static int team_size(void) {
+    char name[256];
+    const char *prefix = getenv("MIC_ENV_PREFIX");
+    snprintf(name, sizeof name, "%s%sOMP_NUM_THREADS", prefix ? prefix : "", prefix ? "_" : "");
+    const char *given = getenv(name);
+    if (given && atoi(given) > 0) return atoi(given);
+    return (omp_get_max_threads() + THREADS_PER_CORE - 1) / THREADS_PER_CORE * THREADS_PER_CORE;
+}
+
 static void *serve(void *argument) {
     struct Pipeline *pipeline = argument;
     is_pipeline_thread = 1;
+    omp_set_num_threads(team_size());
     for (;;) {
         await(&pipeline->started);
         pipeline->region(pipeline->at);

@@ -1,0 +1,52 @@
+/* The argument chooses one mistake, or one use of the devices. A test finds its line by its name. */
+#include "cases.h"
+
+#define IS(name) (!strcmp(argv[1], name))
+
+__attribute__((target(mic))) int visits;
+
+int main(int argc, char **argv) {
+    double *p = ramp(8), *null = NULL, *large = malloc(64 << 20);
+    int n = -1, here = -2;
+    _Offload_status status = OFFLOAD_STATUS_INITIALIZER;
+    puts("started");
+    if IS("absent") {
+        #pragma offload_transfer target(mic) in(p : length(8) REUSE)
+    } else if IS("grown") {
+        #pragma offload_transfer target(mic) in(p : length(4) ALLOC)
+        #pragma offload_transfer target(mic) in(p : length(8) ALLOC)
+    } else if IS("unsignalled") {
+        #pragma offload_wait target(mic:0) wait(p)
+    } else if IS("negative") {
+        #pragma offload_transfer target(mic) in(p : length(n))
+    } else if IS("null") {
+        #pragma offload_transfer target(mic) in(null : length(8))
+    } else if IS("small") {
+        #pragma offload_transfer target(mic) in(p[0:4] : into(p[4:2]))
+    } else if IS("mandatory") {
+        #pragma offload target(mic)
+        here = _Offload_get_device_number();
+    } else if IS("optional") {
+        #pragma offload target(mic) optional status(status) in(large : length(8 << 20))
+        here = _Offload_get_device_number();
+    } else if IS("status") {
+        #pragma offload target(mic) status(status)
+        here = _Offload_get_device_number();
+    } else if IS("devices") {
+        for (int i = 0; i < 3; i++) {
+            #pragma offload target(mic : i) nocopy(visits)
+            printf("device %d visit %d\n", _Offload_get_device_number(), ++visits);
+        }
+    } else if IS("exit") {
+        #pragma offload target(mic:0) signal(p)
+        exit(3);
+        #pragma offload_wait target(mic:0) wait(p)
+    } else if IS("stale") {
+        #pragma offload_transfer target(mic) in(p : length(8) ALLOC)
+        p[3] = -1;
+        #pragma offload target(mic) nocopy(p)
+        here = p[3];
+    }
+    printf("here %d result %d\n", here, status.result);
+    return 0;
+}

@@ -1,0 +1,78 @@
+"""Programs that check Intel's meaning themselves. Each runs once for all of its cases."""
+
+import functools
+import re
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).parent / "programs"
+SOURCES = {"meaning": "meaning.c", "objects": "objects.cpp"}
+CASES = {
+    name: re.findall(r"(?m)^CASE\((\w+)\)", (PROGRAMS / source).read_text())
+    for name, source in SOURCES.items()
+}
+
+
+@pytest.fixture(scope="module")
+def built(shared_workshop):
+    """Builds a program at most once, and gives the messages of the build."""
+
+    @functools.cache
+    def build(name):
+        if name == "objects":
+            return shared_workshop.cc("-qopenmp", "objects.cpp", "-o", name)
+        shared_workshop.cc("-qopenmp", "-c", "callees.c")
+        shared_workshop.output("ar", "rcs", "libcallees.a", "callees.o")
+        return shared_workshop.cc("-qopenmp", "-g", "-O2", "meaning.c", "-L.", "-lcallees", "-o", name)
+
+    return build
+
+
+@pytest.mark.parametrize("kernels", ["0", "1"], ids=["on the CPU", "as C bodies"])
+@pytest.mark.parametrize("name", SOURCES)
+def test_every_case_holds(shared_workshop, built, name, kernels):
+    built(name)
+    done = shared_workshop.run(f"./{name}", OFFLOAD_KERNELS=kernels)
+    constructed = ["constructed"] * (name == "objects")
+    assert done.stdout.splitlines() == [*constructed, *(f"{case} ok" for case in CASES[name])]
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.emulated
+def test_the_cases_hold_when_the_device_runs_late(shared_workshop, built):
+    built("meaning")
+    case = "a_stream_keeps_its_order"
+    assert shared_workshop.output("./meaning", case, OFFLOAD_EMULATED_SEED="3") == f"{case} ok\n"
+
+
+def line_of(text, source="meaning.c"):
+    lines = (PROGRAMS / source).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if text in line)
+    return number
+
+
+def test_the_build_names_each_region_that_has_no_kernels(built):
+    notes = dict(re.findall(r"meaning\.c:(\d+): note: this region runs on the CPU: (.+)", built("meaning")))
+    assert "pointer" in notes[str(line_of("answer = fibonacci(10)") - 1)]
+    assert "omp_set_num_threads" in notes[str(line_of("inout(mine : length(1000))"))]
+    with_kernels = [line_of("ALLOC) in(factor)"), line_of("    scale(u, n);") - 1]
+    assert notes.keys().isdisjoint(map(str, with_kernels))
+    assert f"objects.cpp:{line_of('sum += (T)i', 'objects.cpp') - 2}:" not in built("objects")
+
+
+def test_checking_mode_finds_nothing_in_a_right_program(shared_workshop, built):
+    built("meaning")
+    case = "kernels_reduce_swap_and_call_other_files"
+    done = shared_workshop.run("./meaning", case, OFFLOAD_CHECK="1")
+    assert (done.stdout, done.stderr) == (f"{case} ok\n", "")
+
+
+def test_the_report_and_the_trace_name_the_source(shared_workshop, built):
+    built("meaning")
+    case, line = "the_status_counts_bytes", line_of("status(status) in(n)")
+    printed = shared_workshop.output("./meaning", case, OFFLOAD_REPORT="2", OFFLOAD_TRACE="t.json")
+    values = [row[44:] for row in printed.splitlines() if "Time" not in row]
+    assert values[:5] == ["meaning.c", str(line), "Tag 0", "84 (bytes)", "16 (bytes)"]
+    assert printed.endswith(f"{case} ok\n")
+    assert f"meaning.c:{line}" in (shared_workshop.path / "t.json").read_text()
