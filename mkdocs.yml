@@ -19,6 +19,7 @@ nav:
       - Checking: checking.md
       - Tracing: tracing.md
   - Existing code:
+      - Building with offload cc: cc.md
       - Porting: porting.md
       - Diagnostics: diagnostics.md
       - C bodies: c-bodies.md

@@ -48,6 +48,18 @@ def check(what, source, folder, engine, **environment):
     print(f"{what}: ok, and the copy engine is {engine}", flush=True)
 
 
+def check_driver(wheel, folder):
+    """Builds the example that has a Makefile and a library, with the wheel installed in `folder`."""
+    tools = folder / "venv" / "bin"
+    pip = [sys.executable, "-m", "pip", "--python", tools / "python"]
+    run(*pip, "install", "--no-compile", f"{wheel}[port]", cwd=folder)
+    example = shutil.copytree(ROOT / "examples" / "legacy" / "library", folder / "library")
+    run(tools / "offload", "build", "make", cwd=example)
+    if not (out := run(example / "plate", cwd=example)).startswith("ok:"):
+        sys.exit(f"the program from offload build printed:\n{out}")
+    print("offload build: ok, from the wheel", flush=True)
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -58,6 +70,7 @@ def main():
         shutil.rmtree(tree)
         (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
         check("wheel", wheel, folder, "native")
+        check_driver(wheel, folder)
         check("sdist", sdist, folder, "native")
         check("git URL", f"git+{ROOT.as_uri()}", folder, "native")
         check("no compiler", sdist, folder, "not built", CC="false")

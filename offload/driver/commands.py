@@ -32,7 +32,9 @@ _MPI_VARIABLES = {
     for library in ("OMPI", "MPICH", "I_MPI")
     for name, compiler in {"CC": "icc", "CXX": "icpc", "FC": "ifort", "F90": "ifort"}.items()
 }
-_FORTRAN_DIRECTIVE = re.compile(rb"^[ \t]*[!c*](?:dir|dec)\$[ \t]+(?:omp[ \t]+)?offload", re.I | re.M)
+_FORTRAN_DIRECTIVE = re.compile(
+    rb"^[ \t]*[!c*](?:dir|dec)\$[ \t]+(?:omp[ \t]+)?offload", re.I | re.M
+)
 
 
 def cc(arguments: Sequence[str], name: str = "icc") -> int:
@@ -65,7 +67,9 @@ def _run(line: CommandLine, tools: Toolchain, folder: Path) -> None:
     if line.is_native and not line.stage:
         note(line.output or "a.out", "-mmic builds for the card alone, so this runs on the host")
     inputs = [
-        _compile(line, each, tools, folder / f"{number}.o") if isinstance(each, SourceFile) else each
+        _compile(line, each, tools, folder / f"{number}.o")
+        if isinstance(each, SourceFile)
+        else each
         for number, each in enumerate(line.inputs)
     ]
     if not line.stage:
@@ -82,7 +86,11 @@ def _compile(line: CommandLine, source: SourceFile, tools: Toolchain, temporary:
         is_fortran = source.language == "fortran"
         if is_fortran and line.offload != "none":
             _refuse_directives(source.path)
-        own = ["-O2", "-fPIC", *["-ffree-line-length-none", "-fallow-argument-mismatch"] * is_fortran]
+        own = [
+            "-O2",
+            "-fPIC",
+            *["-ffree-line-length-none", "-fallow-argument-mismatch"] * is_fortran,
+        ]
         options = [*own, *line.compiler, *line.preprocessor, *line.dependencies, *written]
         tools.run("gfortran" if is_fortran else "gcc", [*options, line.stage or "-c", source.path])
     elif only_preprocesses:
@@ -125,7 +133,9 @@ def _stand_ins() -> Path:
     )
     python = shlex.join([sys.executable, "-P", "-c", start, "cc"])
     scripts = {name: f"{python} --as={name}" for name in LANGUAGES} | _OTHER_TOOLS
-    folder = cache_directory().absolute() / f"bin-{hashlib.sha256(python.encode()).hexdigest()[:12]}"
+    folder = (
+        cache_directory().absolute() / f"bin-{hashlib.sha256(python.encode()).hexdigest()[:12]}"
+    )
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, command in scripts.items():
@@ -135,5 +145,7 @@ def _stand_ins() -> Path:
                 draft.chmod(0o755)
                 draft.replace(folder / name)
     except OSError as error:
-        raise OffloadError(f"cannot write to {folder}: {error.strerror}. Set OFFLOAD_CACHE_DIR.") from None
+        raise OffloadError(
+            f"cannot write to {folder}: {error.strerror}. Set OFFLOAD_CACHE_DIR."
+        ) from None
     return folder

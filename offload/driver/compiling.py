@@ -12,7 +12,7 @@ from offload.driver.flags import CommandLine, SourceFile
 from offload.driver.objects import CARRIED_SECTION, DeviceObject, included
 from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap, Preprocessed
 from offload.driver.rewriting import rewrite, without_directives
-from offload.driver.tools import COMPILERS, SourceError, Toolchain, ToolFailed, note
+from offload.driver.tools import COMPILERS, Toolchain, ToolFailed, note
 from offload.driver.unit import TranslationUnit
 
 _DEVICE_MACROS = ("-D__MIC__=1", "-D__TARGET_ARCH_MIC=1")
@@ -94,7 +94,9 @@ class Compilation:
 
     def _read(self, options: list[str], quiet: bool) -> Preprocessed:
         path = self._folder / "preprocessed"
-        self.preprocess([*options, "-E", "-dD", "-ftrack-macro-expansion=0", "-o", str(path)], quiet)
+        self.preprocess(
+            [*options, "-E", "-dD", "-ftrack-macro-expansion=0", "-o", str(path)], quiet
+        )
         source = Preprocessed(path.read_bytes().decode("latin-1"), self._expand)
         source.text, call = dialect.without_shared_memory(source.text)
         if call is not None and not quiet:
@@ -120,7 +122,9 @@ class Compilation:
         path.write_bytes(source.whole(dialect.for_gcc(text)).encode("latin-1"))
         # Intel's compilers took any intrinsic, whatever the processor that they compiled for.
         processor = ["-march=native"] if _INTRINSICS.search(text) else []
-        warnings = self._tools.run(self._compiler, [*processor, *self._options, *options, path], True)
+        warnings = self._tools.run(
+            self._compiler, [*processor, *self._options, *options, path], True
+        )
         # In C an intrinsic that does not exist is only a warning, until the link.
         if found := _UNDECLARED_INTRINSIC.search(warnings):
             raise ToolFailed(f"{found[1]}: error: '{found[2]}' was not declared\n")

@@ -20,7 +20,13 @@ _EXTENSION = re.compile(
     re.MULTILINE,
 )
 _ATTRIBUTE = re.compile(rf"(\w+)\s*({_BRACKETED})?")
-_RENAMED = {"align": "aligned", "noalias": "", "vector": "", "vector_variant": "", "cpu_specific": ""}
+_RENAMED = {
+    "align": "aligned",
+    "noalias": "",
+    "vector": "",
+    "vector_variant": "",
+    "cpu_specific": "",
+}
 _DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
 _SHARED_MEMORY = re.compile(
     rf"{STRING}|\b(?P<call>_Cilk_offload_to\s*{_BRACKETED}|_Cilk_offload\b)|\b(?P<data>_Cilk_shared)\b"

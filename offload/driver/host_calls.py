@@ -67,7 +67,9 @@ class DirectiveCall:
                 declared += site_class(site, outline.name)
                 instance = f"__offload_site_{outline.name}::instance()"
         words = ", ".join(f"(long long)({word})" for word in self._words) or "0"
-        description = json.dumps(json.dumps(self._fields, separators=(",", ":"))).replace("?", r"\?")
+        description = json.dumps(json.dumps(self._fields, separators=(",", ":"))).replace(
+            "?", r"\?"
+        )
         code = (
             f"{{ int __offload_on_host = 1; if ({condition}) {{ {declared} "
             f"const long long __offload_words[] = {{{words}}}; __offload_on_host = "
@@ -145,7 +147,9 @@ class DirectiveCall:
         if layers and POINTER not in layers[1:] and all(s.kind == "subscript" for s in steps):
             first = 0
         if any(step.kind != "subscript" or len(step.children) != 1 for step in steps[first:]):
-            raise SourceError(self.site.line, f"only subscripts can follow the section in {ref.text}")
+            raise SourceError(
+                self.site.line, f"only subscripts can follow the section in {ref.text}"
+            )
         if first == len(steps):
             return self._variable(ref.text, [], is_sized)
         name = self.site.text[tree.position : steps[first].position].strip()
@@ -179,7 +183,7 @@ class DirectiveCall:
         if axes or type_.layers:
             is_void = is_function or type_ == CType(VOID, (POINTER,))
             values = "1", name, "1" if is_void else f"sizeof(*({name}))"
-        elif type_.code or isinstance(type_.base, Struct) and type_.base.fields:
+        elif type_.code or (isinstance(type_.base, Struct) and type_.base.fields):
             return fields
         elif self.site.unit.is_cpp:
             values = tuple(f"__offload::{f}({name})" for f in ("is_pointer", "pointer", "element"))

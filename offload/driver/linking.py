@@ -157,7 +157,9 @@ def _library_files(name: str, folders: list[str]) -> Iterator[Path]:
 
 
 def _blob(name: str, path: Path) -> str:
-    start, end = (f".globl {s}\n.hidden {s}\n{s}:" for s in (f"__offload_{name}", f"__offload_{name}_end"))
+    start, end = (
+        f".globl {s}\n.hidden {s}\n{s}:" for s in (f"__offload_{name}", f"__offload_{name}_end")
+    )
     return included(path, ".rodata", start, end)
 
 

@@ -47,7 +47,13 @@ def device_objects(path: Path) -> Iterator[DeviceObject]:
 
 def included(path: Path, section: str, before: str = "", after: str = "") -> str:
     """C that puts a file's bytes in a section, between two pieces of assembly."""
-    lines = [f".pushsection {section}", before, f".incbin {quoted(str(path))}", after, ".popsection"]
+    lines = [
+        f".pushsection {section}",
+        before,
+        f".incbin {quoted(str(path))}",
+        after,
+        ".popsection",
+    ]
     return f"__asm__({quoted(chr(10).join(lines))});\n"
 
 

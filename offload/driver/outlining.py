@@ -176,7 +176,9 @@ class Outline:
         own = _one_line(edited(self._text, edits, declarator.start, declarator.end))
         base = f"__offload_base_{declaration.start}"
         if symbol.is_parameter and symbol.type.layers and declarator is symbol.node:
-            base = f"__typeof__(((void)0, *({base} *)0))"  # A typedef of an array is a pointer here.
+            base = (
+                f"__typeof__(((void)0, *({base} *)0))"  # A typedef of an array is a pointer here.
+            )
         return [*self._define_base(declaration, spelled), f"typedef {base} {own};"]
 
     def _define_base(self, declaration: SyntaxNode, spelled: set[SyntaxNode]) -> list[str]:

@@ -149,7 +149,9 @@ class TranslationUnit:
             is_defined = "extern" not in words or name.inside("init_declarator") is not None
             if name.text not in used and not (is_defined and name.text in marked):
                 continue
-            outermost = name.parent if name.parent and name.parent.kind == "array_declarator" else None
+            outermost = (
+                name.parent if name.parent and name.parent.kind == "array_declarator" else None
+            )
             has_no_size = layers and outermost and not outermost.get("size")
             if has_no_size and not name.inside("init_declarator"):
                 continue

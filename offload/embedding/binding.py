@@ -50,7 +50,9 @@ class DeviceVariable(NamedTuple):
     only_changes: bool = False  # Whether only the bytes that the region changes come back.
     target: Location | None = None  # What it points to, if it is a pointer.
     is_kept: bool = False  # Whether a pointer keeps its device value, in place of `target`.
-    is_restored: bool = False  # Whether what holds a pointer goes back, with the host's value in it.
+    is_restored: bool = (
+        False  # Whether what holds a pointer goes back, with the host's value in it.
+    )
 
 
 class Binding:
@@ -341,7 +343,9 @@ class Binding:
             for (rule, _, _), (lo, hi) in zip(self.operands, self._spans, strict=True)
         )
         self.variables.append(
-            DeviceVariable(key, reference.address, 8, at, None, None, False, target, is_kept, is_restored)
+            DeviceVariable(
+                key, reference.address, 8, at, None, None, False, target, is_kept, is_restored
+            )
         )
         return at
 

@@ -131,7 +131,11 @@ class BoundDirective:
         if exchanges := variables and not takes_turn:
             self._exchange_variables(frame, queue, plan)
         is_small = body is None or plan.block_size <= _MOST_PREPARED_BYTES
-        if is_small and not request.signalled and can_prepare(coprocessor.runtime, operation, since):
+        if (
+            is_small
+            and not request.signalled
+            and can_prepare(coprocessor.runtime, operation, since)
+        ):
             # The first run leaves the variables and the mirrors as every later one will find them.
             if self._moves == moves and self._binding.is_current() and not queue.is_busy:
                 self._replay = prepare(request, operation, frame, body)

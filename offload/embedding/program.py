@@ -1,19 +1,17 @@
 """Answers one program's calls: its directives, and the functions of offload.h."""
 
 import ctypes
-import itertools
 import json
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from threading import get_ident
 from typing import NamedTuple
 
 from offload.embedding import messages
 from offload.embedding.bodies import MachineCode
 from offload.embedding.coprocessor import Coprocessor
-from offload.embedding.description import DataClause, Description, DirectiveValues
+from offload.embedding.description import Description, DirectiveValues
 from offload.embedding.image import DeviceImage
 from offload.embedding.interface import (
     FATAL,

@@ -47,6 +47,9 @@ def test_the_reference_has_every_public_name():
 def test_the_settings_page_has_every_variable():
     source = "".join(path.read_text() for path in (ROOT / "offload").rglob("*.py"))
     read = re.findall(r'(?:\b_read\(\s*"|environ\.get\("OFFLOAD_)([A-Z_]+)"', source)
+    read += re.findall(
+        r'getenv\("OFFLOAD_(\w+)"', (ROOT / "offload/embedding/native/python.h").read_text()
+    )
     listed = re.findall(r"(?m)^\| `OFFLOAD_(\w+)`", (DOCS / "settings.md").read_text())
     assert sorted(listed) == sorted(set(read))
 

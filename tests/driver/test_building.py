@@ -91,7 +91,9 @@ def test_a_python_with_no_shared_library_hosts_the_program(workshop, monkeypatch
     workshop.cc("a.c")
     done = workshop.run("./a.out", "two words", LD_DEBUG="files")
     assert (done.returncode, done.stdout) == (7, "1 two words\n")
-    assert "libpython" not in "".join(line for line in done.stderr.split("\n") if "dynamically" in line)
+    assert "libpython" not in "".join(
+        line for line in done.stderr.split("\n") if "dynamically" in line
+    )
 
 
 def test_a_shared_library_has_regions_and_device_functions(workshop):
@@ -121,7 +123,9 @@ def test_a_shared_library_has_regions_and_device_functions(workshop):
     workshop.cc("-L.", "-la", "b.c", "-Wl,-rpath,$ORIGIN")
     assert workshop.output("./a.out") == "1 1 0"
     loader = "import ctypes; print(ctypes.CDLL('./liba.so').ask())"
-    assert workshop.output(sys.executable, "-c", loader, PYTHONPATH=os.pathsep.join(sys.path)) == "1\n"
+    assert (
+        workshop.output(sys.executable, "-c", loader, PYTHONPATH=os.pathsep.join(sys.path)) == "1\n"
+    )
 
 
 @pytest.mark.emulated
@@ -163,13 +167,17 @@ def test_the_example_with_a_makefile_and_a_library(workshop):
     assert "grid.h" in (workshop.path / "plate.d").read_text()
 
 
-@pytest.mark.parametrize("name", ["triad", "reduction", "matmul", "stencil", "nbody", "into", "macros"])
+@pytest.mark.parametrize(
+    "name", ["triad", "reduction", "matmul", "stencil", "nbody", "into", "macros"]
+)
 def test_each_example_prints_what_gcc_builds(workshop, name):
     folder = EXAMPLES / name
     sources = [*folder.glob("*.c"), *folder.glob("*.cpp"), f"-I{folder / 'include'}"]
     workshop.cc("-qopenmp", *sources)
     workshop.output("g++" if name == "matmul" else "gcc", "-w", *sources, "-o", "plain", "-lm")
-    printed, expected = (np.array(workshop.output(p).split(), float) for p in ("./a.out", "./plain"))
+    printed, expected = (
+        np.array(workshop.output(p).split(), float) for p in ("./a.out", "./plain")
+    )
     np.testing.assert_allclose(printed, expected, rtol=1e-9, atol=1e-12)
 
 

@@ -24,7 +24,9 @@ def built(shared_workshop):
             return shared_workshop.cc("-qopenmp", "objects.cpp", "-o", name)
         shared_workshop.cc("-qopenmp", "-c", "callees.c")
         shared_workshop.output("ar", "rcs", "libcallees.a", "callees.o")
-        return shared_workshop.cc("-qopenmp", "-g", "-O2", "meaning.c", "-L.", "-lcallees", "-o", name)
+        return shared_workshop.cc(
+            "-qopenmp", "-g", "-O2", "meaning.c", "-L.", "-lcallees", "-o", name
+        )
 
     return build
 
@@ -53,7 +55,9 @@ def line_of(text, source="meaning.c"):
 
 
 def test_the_build_names_each_region_that_has_no_kernels(built):
-    notes = dict(re.findall(r"meaning\.c:(\d+): note: this region runs on the CPU: (.+)", built("meaning")))
+    notes = dict(
+        re.findall(r"meaning\.c:(\d+): note: this region runs on the CPU: (.+)", built("meaning"))
+    )
     assert "pointer" in notes[str(line_of("answer = fibonacci(10)") - 1)]
     assert "omp_set_num_threads" in notes[str(line_of("inout(mine : length(1000))"))]
     with_kernels = [line_of("ALLOC) in(factor)"), line_of("    scale(u, n);") - 1]
