@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from offload.compiler.frontends.c.function import translate
-from offload.compiler.frontends.c.reading.tree import FunctionSymbol
+from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol
 from offload.driver.objects import DeviceObject
 from offload.driver.preprocessed import LineMap
 from offload.driver.tools import note
@@ -17,11 +17,10 @@ from offload.driver.unit import global_key
 from offload.errors import OffloadError
 from offload.porting.reading.c_place import CPlace
 from offload.porting.reading.c_unit import Unit
-from offload.porting.regions.extraction import Extraction, extractions
+from offload.porting.regions.extraction import Extraction
 
 _OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _TEAM_SIZE = re.compile(r"\bomp_(?:get_(?:thread_num|num_threads|max_threads)|set_\w+)\b")
-_TEMPLATE_ARGUMENTS = re.compile(r"\[with (.*)\]$")
 
 
 class StaysOnTheCpu(Exception):
@@ -61,10 +60,9 @@ class KernelMaker:
             for region in source.facts["regions"]:
                 where = source.lines.at(region["offset"])
                 instances = source.instances(region["name"]) if region["is_template"] else [""]
-                found = extractions(CPlace(source.unit, region["offset"]), self._find, ())
                 for instance in instances:
                     try:
-                        body = self._body(source, region, _matching(found, instance))
+                        body = self._body(source, region, instance)
                         yield body | {"region": region["name"], "instance": instance}
                     except StaysOnTheCpu as reason:
                         if where not in noted:
@@ -79,14 +77,19 @@ class KernelMaker:
             if function.is_defined and "static" not in function.node.text.partition("(")[0].split()
         ]
 
-    def _body(self, source: LinkedSource, region: dict[str, Any], found: Extraction) -> Any:
+    def _body(self, source: LinkedSource, region: dict[str, Any], instance: str) -> dict[str, Any]:
         clauses, place = region["variables"], CPlace(source.unit, region["offset"])
+        found = Extraction(place, _template_arguments(instance, place), self._find, ())
         scratch = place.body.scratch - set(region["named"]) if place.body else set()
         passed = [name for name in found.variables if name not in scratch]
         written = [name for name in passed if name in found.written]
         body = found.body(passed, [n for n in written if found.variables[n].shape == "scalar"])
         if obstacles := body.obstacles or body.on_host:
-            raise StaysOnTheCpu(obstacles[0].detail)
+            first = obstacles[0]
+            is_data = first.reason == "unsupported parameter"
+            raise StaysOnTheCpu(
+                "its data holds pointers, or is not plain" if is_data else first.detail
+            )
         if team := _TEAM_SIZE.search(body.source):
             # The host and the other regions have to agree with it on the number of threads.
             raise StaysOnTheCpu(f"it calls {team[0]}, and so needs a team of the CPU's size")
@@ -109,19 +112,18 @@ class KernelMaker:
             raise StaysOnTheCpu(getattr(error, "detail", error)) from None
         return {"source": text, "parameters": parameters, "moved": moved}
 
-    def _global_key(self, symbol: Any) -> str:
+    def _global_key(self, symbol: Symbol) -> str:
         owner = next(s for s in self._sources if s.unit.root.source is symbol.node.source)
         return global_key(symbol.node, symbol, owner.facts["prefix"])
 
 
-def _matching(found: list[Extraction], instance: str) -> Extraction:
-    """The extraction for the template arguments in a signature."""
-    listed = _TEMPLATE_ARGUMENTS.search(instance)
-    arguments = [each.partition(" = ")[2] for each in listed[1].split("; ")] if listed else []
-    for each in found:
-        if each.obstacles or each.instance.replace(" ", "") == ",".join(arguments).replace(" ", ""):
-            return each
-    raise StaysOnTheCpu(f"its file does not name the template's instance <{', '.join(arguments)}>")
+def _template_arguments(instance: str, place: CPlace) -> dict[str, str]:
+    """The arguments in a signature that ends as in `[with T = float; int N = 3]`."""
+    given = dict(re.findall(r"(\w+) = ([^;]+)", instance.rpartition("[with ")[2][:-1]))
+    names = [each.name for each in place.function.template] if place.function else []
+    if missing := set(names) - set(given):
+        raise StaysOnTheCpu(f"the template's argument {min(missing)} is not known")
+    return {name: given[name] for name in names}
 
 
 def _returning_pointers(source: str, names: list[str]) -> str:
