@@ -1,7 +1,9 @@
 """Finds the devices: CUDA's if there are any, and otherwise emulated ones."""
 
+import contextlib
 import ctypes
 import os
+import threading
 import warnings
 
 from offload.backends import DRIVER_LIBRARY
@@ -29,15 +31,37 @@ def may_use_gpu(settings: Settings) -> bool:
     return any(map(os.path.exists, _DRIVER_FILES))
 
 
+def start_driver_early(settings: Settings) -> None:
+    """Starts the driver and the default GPU on another thread, while this one imports CuPy."""
+
+    def start() -> None:
+        count, context = ctypes.c_int(), ctypes.c_void_p()
+        with contextlib.suppress(OSError):  # `discover` says what is wrong with the driver.
+            driver = ctypes.CDLL(DRIVER_LIBRARY)
+            if not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count)):
+                numbers = [n for n in settings.devices or range(count.value) if n < count.value]
+                if numbers:
+                    physical = numbers[settings.local_rank % len(numbers)]
+                    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), physical)
+
+    if may_use_gpu(settings):
+        _ask_for_connections()
+        threading.Thread(target=start, name="offload-driver", daemon=True).start()
+
+
+def _ask_for_connections() -> None:
+    # Streams that share one of the driver's 8 default connections hold each other up. With 32, only
+    # about a dozen processes can start on one GPU.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")
+
+
 def discover(settings: Settings) -> Platform:
     """The platform that the settings ask for. It may have no devices."""
     if settings.devices == ():
         return EmulatedPlatform(settings, 0, "OFFLOAD_DEVICES is none")
     note = "OFFLOAD_BACKEND is emulated" if settings.backend == "emulated" else _NO_GPU
     if may_use_gpu(settings):
-        # Streams that share one of the driver's 8 default connections hold each other up. With
-        # 32, only about a dozen processes can start on one GPU.
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")
+        _ask_for_connections()
         try:
             from offload.backends.cuda.platform import CudaPlatform
 

@@ -2,6 +2,8 @@
 
 import argparse
 
+from offload.cli.cc import driver_commands
+
 HELP = "run a command, such as make, with offload cc standing in for icc and icpc"
 TAKES_THE_REST = True
 
@@ -11,6 +13,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from offload.driver.commands import build
-
-    return build(arguments.rest)
+    return int(driver_commands().build(arguments.rest))

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -50,6 +51,8 @@ class BuildError(OffloadError):
 def c_compiler(language: HostLanguage = C) -> list[str]:
     """The command of the host's compiler."""
     chosen = shlex.split(os.environ.get(language.variable, ""))
+    if chosen and re.fullmatch(r"offload|icc|icpc|mpi.*", os.path.basename(chosen[0])):
+        chosen = []  # An old Makefile has set the variable, and `offload cc` stands behind it.
     for name in chosen[:1] or language.commands:
         if found := shutil.which(name):
             return [found, *chosen[1:]]

@@ -60,7 +60,7 @@ def build(command: Sequence[str]) -> int:
 
 def _run(line: CommandLine, tools: Toolchain, folder: Path) -> None:
     if not line.inputs:  # The command asks for something like the version.
-        tools.run(COMPILERS[line.language], line.compiler)
+        tools.run(COMPILERS[line.language], line.compiler or ["--version"])
         return
     if line.stage in ("-c", "-S") and line.output and len(line.sources) > 1:
         raise OffloadError(f"-o names one file, and {line.stage} has several sources to compile")
@@ -128,7 +128,8 @@ def _refuse_directives(path: str) -> None:
 def _stand_ins() -> Path:
     """A folder of scripts with the names of Intel's tools. It lasts, since CMake records it."""
     start = (
-        f"import sys; p = {str(EMBEDDING.parent.parent)!r}; p in sys.path or sys.path.insert(0, p); "
+        f"import sys; parent = {str(EMBEDDING.parent.parent)!r}; "
+        "parent in sys.path or sys.path.insert(0, parent); "
         "from offload.cli import main; sys.exit(main())"
     )
     python = shlex.join([sys.executable, "-P", "-c", start, "cc"])

@@ -38,6 +38,9 @@ class Compilation:
         self._line, self._source, self._tools, self._folder = line, source, tools, folder
         self._compiler = COMPILERS[source.language]
         self._is_cpp = source.language == "c++"
+        if source.path == "-":  # The source is read more than once.
+            self._source = source._replace(path=str(folder / "stdin"))
+            (folder / "stdin").write_bytes(sys.stdin.buffer.read())
         self._headers: list[str] = []
         given = [
             option
@@ -52,6 +55,7 @@ class Compilation:
             *(() if has_standard else _STANDARDS[source.language]),
             *given,
             "-Wno-unknown-pragmas",
+            "-fno-lto",  # The object has to hold its device code at once.
         ]
 
     def preprocess(self, options: list[str], quiet: bool = False) -> None:

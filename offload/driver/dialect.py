@@ -15,6 +15,7 @@ _EXTENSION = re.compile(
     rf"{STRING}|\b(?P<keyword>__declspec|__attribute__|__attribute)\s*(?P<words>{_BRACKETED})"
     # The address of a variable in a region is taken, which `register` would forbid.
     r"|(?P<register>\bregister\b(?![^;\n]*\b_*asm_*\b))"
+    r"|\b(?P<integer>__int(?:8|16|32|64))\b(?!\s*;)"
     # GCC wants constants listed under default(none), and Intel did not.
     r"|(?P<openmp>^#pragma omp .*)",
     re.MULTILINE,
@@ -27,6 +28,7 @@ _RENAMED = {
     "vector_variant": "",
     "cpu_specific": "",
 }
+_INTEGERS = {"__int8": "char", "__int16": "short", "__int32": "int", "__int64": "long long"}
 _DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
 _SHARED_MEMORY = re.compile(
     rf"{STRING}|\b(?P<call>_Cilk_offload_to\s*{_BRACKETED}|_Cilk_offload\b)|\b(?P<data>_Cilk_shared)\b"
@@ -64,7 +66,7 @@ def without_array_notation(text: str) -> str:
 def with_final_returns(text: str) -> str:
     """Ends each C++ function that has a result with a return.
 
-    Intel's code returned nothing in particular without one, and GCC's runs on into the next function.
+    Without one, Intel's code returned any value, and GCC's runs on into the next function.
     """
     edits = []
     for function in SymbolTable(parse(text)).functions:
@@ -74,7 +76,7 @@ def with_final_returns(text: str) -> str:
         if is_scalar and node.get("type") and body.kind == "compound_statement":
             returns = body.children and body.children[-1].kind == "return_statement"
             if not (returns or node.has_error or "constexpr" in qualifiers(node)):
-                edits.append((body.end - 1, body.end - 1, "return 0; "))
+                edits.append((body.end - 1, body.end - 1, "return {}; "))
     return edited(text, edits)
 
 
@@ -86,6 +88,9 @@ def for_gcc(text: str) -> str:
 def _translated(found: re.Match[str]) -> str:
     if found["register"]:
         return " " * len(found[0])
+    if name := found["integer"]:
+        is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)
+        return name if is_defined else _INTEGERS[name]
     if found["openmp"]:
         return _DEFAULT_NONE.sub("default(shared)", found[0])
     if not found["keyword"]:

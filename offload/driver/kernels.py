@@ -20,6 +20,7 @@ from offload.porting.reading.c_unit import Unit
 from offload.porting.regions.extraction import Extraction
 
 _OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
+_THREAD_COUNT = re.compile(r"(\w+)\s*=\s*omp_get_(?:num_threads|max_threads|num_procs)\b")
 _TEAM_SIZE = re.compile(r"\bomp_(?:get_(?:thread_num|num_threads|max_threads)|set_\w+)\b")
 
 
@@ -93,6 +94,11 @@ class KernelMaker:
         if team := _TEAM_SIZE.search(body.source):
             # The host and the other regions have to agree with it on the number of threads.
             raise StaysOnTheCpu(f"it calls {team[0]}, and so needs a team of the CPU's size")
+        for name in _THREAD_COUNT.findall(source.unit.text):
+            if name in passed and re.search(
+                rf"\bfor\s*\([^;]*;\s*\w+\s*<\s*{name}\s*;", body.source
+            ):
+                raise StaysOnTheCpu(f"it has one iteration for each of {name} threads")
         parameters = []
         for name in passed:
             variable = found.variables[name]
@@ -109,7 +115,7 @@ class KernelMaker:
                 raise StaysOnTheCpu("it has no parallel loop")
             _ = translation.gpu.driver  # This builds it now, and not while the program runs.
         except OffloadError as error:
-            raise StaysOnTheCpu(getattr(error, "detail", error)) from None
+            raise StaysOnTheCpu(str(getattr(error, "detail", error)).partition("\n")[0]) from None
         return {"source": text, "parameters": parameters, "moved": moved}
 
     def _global_key(self, symbol: Symbol) -> str:

@@ -1,5 +1,6 @@
 """Links a program or a shared library, with its device code and the C interface inside it."""
 
+import ctypes
 import json
 import os
 import re
@@ -21,6 +22,8 @@ _IMPLIED = ("-pthread", "-Wl,--as-needed", "-lstdc++", "-lgomp", "-ldl", "-lm")
 _STUBS = "void *__offload_symbols, *__offload_device_number, *__offload_physical_number;\n" + (
     "void __offload_issue(void) {}\nvoid __offload_query(void) {}\n"
 )
+# A program may replace these on purpose.
+_ALLOCATOR = re.compile(r"_.*|\w*(alloc|memalign|free)\w*")
 _SHARED_LIBRARY = re.compile(r".*\.so[.\d]*")
 
 
@@ -59,15 +62,30 @@ class Link:
         if self._is_library:
             self._link([interface, "-Wl,-z,nodelete"], self._output)
         elif python_has_library():
-            self._link([interface, "-rdynamic"], self._output)
+            self._link_program(interface, image)
         else:
             self._link_launcher(interface)
 
-    def _link(self, more: list[object], output: object) -> None:
+    def _link_program(self, interface: Path, image: Path) -> None:
+        """Exports what the device code needs of the program, and nothing that Python would take."""
+        needed = self._tools.symbols(image, "--undefined-only")
+        exports = self._folder / "needed"
+        exports.write_text(f"{{ {'; '.join(['main', *needed])}; }};")
+        arguments: list[object] = [interface, f"-Wl,--dynamic-list={exports}"]
+        self._link(arguments, self._output)
+        # A global such as `double time` would stand in for the C library's function in Python too.
+        system = ctypes.CDLL("libm.so.6")
+        exported = self._tools.symbols(self._output, "--defined-only")
+        if clashes := [n for n in exported if hasattr(system, n) and not _ALLOCATOR.fullmatch(n)]:
+            hidden = self._folder / "hidden"
+            hidden.write_text(f"{{ local: {'; '.join(clashes)}; }};")
+            self._link([*arguments, f"-Wl,--version-script={hidden}"], self._output, quiet=True)
+
+    def _link(self, more: list[object], output: object, quiet: bool = False) -> None:
         # A library may come before the objects that need it, as Intel's compilers allowed.
         arguments = [*self._line.compiler, "-Wl,--no-as-needed", *self._inputs, *more]
         implied = () if "-r" in arguments else _IMPLIED
-        self._tools.run(COMPILERS[self._line.language], [*arguments, *implied, "-o", output])
+        self._tools.run(COMPILERS[self._line.language], [*arguments, *implied, "-o", output], quiet)
 
     def _files(self) -> dict[str, Path]:
         """The objects and libraries among the inputs, less those in the system's folders."""
@@ -118,7 +136,9 @@ class Link:
         if self._trial is None:
             # A host object that has device code also has the text of its prefix.
             path = self._folder / "trial"
-            self._link([self._compile("stubs", _STUBS, ()), "-Wl,--no-gc-sections"], path)
+            self._link(
+                [self._compile("stubs", _STUBS, ()), "-Wl,--no-gc-sections"], path, quiet=True
+            )
             self._trial = path.read_bytes()
         return member.source["prefix"].encode() in self._trial
 

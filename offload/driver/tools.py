@@ -38,10 +38,20 @@ class Toolchain:
     def __init__(self) -> None:
         self._unknown: set[str] = set()
 
-    def run(self, tool: str, arguments: Sequence[object], quiet: bool = False) -> str:
-        """Runs a tool, and gives its warnings. Unless it is `quiet`, it prints them too."""
+    def symbols(self, path: object, *options: str) -> list[str]:
+        """The dynamic symbols of a program that have no version, and so are not the C library's."""
+        self._require("nm")
+        command = ["nm", "--dynamic", "--format=posix", *options, str(path)]
+        rows = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+        return [row.split()[0] for row in rows if "@" not in row]
+
+    def _require(self, tool: str) -> None:
         if shutil.which(tool) is None:
             raise OffloadError(f"{tool} is needed, and is not on the PATH. Install it.")
+
+    def run(self, tool: str, arguments: Sequence[object], quiet: bool = False) -> str:
+        """Runs a tool, and gives its warnings. Unless it is `quiet`, it prints them too."""
+        self._require(tool)
         given = [text for text in map(str, arguments) if text not in self._unknown]
         # The search for unknown options needs the messages in English.
         environment = {**os.environ, "LANGUAGE": "en"}

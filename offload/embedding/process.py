@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from offload.backends.discovery import start_driver_early
 from offload.embedding.coprocessor import Coprocessor
 from offload.embedding.description import DirectiveValues
 from offload.embedding.frames import DeviceFrame
@@ -27,8 +28,9 @@ class HostProcess:
 
     def __init__(self) -> None:
         self.runtime = state.current()
+        start_driver_early(self.runtime.settings)
         self._output = ProgramOutput()
-        if sys.argv[:1] == ["-c"] and self.runtime.settings.report:
+        if "offload_program" in sys._xoptions and self.runtime.settings.report:
             sys.stdout = self._output
         self._coprocessors: dict[Device, Coprocessor] = {}
         self._loaders: list[Callable[[Coprocessor], object]] = []

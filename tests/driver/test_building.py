@@ -89,11 +89,24 @@ def test_a_python_with_no_shared_library_hosts_the_program(workshop, monkeypatch
     monkeypatch.setattr(linking, "python_has_library", lambda: False)
     workshop.write("a.c", HELLO)
     workshop.cc("a.c")
-    done = workshop.run("./a.out", "two words", LD_DEBUG="files")
+    done = workshop.run("./a.out", "two words")
     assert (done.returncode, done.stdout) == (7, "1 two words\n")
-    assert "libpython" not in "".join(
-        line for line in done.stderr.split("\n") if "dynamically" in line
+    assert "execvp" in workshop.output("nm", "--dynamic", "a.out")
+
+
+def test_a_global_may_have_the_name_of_a_function_that_python_calls(workshop, monkeypatch):
+    monkeypatch.setenv("CXX", "icpc")  # An old Makefile's variable must not reach C bodies.
+    workshop.write(
+        "host.c", "double time = 2, close, pause, read; int twice(int x) { return time * x; }"
     )
+    loop = "#pragma omp parallel for\nfor (int i = 0; i < 9999; i++) a[i] = i;"
+    workshop.write(
+        "a.c",
+        f"int main() {{ int a[9999];\n#pragma offload target(mic)\n{loop}\n"
+        "#pragma offload target(mic)\na[0] = twice(a[21]);\nreturn a[0]; }",
+    )
+    assert workshop.cc("-w", "-openmp", "a.c", "host.c").count("runs on the CPU") == 1
+    assert workshop.run("./a.out").returncode == 42
 
 
 def test_a_shared_library_has_regions_and_device_functions(workshop):

@@ -22,7 +22,6 @@ struct __offload_symbol {
     struct __offload_symbol *next;
 };
 extern __OFFLOAD_HIDDEN struct __offload_symbol *__offload_symbols;
-extern __OFFLOAD_HIDDEN int __offload_device_number, __offload_physical_number;
 
 __OFFLOAD_INLINE int __offload_register(struct __offload_symbol *symbol) {
     symbol->next = __offload_symbols;
@@ -33,7 +32,15 @@ __OFFLOAD_INLINE int __offload_register(struct __offload_symbol *symbol) {
 /* Carries out a directive. Returns whether the host has to run its region instead. */
 __OFFLOAD_HIDDEN int __offload_issue(const char *description, const char *instance,
                                      const long long *words, __SIZE_TYPE__ size);
+
+#ifdef __INTEL_OFFLOAD
 __OFFLOAD_HIDDEN long long __offload_query(const char *name, long long first, long long second);
+extern __OFFLOAD_HIDDEN int __offload_device_number, __offload_physical_number;
+#else
+/* With -qoffload=none there is no device. */
+#define __offload_query(name, first, second) 0
+enum { __offload_device_number = -1, __offload_physical_number = -1 };
+#endif
 
 typedef enum {
     OFFLOAD_SUCCESS,
@@ -110,10 +117,6 @@ __OFFLOAD_INLINE void _mm_free(const volatile void *memory) { __builtin_free((vo
 #define __assume(condition) ((void)0)
 #define __assume_aligned(pointer, alignment) ((void)0)
 #define __forceinline __inline__
-#define __int8 char
-#define __int16 short
-#define __int32 int
-#define __int64 long long
 #define _Cilk_for for
 #define _Cilk_spawn
 #define _Cilk_sync

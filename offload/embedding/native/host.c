@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "interface.h"
@@ -25,8 +26,10 @@ void __offload_fail(const char *format, ...) {
 }
 
 // A region that calls exit() cannot wait for the work in flight, because it is part of that work.
+// A Python program that has loaded this code has ended its own runtime by now.
 static void finish(void) {
-    if (getpid() == owner && !__offload_is_pipeline_thread()) interface.query("finish", 0, 0);
+    if (getpid() == owner && !__offload_is_pipeline_thread() && __offload_has_python())
+        interface.query("finish", 0, 0);
 }
 
 static void connect_to_package(void) {
@@ -53,6 +56,11 @@ static void enter(void) {
     pthread_once(&once, connect_to_package);
     __offload_keep_thread_state();
     has_entered = 1;
+}
+
+__attribute__((constructor)) static void start_early(void) {
+    const char *when = getenv("OFFLOAD_INIT");
+    if (when && !strcmp(when, "on_start")) enter();
 }
 
 int __offload_issue(const char *description, const char *instance, const long long *words,

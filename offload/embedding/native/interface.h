@@ -1,5 +1,6 @@
 // Version 1 of the interface between a program and the package. interface.py is its other half.
 #pragma once
+#define __INTEL_OFFLOAD 1
 #include "../include/offload_intel.h"
 
 #define INTERFACE_VERSION 1
@@ -32,6 +33,7 @@ extern __OFFLOAD_HIDDEN const char __offload_python[], __offload_package_parent[
 
 // python.c starts the interpreter, and pipeline.c has the threads that run device code.
 __OFFLOAD_HIDDEN void __offload_call_python(const char *statement);
+__OFFLOAD_HIDDEN int __offload_has_python(void);
 __OFFLOAD_HIDDEN void __offload_keep_thread_state(void);
 __OFFLOAD_HIDDEN void __offload_run(struct Pipeline **pipeline, Region region, void **at);
 __OFFLOAD_HIDDEN int __offload_is_pipeline_thread(void);

@@ -24,10 +24,12 @@ int main(int count, char **given) {
         return 1;
     }
     snprintf(descriptor, sizeof descriptor, "%d", file);
-    char *arguments[count + 7];
-    const char *first[] = {chosen_python(), "-P", "-c", MAIN, package_parent(), descriptor};
+    const char *first[] = {chosen_python(), PYTHON_OPTIONS, "-c", MAIN,
+                           package_parent(), descriptor};
+    size_t start = sizeof first / sizeof *first;
+    char *arguments[start + count + 1];
     memcpy(arguments, first, sizeof first);
-    memcpy(arguments + 6, given, (count + 1) * sizeof *given);
+    memcpy(arguments + start, given, (count + 1) * sizeof *given);
     execvp(arguments[0], arguments);
     fprintf(stderr, "offload error: " NO_PYTHON "\n", arguments[0], strerror(errno));
     return 1;

@@ -13,6 +13,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -44,7 +45,7 @@ static void load_library(void) {
     int error = posix_spawnp(&child, arguments[0], &actions, NULL, arguments, environ);
     if (error) __offload_fail(NO_PYTHON, arguments[0], strerror(error));
     posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
+    syscall(SYS_close, ends[1]);  // The program may well have a `close` of its own.
     FILE *output = fdopen(ends[0], "r");
     if (!fgets(path, sizeof path, output)) __offload_fail(NO_PYTHON, arguments[0], "no answer");
     fclose(output);
@@ -59,13 +60,13 @@ static void park(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
     sem_post(&is_running);
-    for (;;) pause();
+    for (;;) sigsuspend(&all);
 }
 
 static void *run_main(void *unused) {
     char address[32];
     snprintf(address, sizeof address, "%zu", (size_t)park);
-    char *arguments[] = {(char *)chosen_python(), "-P", "-c", (char *)MAIN,
+    char *arguments[] = {(char *)chosen_python(), PYTHON_OPTIONS, "-c", (char *)MAIN,
                          (char *)package_parent(), address};
     CALL(int, Py_BytesMain, (int, char **))(sizeof arguments / sizeof *arguments, arguments);
     __offload_fail(NO_PYTHON, arguments[0], "it did not start");
@@ -88,9 +89,11 @@ static void start(void) {
     free(locale);
 }
 
+int __offload_has_python(void) { return CALL(int, Py_IsInitialized, (void))(); }
+
 void __offload_call_python(const char *statement) {
     if (!dlsym(RTLD_DEFAULT, "Py_IsInitialized")) load_library();
-    if (!CALL(int, Py_IsInitialized, (void))()) start();
+    if (!__offload_has_python()) start();
     int state = CALL(int, PyGILState_Ensure, (void))();
     int failed = CALL(int, PyRun_SimpleStringFlags, (const char *, void *))(statement, NULL);
     CALL(void, PyGILState_Release, (int))(state);

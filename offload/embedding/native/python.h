@@ -15,6 +15,9 @@ static const char *package_parent(void) {
     return chosen_python() == __offload_python ? __offload_package_parent : "";
 }
 
+// These keep the current folder off Python's path, and tell the package whose process this is.
+#define PYTHON_OPTIONS "-P", "-Xoffload_program"
+
 // Python statements that take `package_parent` from the first argument.
 #define FIND_PACKAGE                                \
     "import sys\n"                                  \
