@@ -1,9 +1,10 @@
 """What compiled code asks of a backend: its arrays' memory, its kernels and its stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from offload.layout import Layout
+from offload.layout import Layout, Shape
 
 
 class LoadedKernels(NamedTuple):
@@ -42,15 +43,26 @@ class CodeTarget(Protocol):
     def view(self, owner: Any, layout: Layout) -> Any:
         """A body's array over the memory of another array, or of an owner from `allocate`."""
 
+    def temporary(self, owner: Any, offset: int, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        """A quicker `view`, for an owner from `allocate` or a new array in C order."""
+
     def stream(self) -> int:
         """The current stream."""
 
     def may_wait(self) -> bool:
         """Whether the body may hold its thread until the device has caught up."""
 
+    def is_capturing(self) -> bool:
+        """Whether the body's kernels are going into a graph, so that it cannot wait at all."""
+
 
 class KernelTarget(CodeTarget, Protocol):
     """A device with memory of its own, which runs CUDA kernels."""
+
+    host: CodeTarget  # This serves a loop that has migrated to the host.
+
+    def is_current(self) -> bool:
+        """Whether this is the calling thread's current GPU, as it is inside a body."""
 
     def compiler_identity(self) -> str:
         """Changes whenever `compile` could give another image for the same source."""
@@ -61,8 +73,8 @@ class KernelTarget(CodeTarget, Protocol):
     def load(self, image: bytes, names: Sequence[str]) -> LoadedKernels:
         """Loads an image, and finds its kernels."""
 
-    def element(self, owner: Any, layout: Layout) -> Any:
-        """A number that stays on the device, in memory that nothing will write again."""
+    def element(self, owner: Any, offset: int, dtype: Any) -> Any:
+        """A number that stays on the device, in allocated memory that nothing will write again."""
 
     def download(self, host: int, device: int, nbytes: int) -> None:
         """Copies to the host, after the work on the current stream, and waits for that."""
@@ -84,3 +96,18 @@ class KernelTarget(CodeTarget, Protocol):
 
     def failure(self, status: int) -> Exception:
         """The exception for a status that one of the driver's functions gave."""
+
+    def may_migrate(self) -> bool:
+        """Whether a loop of the body may now move its arrays to the host."""
+
+    def can_move(self, array: Any) -> bool:
+        """Whether a NumPy array could take the place of one of the body's."""
+
+    def keep_in_step(self, array: Any, copy: Any) -> None:
+        """Refreshes a host copy after writes to its array. A write to the copy fails the call."""
+
+    def at_end(self, key: object, action: Callable[[bool], None] | None) -> None:
+        """Calls `action` when the body ends, with True if it has returned. None cancels that."""
+
+    def watching_allocations(self, listener: Callable[[int], None]) -> AbstractContextManager[Any]:
+        """Meanwhile `listener` hears the size of each temporary that the body allocates."""

@@ -11,10 +11,17 @@ from offload.backends.target import CodeTarget, KernelTarget
 from offload.compiler import toolchain
 from offload.compiler.costs import MAY_WAIT
 from offload.compiler.emit.driver import DriverPrinter
-from offload.compiler.emit.state import FRAME, FRAME_HEADER, DriverRequest, Word, packing_of
+from offload.compiler.emit.state import (
+    FRAME,
+    FRAME_HEADER,
+    PARTIALS,
+    DriverRequest,
+    Word,
+    packing_of,
+)
 from offload.compiler.ir import TYPES, Tensor, Term, reads_of, tensors_in
 from offload.compiler.schedule import Moved, Schedule
-from offload.layout import Layout
+from offload.layout import Layout, Shape, overlapping_groups
 
 Routines = Sequence[Callable[..., Any]]  # Each takes a call's arrays, and gives its result.
 
@@ -50,29 +57,23 @@ class Executable:
             self._template[Word.KERNEL_TABLE : Word.STREAM] = list(header)
         else:
             library = toolchain.build_driver(sources.host)
-        self._chooses = sources.kernels_fault or MAY_WAIT in reads_of(plan.body)
+        self._chooses = MAY_WAIT in reads_of(plan.body)
         self.driver = library.offload_run
         packing = "".join(map(packing_of, plan.procedure.inputs))
         self._pack = struct.Struct(f"qq{packing}").pack_into
 
     def run(
-        self, words: Sequence[Any], arrays: Sequence[Any], routines: Routines
+        self, words: Sequence[Any], arrays: Sequence[Any], routines: Routines, may_wait: bool
     ) -> "Execution | None":
         """Queues the work. It gives None, and has done nothing, if the inputs fail a guard.
 
         `words` are the inputs as `packing_of` lists them, and `arrays` are the input tensors.
+        With `may_wait`, a fault on the host waits for any earlier one in a kernel.
         """
-        state, target = self._state_type.from_buffer_copy(self._template), self.target
-        try:
-            self._pack(
-                state,
-                _FIRST_PACKED,
-                target.stream(),
-                not self._chooses or target.may_wait(),
-                *words,
-            )
-        except struct.error:  # An integer needs more than 64 bits.
-            return None
+        target = self.target
+        may_wait = may_wait and (not self._chooses or target.may_wait())
+        state = self._state_type.from_buffer_copy(self._template)
+        self._pack(state, _FIRST_PACKED, target.stream(), may_wait, *words)
         request = self.driver(state)
         if request == _MISS:
             return None
@@ -80,6 +81,15 @@ class Executable:
         if request != _DONE:
             execution.serve(request, routines)
         return execution
+
+    def launch(self, words: Sequence[Any], stream: int) -> bool:
+        """Like `run`, on any stream, for a driver that asks for nothing."""
+        state = self._state_type.from_buffer_copy(self._template)
+        self._pack(state, _FIRST_PACKED, stream, True, *words)
+        request: int = self.driver(state)
+        if request != _DONE and request != _MISS:
+            Execution(self, state, ()).serve(request, ())
+        return request != _MISS
 
 
 class Execution:
@@ -96,7 +106,7 @@ class Execution:
 
     @property
     def _gpu(self) -> KernelTarget:
-        return cast(KernelTarget, self._executable.target)
+        return self._executable.target  # type: ignore[return-value]
 
     def serve(self, request: int, routines: Routines) -> None:
         """Answers requests until the driver is done."""
@@ -105,7 +115,8 @@ class Execution:
             argument = state[_ARGUMENT]
             if request == _ALLOCATE:
                 self._owners.pop(argument, None)
-                self._give(argument, state[_WANTED], *executable.target.allocate(state[_WANTED]))
+                address, owner = executable.target.allocate(nbytes := state[_WANTED])
+                self._give(argument, nbytes, address, owner)
             elif request == DriverRequest.CALL:
                 self._call(argument, routines)
             elif request == DriverRequest.FETCH:
@@ -116,7 +127,7 @@ class Execution:
                 self._restore()
             elif request == DriverRequest.FAULT:
                 self._restore()
-                if executable.sources.kernels_fault and state[Word.MAY_WAIT]:
+                if executable.sources.kernel_faults and state[Word.MAY_WAIT]:
                     self.fetch()  # An earlier kernel's fault comes first.
                 raise Faulted(argument, state[Word.DETAIL], state[Word.OTHER_DETAIL])
             elif request == DriverRequest.REFUSED:
@@ -135,8 +146,9 @@ class Execution:
         """The routine's result takes the place of the block that the driver had set aside."""
         call, target = self._executable.sources.calls[number], self._executable.target
         result: Any = routines[call.routine](*map(self.array, call.arguments))
-        expected = self.layout(call.result)
-        fits = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        dtype = _DTYPES[call.result.dtype]
+        shape, _ = _shape_and_strides(self.words(call.result), dtype)
+        fits = (result.shape, result.dtype) == (shape, dtype)
         is_array = type(result) is target.array_type
         if is_array and fits and result.flags.c_contiguous:
             block = self._state[self._executable.layout.words[call.result]]
@@ -151,7 +163,7 @@ class Execution:
             host = ctypes.addressof(state) + 8 * layout.frame
             self._gpu.download(host, self._address(FRAME), 8 * layout.frame_size)
             state[_STALE] = 0
-            if self._executable.sources.kernels_fault and state[layout.frame]:
+            if self._executable.sources.kernel_faults and state[layout.frame]:
                 raise Faulted(*state[layout.frame : layout.frame + 3])
 
     def fault_word(self) -> Any:
@@ -160,8 +172,7 @@ class Execution:
 
     def _in_frame(self, word: int, dtype: str) -> Any:
         owner = self._owners[self._state[self._executable.layout.words[FRAME]]]
-        at = self._address(FRAME) + 8 * word
-        return self._gpu.element(owner, Layout(at, (), (), _DTYPES[dtype]))
+        return self._gpu.element(owner, 8 * word, _DTYPES[dtype])
 
     def number(self, variable: Term) -> Any:
         """A variable's value as a NumPy scalar, which may mean a wait."""
@@ -171,8 +182,8 @@ class Execution:
         return np.frombuffer(self._state, _DTYPES[variable.dtype], 1, at)[0]
 
     def element(self, variable: Term) -> Any:
-        """A variable's value, left on the device if only the device has it."""
-        if variable in self._executable.plan.on_device and self._state[_STALE]:
+        """A variable's value, left on the device if the device has computed it."""
+        if variable in self._executable.plan.on_device:
             return self._in_frame(self._executable.layout.frame_words[variable], variable.dtype)
         return self.number(variable)
 
@@ -185,53 +196,45 @@ class Execution:
         """The number of the block that a tensor is in. Input tensors have the first, from one."""
         return self._state[self._executable.layout.words[tensor]]  # type: ignore[no-any-return]
 
+    def words(self, tensor: Tensor) -> list[int]:
+        """A tensor's block, its offset in that, its strides in elements, and its shape."""
+        first = self._executable.layout.words[tensor]
+        return self._state[first : first + 2 + 2 * len(tensor.shape)]  # type: ignore[no-any-return]
+
     def layout(self, tensor: Tensor, writeable: bool = True) -> Layout:
         """Where a tensor's elements are."""
-        first, axes = self._executable.layout.words[tensor] + 2, len(tensor.shape)
-        words, dtype = self._state[first : first + 2 * axes], _DTYPES[tensor.dtype]
-        strides = tuple([step * dtype.itemsize for step in words[:axes]])
-        return Layout(self._address(tensor), tuple(words[axes:]), strides, dtype, writeable)
+        words, dtype = self.words(tensor), _DTYPES[tensor.dtype]
+        return Layout(self._address(tensor), *_shape_and_strides(words, dtype), dtype, writeable)
 
-    def is_whole_input(self, tensor: Tensor) -> bool:
-        """Whether a tensor that is in an input's block is all of that input, in its own order."""
-        state, layout = self._state, self._executable.layout
-        other = layout.input_tensors[self.block(tensor) - 1]
-        own, its, size = layout.words[tensor], layout.words[other], 2 + 2 * len(tensor.shape)
-        return (
-            len(other.shape) == len(tensor.shape)
-            and state[own : own + size] == state[its : its + size]
-        )
+    def is_whole_input(self, words: list[int]) -> bool:
+        """Whether the tensor with these words is all of an input, in the input's own order."""
+        inputs = self._executable.layout.input_tensors
+        return 0 < words[0] <= len(inputs) and words == self.words(inputs[words[0] - 1])
 
     def array(self, tensor: Tensor) -> Any:
         """A tensor as one of the body's arrays."""
-        block, target = self.block(tensor), self._executable.target
-        owner = self._owners.get(block)
-        writeable = block >= self._executable.layout.first_temporary or target.is_writeable(owner)
-        return target.view(owner, self.layout(tensor, writeable))
+        words, target, dtype = self.words(tensor), self._executable.target, _DTYPES[tensor.dtype]
+        owner = self._owners.get(words[0])
+        if words[0] >= self._executable.layout.first_temporary:
+            return target.temporary(owner, words[1], *_shape_and_strides(words, dtype), dtype)
+        return target.view(owner, self.layout(tensor, target.is_writeable(owner)))
 
     def _move(self, moved: Moved) -> None:
         """Points the blocks at copies on the host. Inputs that overlap share one copy."""
         state, layout = self._state, self._executable.layout
         self.fetch()
         used = {self.block(each) for each in tensors_in(moved.mentions & moved.shared)}
-        spans = sorted(
-            (span.lo, span.hi, block)
-            for block, span in enumerate(map(self.layout, layout.input_tensors), 1)
-            if block in used and span.size
-        )
+        inputs = enumerate(map(self.layout, layout.input_tensors), 1)
+        spans = {block: span for block, span in inputs if block in used and span.size}
         self._mirror = mirror = _HostCopies(self._gpu, state, layout.bases, moved)
         overlaps = self._executable.plan.procedure.overlaps
         stored = overlaps.widen(moved.writes) & moved.mentions & moved.shared
         mirror.changed = {self.block(each) for each in tensors_in(stored)}
-        while spans:
-            low, high, block = spans.pop(0)
-            blocks = [block]
-            while spans and spans[0][0] < high:
-                high = max(high, spans[0][1])
-                blocks.append(spans.pop(0)[2])
+        for low, high, blocks in overlapping_groups(spans):
             mirror.cover(blocks, low, high, filled=True)
+        own = self.block(FRAME), self.block(PARTIALS)
         for block in range(layout.first_temporary, layout.blocks):
-            if (nbytes := state[layout.capacities + block]) and block != self.block(FRAME):
+            if (nbytes := state[layout.capacities + block]) and block not in own:
                 low = state[layout.bases + block]
                 mirror.cover([block], low, low + nbytes, filled=block in used)
 
@@ -246,6 +249,11 @@ class Execution:
             host = ctypes.addressof(self._state) + 8 * (layout.frame + FRAME_HEADER)
             if nbytes := 8 * (layout.frame_size - FRAME_HEADER):
                 self._gpu.upload(self._address(FRAME) + 8 * FRAME_HEADER, host, nbytes)
+
+
+def _shape_and_strides(words: list[int], dtype: np.dtype[Any]) -> tuple[Shape, Shape]:
+    middle, size = 1 + len(words) // 2, dtype.itemsize
+    return tuple(words[middle:]), tuple([step * size for step in words[2:middle]])
 
 
 class _HostCopies:

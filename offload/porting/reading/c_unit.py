@@ -1,6 +1,7 @@
 """One reading of a C or C++ file, as the C front end sees it."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -24,9 +25,11 @@ class Unit:
         """With a `reading`, each line of `text` is one of its rows."""
         self.text, self.cpp, self.reading = text, cpp, reading
         self.root = parse(text)
-        self.root.source.is_c = not cpp
+        self.root.source.is_c = self.root.source.has_c_abs = not cpp
         self.names = SymbolTable(self.root)
         self.flow = Flow()
+        # The arguments of the known instances of each template.
+        self.instances: dict[FunctionSymbol, list[Mapping[str, str]]] = {}
         self._functions = {each.node: each for each in self.names.functions}
         self._routines: dict[SyntaxNode, Subprogram] = {}
 

@@ -26,17 +26,6 @@ _ITERABLES: list[Any] = [[], (), np.empty(0), {}.values(), {}.items()]
 _ITERATORS |= {type(iter(each)) for each in _ITERABLES}
 
 
-class _Error(Kind):
-    def items(self, value: Any) -> list[Any]:
-        return [*value.args]
-
-    def fill(self, target: Any, items: list[Any]) -> None:
-        target.args = tuple(items)
-
-
-_ERROR = _Error()
-
-
 class Export(ObjectGraph):
     """Converts values that a body made into values for the caller.
 
@@ -62,6 +51,8 @@ class Export(ObjectGraph):
             value = pending.pop()
             key = id(value)
             if type(value) in self.skipped or key in self.nodes or key in self.later:
+                continue
+            if type(value) is list and self.skipped.issuperset(map(type, value)):
                 continue
             self._keep.append(value)
             if (later := self.leaf(value)) is not None:
@@ -209,6 +200,6 @@ def _kind_in_results(cls: type) -> Kind | Frozen | None:
     if cls is np.ndarray:
         return containers.OBJECT_ARRAY
     if issubclass(cls, BaseException):
-        return _ERROR
+        return containers.ERROR
     is_scipys = packages.package_of_class(cls) == "scipy" and cls.__dictoffset__
     return INSTANCE if is_scipys and containers.is_plain_class(cls) else None

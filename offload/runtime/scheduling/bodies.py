@@ -1,5 +1,6 @@
 """Runs user code as a body, and does what the backend's array library asks of the runtime."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -11,10 +12,12 @@ from offload.layout import Array, format_bytes, layout_of
 from offload.runtime.context import Surroundings, running
 from offload.runtime.mapping.transfer_plan import BODY
 from offload.runtime.memory.temporaries import take_swallowed_refusal
-from offload.runtime.scheduling.borrowing import borrow
+from offload.runtime.scheduling.borrowing import borrow, is_present
 from offload.runtime.scheduling.operation import Operation
 from offload.runtime.scheduling.scheduler import Scheduler
 from offload.runtime.sites import file_and_line
+
+_serials = itertools.count()
 
 
 class Bodies:
@@ -60,7 +63,7 @@ class BodyServices:
     """The services of one body. `operation` is called only when the operation is needed."""
 
     def __init__(self, bodies: Bodies, may_wait: bool, operation: Callable[[], Operation]) -> None:
-        self.may_wait = may_wait
+        self.serial, self.may_wait = next(_serials), may_wait
         self.numpy_random = bodies.numpy_random
         self._bodies = bodies
         self._operation = operation
@@ -72,6 +75,10 @@ class BodyServices:
             _follow_detached_bodies(scheduler, operation, array)
         return borrow(scheduler, operation, array, write)
 
+    def is_present(self, array: Array) -> bool:
+        """Whether the device has a copy of any part of a host array."""
+        return is_present(self._bodies.scheduler, self._operation(), array)
+
     def is_outside(self, frame: FrameType) -> bool:
         """Whether a walk up the stack from the body has left the body at this frame."""
         solo = self._bodies.scheduler.in_flight.solo  # A replay in C has no frame of `run_body`.
@@ -81,7 +88,8 @@ class BodyServices:
         """Warns of a fallback, and shows it to the observers."""
         for observer in self._bodies.scheduler.observers:
             observer.fell_back(self._operation(), fallback)
-        self._bodies.warn_once(fallback)
+        if fallback.warns:
+            self._bodies.warn_once(fallback)
 
     def check_later(self, check: Callable[[], None]) -> None:
         """Calls `check` once the body's kernels have ended. What it raises fails the call."""
@@ -125,9 +133,10 @@ def run_body(
             running.refusal = None
         raise
     finally:
-        running.inside = active.caller = None
-        if (state := active.state) is not None:
-            active.state = None
-            state.close()
+        try:
+            if active.state is not None:
+                active.state.close()
+        finally:
+            running.inside = active.caller = active.state = None
         if running.refusal is not None and (refusal := take_swallowed_refusal()):
             raise refusal from None

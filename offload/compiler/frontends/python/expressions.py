@@ -1,17 +1,16 @@
 """Reads expressions."""
 
 import ast
-from collections.abc import Callable, Hashable
-from types import FunctionType, MemberDescriptorType, ModuleType, WrapperDescriptorType
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from offload.compiler import algebra
 from offload.compiler.frontends.python import (
-    arrays,
-    assignment,
     builtin,
+    calls,
     creation,
     indexing,
     joins,
@@ -19,18 +18,16 @@ from offload.compiler.frontends.python import (
     products,
     reductions,
     shapes,
-    ufuncs,
 )
+from offload.compiler.frontends.python.attributes import is_plain_attribute, member_of
 from offload.compiler.frontends.python.builder import IRBuilder
 from offload.compiler.frontends.python.inputs import MISSING
 from offload.compiler.frontends.python.registry import (
-    FUNCTIONS,
     METHODS,
-    an_array,
     call_rule,
     items_of,
 )
-from offload.compiler.frontends.python.scopes import Activation, settled
+from offload.compiler.frontends.python.scopes import Activation
 from offload.compiler.frontends.python.values import (
     NONE,
     ArrayView,
@@ -43,13 +40,11 @@ from offload.compiler.frontends.python.values import (
     SliceValue,
     Unusable,
     describe,
-    dtype_of,
     literal_number,
     number,
 )
 from offload.compiler.ir import If, NotCompilable, Term
 from offload.compiler.proofs import facts_in
-from offload.runtime.call.overrides import real_member
 
 UFUNC_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
@@ -59,7 +54,6 @@ UFUNC_NAMES: dict[type, str] = {
     **{ast.USub: "negative", ast.UAdd: "positive", ast.Eq: "equal", ast.NotEq: "not_equal"},
     **{ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"},
 }
-_ATOMIC_TYPES = ("i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16")
 
 
 class ExpressionReader:
@@ -125,7 +119,13 @@ class ExpressionReader:
             return products.matmul(self.builder, left, right)
         if isinstance(op, ast.Add) and type(left) is tuple and type(right) is tuple:
             return left + right
-        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], [left, right])
+        return self._operate(op, left, right)
+
+    def _operate(self, op: ast.AST, *operands: Any) -> Any:
+        given = [*operands]
+        if any(isinstance(each, ArrayView) for each in given):
+            given = [creation.array_like(self.builder, each) for each in given]
+        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], given)
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
@@ -149,6 +149,10 @@ class ExpressionReader:
         if isinstance(op, ast.Is | ast.IsNot) and any(map(indexing.is_none, (left, right))):
             both = indexing.is_none(left) and indexing.is_none(right)
             return literal_number(both == isinstance(op, ast.Is))
+        if isinstance(op, ast.Is | ast.IsNot) and all(
+            isinstance(each, Number) and each.kinds == ("bool",) for each in (left, right)
+        ):
+            return self._operate(ast.Eq() if isinstance(op, ast.Is) else ast.NotEq(), left, right)
         if isinstance(op, ast.In | ast.NotIn) and (items := items_of(self.builder, right)):
             tests = (self.truth(self._compared(ast.Eq(), _no_nan(left), each)) for each in items)
             absent = algebra.all_of(map(algebra.negation, tests))
@@ -158,7 +162,7 @@ class ExpressionReader:
             return literal_number((_plain(left) == _plain(right)) == isinstance(op, ast.Eq))
         if type(op) not in UFUNC_NAMES:
             raise NotCompilable(f"the compiler has no {type(op).__name__} comparisons")
-        return builtin.operate(self.builder, UFUNC_NAMES[type(op)], [left, right])
+        return self._operate(op, left, right)
 
     def truth(self, value: Any) -> Term:
         """Whether Python takes a value for true."""
@@ -204,9 +208,12 @@ class ExpressionReader:
         if (decision := builder.decision_of(test)) is not None:
             return then() if decision else otherwise()
         place, values, bodies = builder.place, [], []
+        stores = builder.attribute_stores
         for holds, arm in ((True, then), (False, otherwise)):
             with builder.nested(facts_in(test, holds)) as body:
                 values.append(arm())
+            if builder.attribute_stores != stores:
+                raise NotCompilable("a conditional expression assigns to an attribute")
             bodies.append(body)
         builder.place = place
         if not any(bodies) and all(isinstance(each, Number) for each in values):
@@ -222,11 +229,18 @@ class ExpressionReader:
         self.at(node)
         return self.item(owner, key)
 
+    def subscript(self, key: Any) -> Any:
+        """An array's subscript, with each list in it made an array."""
+        if type(key) is tuple:
+            return tuple(each if type(each) is tuple else self.subscript(each) for each in key)
+        is_list = isinstance(key, ListDisplay) or type(getattr(key, "sample", None)) is list
+        return creation.array_like(self.builder, key) if is_list else key
+
     def item(self, owner: Any, key: Any) -> Any:
         """`owner[key]`."""
         builder = self.builder
         if isinstance(owner, ArrayView):
-            return indexing.get_item(builder, owner, key)
+            return indexing.get_item(builder, owner, self.subscript(key))
         if _plain(owner) is np.mgrid:
             return creation.mgrid(builder, key)
         if isinstance(owner, Held) and type(owner.sample) in (dict, list):
@@ -257,13 +271,18 @@ class ExpressionReader:
             return self._in_library(owner, name)
         if isinstance(owner, Known) and isinstance(owner.original, np.ufunc):
             return BoundMethod(owner, name)
+        if isinstance(_plain(owner), np.finfo) and name in ("eps", "max", "min", "tiny"):
+            limit = getattr(owner.original, name)
+            return number(algebra.const(float(limit), limit.dtype.str[1:]))
         if isinstance(owner, Held):
             return self._of_object(owner, name)
         if name in ("real", "imag") and isinstance(owner, Number | ArrayView):
             return creation.part_of(name, builder, owner)
         if name == "size" and isinstance(owner, ArrayView | Masked):
             return number(reductions.size_of(builder, owner), "int")
-        if name in METHODS and isinstance(owner, ArrayView | Masked):
+        if (name in METHODS and isinstance(owner, ArrayView | Masked)) or (
+            name == "item" and isinstance(owner, Number)
+        ):
             return BoundMethod(owner, name)
         if isinstance(owner, ArrayView):
             if name == "dtype":
@@ -290,12 +309,16 @@ class ExpressionReader:
         """Reading it must run none of the user's code, since it is read ahead of its time."""
         builder, kind = self.builder, type(owner.sample)
         if not isinstance(owner.sample, ModuleType):
-            if type(_member(kind, name)) is property:
+            if type(member_of(kind, name)) is property:
                 return self.inline(
                     builder.read_input(f"type({owner.slot}).{name}.fget"), [owner], {}
                 )
             if not is_plain_attribute(owner.sample, name):
                 raise NotCompilable(f"it uses {name} of {describe(owner)}")
+        if builder.attributes.is_assigned(name):
+            variable = builder.attributes.variable(owner, name)
+            if variable in self.scope.variables:
+                return self.scope.read(builder, variable)
         return builder.read_input(f"{owner.slot}.{name}")
 
     def summed(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
@@ -304,9 +327,9 @@ class ExpressionReader:
 
     def _call(self, node: ast.Call) -> Any:
         match node:
-            case ast.Call(callee, [ast.GeneratorExp() | ast.ListComp() as terms], []) if (
-                _plain(self.value(callee)) is sum
-            ):
+            case ast.Call(
+                ast.Name() as callee, [ast.GeneratorExp() | ast.ListComp() as terms], []
+            ) if _plain(self.value(callee)) is sum:
                 return self.summed(terms)
         function, args = self.value(node.func), self._values(node.args)
         if any(each.arg is None for each in node.keywords):
@@ -318,55 +341,13 @@ class ExpressionReader:
             if not isinstance(member, str):
                 return self.inline(member, [receiver, *args], keywords)
             if isinstance(receiver, Known):
-                return self._ufunc_method(receiver.original, member, args, keywords)
+                return calls.call_ufunc_method(
+                    self.builder, receiver.original, member, args, keywords
+                )
             return call_rule(METHODS[member], member, self.builder, [receiver, *args], keywords)
         if isinstance(function, Held):
             return self.inline(function, args, keywords)
-        original = function.original if isinstance(function, Known) else None
-        if callable(original) and isinstance(original, Hashable):
-            if original in FUNCTIONS:
-                return call_rule(
-                    FUNCTIONS[original], describe(function), self.builder, args, keywords
-                )
-            if original in products.LIBRARY_FUNCTIONS:
-                return products.call_library(self.builder, function, args, keywords)
-            if isinstance(original, np.ufunc):
-                return self._ufunc(original, args, keywords)
-        raise NotCompilable(f"it calls {describe(function)}")
-
-    def _ufunc(self, ufunc: np.ufunc, args: list[Any], keywords: dict[str, Any]) -> Any:
-        outs = [*args[ufunc.nin :], *keywords.values()]
-        if len(args) < ufunc.nin or len(outs) > 1 or keywords.keys() - {"out"}:
-            raise NotCompilable(f"the compiler has no {ufunc.__name__} with these arguments")
-        result = arrays.call_ufunc(self.builder, ufunc, args[: ufunc.nin])
-        if outs and not indexing.is_none(outs[0]):
-            self.update(an_array(outs[0]), result)
-            return outs[0]
-        return result
-
-    def update(self, target: ArrayView, result: Any) -> None:
-        """Stores a ufunc's result in an array, as `out=` and `+=` do."""
-        if not np.can_cast(arrays.kinds_of(result)[0], target.dtype, "same_kind"):
-            raise NotCompilable("NumPy refuses to cast a result to its output")
-        if isinstance(result, Number):
-            result = number(algebra.cast(result.term, target.dtype))
-        elif an_array(result).ndim > target.ndim:
-            raise NotCompilable("a result has more axes than its output")
-        assignment.assign(self.builder, target, result)
-        self.builder.operations -= 1  # NumPy does both in one step
-
-    def _ufunc_method(
-        self, ufunc: Any, name: str, args: list[Any], keywords: dict[str, Any]
-    ) -> Any:
-        if name == "outer" and len(args) == 2 and not keywords:
-            return products.outer(self.builder, ufunc, *args)
-        if name == "at" and ufunc is np.add and len(args) == 3 and not keywords:
-            array, key, value = args
-            types = [(an_array(array).dtype,), tuple(map(dtype_of, arrays.kinds_of(value)))]
-            if array.dtype in _ATOMIC_TYPES and ufuncs.promoted(types) == array.dtype:
-                indexing.scatter(self.builder, array, key, settled(self.builder, value), True)
-                return NONE
-        raise NotCompilable(f"the compiler has no {ufunc.__name__}.{name} with these arguments")
+        return calls.call(self.builder, function, args, keywords)
 
 
 def _no_nan(value: Any) -> Any:
@@ -378,21 +359,3 @@ def _no_nan(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     return value.original if isinstance(value, Known) else MISSING
-
-
-def _member(kind: type, name: str) -> Any:
-    """What a class has under a name, found without running any descriptor."""
-    return real_member(next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), MISSING))
-
-
-def is_plain_attribute(owner: Any, name: str) -> bool:
-    """Whether an attribute is a method, or is simply stored in an object or in its class."""
-    kind: Any = type(owner)
-    if isinstance(owner, type) or type(kind.__getattribute__) is not WrapperDescriptorType:
-        return False
-    member = _member(kind, name)
-    if type(member) in (MemberDescriptorType, FunctionType, staticmethod):
-        return True
-    if member is MISSING:
-        return not hasattr(kind, "__getattr__") or name in getattr(owner, "__dict__", ())
-    return type(member).__name__ == "_tuplegetter" or not hasattr(type(member), "__get__")
