@@ -19,9 +19,14 @@ from offload.errors import OffloadError
 from offload.settings import cache_directory
 
 LANGUAGES = {"icc": "c", "icpc": "c++", "ifort": "fortran"}
+# This shell code runs a command without Intel's own options. Objects carry their device code here.
+_WITHOUT_OFFLOAD = (
+    "sh -c 'for word; do shift; case $word in -qoffload*|-offload*|-qipo*|-qquiet) ;; "
+    """*) set -- "$@" "$word";; esac; done; exec "$0" "$@"'"""
+)
 _OTHER_TOOLS = {
-    "xiar": "ar",
-    "xild": "ld",
+    "xiar": f"{_WITHOUT_OFFLOAD} ar",
+    "xild": f"{_WITHOUT_OFFLOAD} ld",
     "mpiicc": "mpicc",
     "mpiicpc": "mpicxx",
     "mpiifort": "mpif90",
@@ -135,7 +140,8 @@ def _stand_ins() -> Path:
     python = shlex.join([sys.executable, "-P", "-c", start, "cc"])
     scripts = {name: f"{python} --as={name}" for name in LANGUAGES} | _OTHER_TOOLS
     folder = (
-        cache_directory().absolute() / f"bin-{hashlib.sha256(python.encode()).hexdigest()[:12]}"
+        cache_directory().absolute()
+        / f"bin-{hashlib.sha256(repr(scripts).encode()).hexdigest()[:12]}"
     )
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

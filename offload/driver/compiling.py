@@ -174,6 +174,7 @@ class Compilation:
             "language": self._source.language,
             "has_openmp": "-fopenmp" in self._options,
             "regions": new.regions,
+            "globals": new.globals,
         }
         carried.write_bytes(DeviceObject(output.read_bytes(), facts).packed())
         mark = f'static const char __offload_prefix[] __attribute__((used)) = "{prefix}";'

@@ -35,6 +35,7 @@ _SHARED_MEMORY = re.compile(
 )
 _PRAGMA_OPERATOR = re.compile(rf'{STRING}|\b_Pragma\("(?P<words>[^"]*)"\)')
 _VOID_MAIN = re.compile(r"^([ \t]*)void(\s+main\s*\()", re.MULTILINE)
+_LINEAR = re.compile(r"\blinear\s*\([^()]*\)")
 _DEFAULT_NONE = re.compile(r"\bdefault\s*\(\s*none\s*\)")
 
 
@@ -85,6 +86,11 @@ def for_gcc(text: str) -> str:
     return _VOID_MAIN.sub(r"\1int \2", _EXTENSION.sub(_translated, text))
 
 
+def _one_step_each(clause: re.Match[str]) -> str:
+    """Intel took `linear(a:1, b:2)`, and OpenMP has one step to a clause."""
+    return re.sub(r"(:[^,()]+),", r"\1) linear(", clause[0])
+
+
 def _translated(found: re.Match[str]) -> str:
     if found["register"]:
         return " " * len(found[0])
@@ -92,7 +98,7 @@ def _translated(found: re.Match[str]) -> str:
         is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)
         return name if is_defined else _INTEGERS[name]
     if found["openmp"]:
-        return _DEFAULT_NONE.sub("default(shared)", found[0])
+        return _LINEAR.sub(_one_step_each, _DEFAULT_NONE.sub("default(shared)", found[0]))
     if not found["keyword"]:
         return found[0]
     is_declspec, words = found["keyword"] == "__declspec", TARGET_MIC.sub("", found["words"])

@@ -13,7 +13,7 @@ from offload.compiler.frontends.c.reading.tree import FUNCTION, POINTER, VOID, C
 from offload.driver.outlining import THIS, Outline, site_class
 from offload.driver.preprocessed import Edit
 from offload.driver.tools import SourceError
-from offload.driver.unit import DirectiveSite, is_local, is_read_only
+from offload.driver.unit import DirectiveSite, is_local, is_read_only, namespaces
 
 Fields = dict[str, Any]
 _LASTING = {"static", "extern"}
@@ -106,6 +106,9 @@ class DirectiveCall:
         symbol = self.site.symbol(clause.ref.root)
         if symbol and _is_constant(symbol) and clause.into is None:
             return  # The device code has the same constant.
+        if re.fullmatch(r"\*?\s*this\s*(\[.*\])?", clause.ref.text):
+            self._add_unnamed(THIS, clause.direction, "named")
+            return
         into = clause.into if isinstance(clause.into, Ref) else None
         on_device = into if into and clause.direction == "in" else clause.ref
         is_sized = clause.direction != "nocopy" or clause.length is not None
@@ -225,7 +228,8 @@ class DirectiveCall:
         for name in outline.parameters:
             symbol = self.site.symbol(name)
             if name == THIS or name in outline.extents:
-                self._add_unnamed(name, "inout" if name == THIS else "in", "implicit")
+                if name not in self.variables:
+                    self._add_unnamed(name, "inout" if name == THIS else "in", "implicit")
             elif symbol is None or not is_local(symbol):
                 continue  # Only the code under __MIC__ declares it.
             elif name not in self.variables:
@@ -241,17 +245,17 @@ class DirectiveCall:
     def _add_implicit(self, symbol: Symbol) -> None:
         name = symbol.name
         is_container = name in self._containers and symbol.type.layers[:1] != (POINTER,)
-        if not symbol.function and (_is_constant(symbol) or is_container or _has_no_length(symbol)):
+        stays = _is_constant(symbol) or is_container or _has_no_length(symbol)
+        if (stays and not symbol.function) or self.site.unit.is_thread_local(symbol):
             return
+        spelled = "".join(f"{each}::" for each in namespaces(symbol) if each) + name
         if name in self._sources:
-            self._add_unnamed(name, "nocopy", "named")
-        elif is_container or is_read_only(symbol):
-            self._add_unnamed(name, "in", "implicit")
+            self._add_unnamed(spelled, "nocopy", "named")
         else:
-            self._add_unnamed(name, "inout", "implicit")
+            self._add_unnamed(spelled, "in" if is_read_only(symbol) else "inout", "implicit")
 
     def _add_unnamed(self, name: str, direction: str, role: str) -> None:
-        self.variables[name] = len(self._clauses)
+        self.variables[name.rpartition("::")[2]] = len(self._clauses)
         data = self._variable(name, [], is_sized=False)
         self._clauses.append({"direction": direction, "role": role, "data": data})
 

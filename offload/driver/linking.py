@@ -13,12 +13,12 @@ from offload.driver import libraries
 from offload.driver.flags import CommandLine
 from offload.driver.kernels import KernelMaker
 from offload.driver.objects import DeviceObject, device_objects, included, quoted
-from offload.driver.tools import COMPILERS, EMBEDDING, Toolchain, ToolFailed
+from offload.driver.tools import COMPILERS, EMBEDDING, Toolchain, ToolFailed, note
 
 _NATIVE = EMBEDDING / "native"
 _HOST_SOURCES = ("host.c", "python.c", "pipeline.c")
-# Intel's compilers linked these unasked.
-_IMPLIED = ("-pthread", "-Wl,--as-needed", "-lstdc++", "-lgomp", "-ldl", "-lm")
+# Intel's compilers linked these libraries unasked, and merged the copies of a C `inline` function.
+_IMPLIED = ("-Wl,-z,muldefs", "-pthread", "-Wl,--as-needed", "-lstdc++", "-lgomp", "-ldl", "-lm")
 _STUBS = "void *__offload_symbols, *__offload_device_number, *__offload_physical_number;\n" + (
     "void __offload_issue(void) {}\nvoid __offload_query(void) {}\n"
 )
@@ -51,6 +51,8 @@ class Link:
             for each in found:
                 is_linked = word in own and (files[word].suffix != ".a" or self._is_linked(each))
                 (linked if is_linked else others).append(each)
+        for word in files.keys() - own:
+            _warn_of_shared_globals(files[word], carried[word], linked)
         image = self._link_device_code(files, linked, others)
         kernels = json.dumps(list(KernelMaker(linked, others).bodies()))
         definitions = _blob("image", image) + _text("kernels", kernels)
@@ -162,6 +164,21 @@ class Link:
             raise ToolFailed(f"{error}{advice * ('-fPIC' in str(error))}") from None
         launcher = self._compile("launcher", _blob("image", program) + _python(), ("launcher.c",))
         self._tools.run("gcc", [launcher, "-o", self._output])
+
+
+def _warn_of_shared_globals(
+    library: Path, carried: list[DeviceObject], linked: list[DeviceObject]
+) -> None:
+    """A shared library's regions have their own device code, and so their own globals."""
+    theirs, ours = (
+        {n for each in side for n in each.source["globals"]} for side in (carried, linked)
+    )
+    if theirs & ours and any(each.source["regions"] for each in carried):
+        message = (
+            f"this library's regions and the program's each have a device copy of "
+            f"{min(theirs & ours)}. Link the library statically for them to share one."
+        )
+        note(library, message, "warning")
 
 
 def python_has_library() -> bool:

@@ -135,6 +135,9 @@ class Outline:
                 before.append(declared)
                 after.append(stored)
         first, last = site.unit.lines.at(site.end), site.unit.lines.at(site.statement.end)
+        for name in site.statement.walk("identifier"):
+            if name.text in ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"):
+                edits.append((name.start, name.end, f'"{site.function.name}"'))
         region = edited(self._text, edits, site.end, site.statement.end)
         return (
             f"{' '.join(before)} {{{first.marker()}{region}"
@@ -186,7 +189,7 @@ class Outline:
         if declaration in spelled:
             return []
         spelled.add(declaration)
-        words = declaration.source.code[declaration.start : declaration["declarator"].start]
+        words = self._text[declaration.start : declaration["declarator"].start]
         return [f"typedef {_one_line(_STORAGE.sub('', words))} __offload_base_{declaration.start};"]
 
     def _repeat(self, statement: SyntaxNode, spelled: set[SyntaxNode]) -> list[str]:

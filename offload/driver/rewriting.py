@@ -10,8 +10,9 @@ from offload.driver.host_calls import DirectiveCall
 from offload.driver.outlining import Outline
 from offload.driver.preprocessed import Edit, edited
 from offload.driver.tools import SourceError
-from offload.driver.unit import TranslationUnit
+from offload.driver.unit import TranslationUnit, is_read_only
 
+_UNNAMED_CRITICAL = re.compile(r"^#pragma omp critical(?=[ \t]*$)", re.MULTILINE)
 _STANDALONE = re.compile(r"^#pragma offload_(?:transfer|wait)\b.*", re.MULTILINE)
 
 
@@ -21,6 +22,7 @@ class Rewritten(NamedTuple):
     host: str
     device: str
     regions: list[dict[str, Any]]
+    globals: list[str]  # The names of the variables that the device has.
 
 
 def rewrite(
@@ -44,13 +46,20 @@ def rewrite(
             device_edits += outline.edits(call.passed)
             regions.append(_facts(outline, call))
     marked = device.marked_names() | {name.text for _, name, _ in device.globals() if marks_all}
+    variables = [
+        name.text
+        for _, name, symbol in device.globals()
+        if name.text in marked and not is_read_only(symbol) and "static" not in symbol.words
+    ]
     for unit, edits in ((host, host_edits), (device, device_edits)):
         edits += unit.registrations(marked, used, prefix)
         edits += unit.function_registrations(marked, prefix)
     if device.is_cpp:
         device_edits += _host_objects(device, marked | used)
     device_text = without_directives(edited(device.text, device_edits))
-    return Rewritten(edited(host.text, host_edits), device_text, regions)
+    # The host and the device share one OpenMP library, which has one lock for unnamed sections.
+    device_text = _UNNAMED_CRITICAL.sub(r"\g<0>(__offload_device)", device_text)
+    return Rewritten(edited(host.text, host_edits), device_text, regions, variables)
 
 
 def _facts(outline: Outline, call: DirectiveCall) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from offload.driver.tools import SourceError
 
 _ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
 _PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
+_THREADPRIVATE = re.compile(r"^#pragma omp threadprivate(.*)", re.MULTILINE)
 _CODE = re.compile(r"\S")
 
 
@@ -71,7 +72,8 @@ class TranslationUnit:
     def __init__(self, text: str, is_cpp: bool) -> None:
         self.text, self.is_cpp = text, is_cpp
         self.lines = LineMap(text)
-        self.root = parse(text)
+        # The grammar has no complex types. A qualifier of the same length keeps the offsets.
+        self.root = parse(re.sub(r"\b_Complex\b", "volatile", text))
         self.names = SymbolTable(self.root)
         seen: Counter[SourceLine] = Counter()
         self.sites: list[DirectiveSite] = []
@@ -110,6 +112,12 @@ class TranslationUnit:
             is_misread = declaration.has_error or "typedef" in declaration.text.split()
             if not (is_nested or is_misread or symbol.is_type):
                 yield declaration, name, symbol
+
+    def is_thread_local(self, symbol: Symbol) -> bool:
+        """Whether each thread has its own copy of a global, which therefore never moves."""
+        listed = NAME.findall(" ".join(_THREADPRIVATE.findall(self.text)))
+        words = symbol.words & {"__thread", "thread_local", "_Thread_local"}
+        return not symbol.function and (bool(words) or symbol.name in listed)
 
     def marked_names(self) -> set[str]:
         """The names of the globals and functions that have the attribute `target(mic)`."""
@@ -155,7 +163,7 @@ class TranslationUnit:
             has_no_size = layers and outermost and not outermost.get("size")
             if has_no_size and not name.inside("init_declarator"):
                 continue
-            if is_read_only(symbol) or words & {"__thread", "thread_local", "_Thread_local"}:
+            if is_read_only(symbol) or self.is_thread_local(symbol):
                 continue
             key = f'"{global_key(name, symbol, prefix)}"'
             code = registration(name.start, key, f"&{name.text}", f"sizeof {name.text}")
@@ -195,9 +203,18 @@ def registration(number: object, name: str, address: str, size: str) -> str:
 
 def global_key(name: SyntaxNode, symbol: Symbol, prefix: str) -> str:
     """The name of a global throughout the program. `prefix` is that of its file."""
-    spaces = [each.get("name") for each in name.ancestors() if each.kind == "namespace_definition"]
-    path = "".join(f"{each.text if each else prefix}::" for each in reversed(spaces))
+    path = "".join(f"{each or prefix}::" for each in _namespaces_of(name))
     return f"{prefix}::" * ("static" in symbol.words) + path + name.text
+
+
+def namespaces(symbol: Symbol) -> list[str]:
+    """The namespaces around a global, outermost first. One with no name gives an empty string."""
+    return [] if symbol.function else _namespaces_of(symbol.node)
+
+
+def _namespaces_of(node: SyntaxNode) -> list[str]:
+    names = (each.get("name") for each in node.ancestors() if each.kind == "namespace_definition")
+    return [each.text if each else "" for each in names][::-1]
 
 
 def is_local(symbol: Symbol) -> bool:

@@ -86,7 +86,10 @@ class Binding:
             for number, clause in enumerate(clauses)
             if clause.on_device.is_pointer and not _is_member_array(clause.on_device, by_value)
         }
-        largest_first = sorted(enumerate(clauses), key=lambda item: -item[1].on_device.size)
+        # A structure comes before its members, even if it has only one.
+        largest_first = sorted(
+            enumerate(clauses), key=lambda item: (-item[1].on_device.size, item[1].role == "named")
+        )
         for number, clause in largest_first:
             reference = clause.on_device
             if number in targets and reference.is_array:
@@ -316,17 +319,17 @@ class Binding:
             return at
         part, host = extents.copied_parts(clause)
         inside = Location(at.base, at.offset + part.lo - reference.address)
-        self.variables.append(
-            DeviceVariable(
-                self._key(reference, at),
-                part.lo,
-                part.hi - part.lo,
-                inside,
-                host.lo if clause.direction in ("in", "inout") else None,
-                host.lo if clause.direction in ("out", "inout") else None,
-                clause.role != "named",
-            )
-        )
+        source = host.lo if clause.direction in ("in", "inout") else None
+        destination = host.lo if clause.direction in ("out", "inout") else None
+        size, is_named = part.hi - part.lo, clause.role == "named"
+        for other in self.variables if is_named else ():
+            if (other.at, other.size, other.only_changes) == (inside, size, False):
+                self.variables.remove(other)  # One name stands in two clauses.
+                source, destination = source or other.source, destination or other.destination
+                break
+        key, is_restored = self._key(reference, at), not destination and self._goes_back(part.lo)
+        own = key, part.lo, size, inside, source, destination, not is_named
+        self.variables.append(DeviceVariable(*own, is_restored=is_restored))
         return at
 
     def _add_pointer(self, clause: DataClause, target: Location | None) -> Location:
@@ -338,16 +341,20 @@ class Binding:
             found = self._find_target(reference.pointer, reference.name if is_named else None)
             is_kept = (is_named or found is None) and self._keeps(clause, key, at)
             target = found or Location(ABSOLUTE, reference.pointer)
-        is_restored = at.base == FRAME or any(
-            rule.direction in ("out", "inout") and lo <= reference.address < hi
-            for (rule, _, _), (lo, hi) in zip(self.operands, self._spans, strict=True)
-        )
+        is_restored = self._goes_back(reference.address)
         self.variables.append(
             DeviceVariable(
                 key, reference.address, 8, at, None, None, False, target, is_kept, is_restored
             )
         )
         return at
+
+    def _goes_back(self, host: int) -> bool:
+        """Whether a variable or an operand that holds this address is copied to the host."""
+        operands = zip(self.operands, self._spans, strict=True)
+        spans = [span for (rule, _, _), span in operands if rule.direction in ("out", "inout")]
+        spans += [(each.host, each.host + each.size) for each in self.variables if each.destination]
+        return any(lo <= host < hi for lo, hi in spans)
 
     def _find_target(self, pointer: int, name: str | None) -> Location | None:
         if variable := self.coprocessor.global_at(pointer):

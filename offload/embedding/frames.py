@@ -100,11 +100,10 @@ class DeviceFrame:
             if target is not None:
                 if is_new or (kept and not variable.is_kept and not kept.is_for(on_host)):
                     self._keep_pointer(variable, data, target, on_host)
-                if variable.is_restored:
-                    place[:] = on_host
-                continue
-            if is_new and variable.at.base == FRAME:
+            elif is_new and variable.at.base == FRAME:
                 self._kept[variable.key] = KeptValue(data, on_host, None)
+            if variable.is_restored:
+                place[:] = _bytes_at(variable.host, variable)
             if variable.destination is not None and not (variable.only_changes and data == on_host):
                 self._results.append((variable, data, on_host))
 

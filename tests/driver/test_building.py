@@ -109,11 +109,22 @@ def test_a_global_may_have_the_name_of_a_function_that_python_calls(workshop, mo
     assert workshop.run("./a.out").returncode == 42
 
 
+@pytest.mark.emulated
+def test_an_inline_function_in_two_files_and_a_step_for_each_linear_variable(workshop):
+    shared = "inline int one(void) { return 1; }\n"
+    loop = "#pragma omp simd linear(a:1, b:2)\nfor (int i = 0; i < 3; i++) a += 1, b += 2;"
+    workshop.write("a.c", shared + f"int main() {{ int a = 0, b = 0;\n{loop}\nreturn b + f(); }}")
+    workshop.write("b.c", shared + "int f(void) { return one(); }")
+    workshop.cc("-g", "-openmp", "a.c", "b.c")
+    assert workshop.run("./a.out").returncode == 7
+
+
 def test_a_shared_library_has_regions_and_device_functions(workshop):
     workshop.write(
         "a.c",
         """
         __attribute__((target(mic))) int place(void) { return _Offload_get_device_number() + 1; }
+        __attribute__((target(mic))) int shared;
         int ask(void) {
             int answer;
             #pragma offload target(mic)
@@ -125,6 +136,7 @@ def test_a_shared_library_has_regions_and_device_functions(workshop):
         "b.c",
         """
         __attribute__((target(mic))) int place(void);
+        extern __attribute__((target(mic))) int shared;
         main() {
             int answer;
             #pragma offload target(mic)
@@ -133,7 +145,8 @@ def test_a_shared_library_has_regions_and_device_functions(workshop):
         }""",
     )
     workshop.cc("-shared", "-fPIC", "a.c", "-o", "liba.so")
-    workshop.cc("-L.", "-la", "b.c", "-Wl,-rpath,$ORIGIN")
+    messages = workshop.cc("-L.", "-la", "b.c", "-Wl,-rpath,$ORIGIN")
+    assert "each have a device copy of shared" in messages
     assert workshop.output("./a.out") == "1 1 0"
     loader = "import ctypes; print(ctypes.CDLL('./liba.so').ask())"
     assert (

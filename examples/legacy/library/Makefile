@@ -7,7 +7,7 @@ plate: plate.o libgrid.a
 	$(CC) $(CFLAGS) -o $@ plate.o -L. -lgrid
 
 libgrid.a: grid.o
-	$(AR) rcs $@ $^
+	$(AR) -qoffload-build rcs $@ $^
 
 clean:
 	rm -f plate *.o *.a *.d

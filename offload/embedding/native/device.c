@@ -1,5 +1,8 @@
 // The entry point of a program's device code, which is loaded once for each device.
 #include <omp.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "interface.h"
@@ -24,3 +27,44 @@ long sysconf(int name) {
 
 // A coprocessor has no devices, signals or streams of its own.
 long long __offload_query(const char *name, long long first, long long second) { return 0; }
+
+// The card had a C library of its own. These functions keep a state, which the host must not see.
+// They are weak, since a program may have its own.
+#define WEAK __attribute__((weak))
+#define LOCKED(statement) (pthread_mutex_lock(&lock), statement, pthread_mutex_unlock(&lock))
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct random_data generator;
+static struct drand48_data generator48;
+
+__attribute__((constructor(101))) static void seed(void) {
+    static char state[128];
+    initstate_r(1, state, sizeof state, &generator);
+}
+
+static int next_random(void) {
+    int32_t value;
+    LOCKED(random_r(&generator, &value));
+    return value;
+}
+
+WEAK int rand(void) { return next_random(); }
+WEAK long random(void) { return next_random(); }
+WEAK void srand(unsigned value) { LOCKED(srandom_r(value, &generator)); }
+WEAK void srandom(unsigned value) { LOCKED(srandom_r(value, &generator)); }
+WEAK void srand48(long value) { srand48_r(value, &generator48); }
+
+#define DRAW_48(Type, name)            \
+    WEAK Type name(void) {             \
+        Type value;                    \
+        name##_r(&generator48, &value); \
+        return value;                  \
+    }
+DRAW_48(double, drand48)
+DRAW_48(long, lrand48)
+DRAW_48(long, mrand48)
+
+WEAK char *strtok(char *text, const char *separators) {
+    static char *rest;
+    return strtok_r(text, separators, &rest);
+}

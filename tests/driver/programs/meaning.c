@@ -16,6 +16,13 @@ static double table[8] = {1, 2, 3, 4, 5, 6, 7, 8};
 static struct node { double *data; struct node *next; } *list;
 static int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
 static double table_at(int i) { return table[i]; }
+static int per_thread;
+#pragma omp threadprivate(per_thread)
+static int locked(void) {
+    #pragma omp critical
+    per_thread++;
+    return per_thread;
+}
 static int where(void) { return on_device() + 10 * (_Offload_get_device_number() + 1); }
 #pragma offload_attribute(pop)
 
@@ -39,6 +46,12 @@ CASE(scalars_follow_their_clauses) {
     #pragma offload target(mic) nocopy(sent) out(returned)
     returned = sent;
     CHECK(returned == 99);
+    for (int round = 0; round < 3; round++) {
+        both = sent = round;
+        #pragma offload target(mic) in(both) out(both, sent) in(sent)
+        both += ++sent;
+        CHECK(sent == round + 1 && both == 2 * round + 1);
+    }
 }
 
 CASE(device_code_has_its_own_macro_and_globals) {
@@ -124,8 +137,8 @@ CASE(members_can_be_named) {
     double *host = whole.u, *rows[2] = {ramp(2), ramp(3)};
     #pragma offload target(mic) inout(whole.u : length(whole.n)) inout(s->u[0:s->n]) \
         in(rows[1] : length(3))
-    { whole.u[2] += s->n; s->u[1] += whole.n + rows[1][2]; rows[1][2] = -1; }
-    CHECK(whole.u == host && host[2] == 4 && s->u[1] == 6 && rows[1][2] == 2);
+    { whole.u[2] += s->n; whole.n++; s->u[1] += whole.n + rows[1][2]; rows[1][2] = -1; }
+    CHECK(whole.u == host && host[2] == 4 && whole.n == 4 && s->u[1] == 7 && rows[1][2] == 2);
 }
 
 static double corner(int n, int m, double a[n][m]) {
@@ -268,6 +281,19 @@ CASE(array_notation_works_on_both_sides) {
     CHECK(sum == 87 && b[1] == 4);
 }
 
+CASE(the_device_has_its_own_c_library) {
+    int there = 0, second;
+    char name[8];
+    double _Complex z = 2;
+    __typeof__(there) same = 0;
+    srand(5), rand(), second = rand(), srand(5);
+    int first = rand();
+    #pragma omp critical
+    #pragma offload target(mic)
+    { srand(5); there = rand(); z *= z; same = locked(); strncpy(name, __func__, 7); }
+    CHECK(there == first && rand() == second && z == 4 && same && !memcmp(name, "the_dev", 7));
+}
+
 static void __attribute__((noinline)) use_stack(int n) {
     int a[n], last = 0;
     a[n - 1] = n;
@@ -300,6 +326,7 @@ int main(int argc, char **argv) {
     RUN(host_threads_each_get_a_whole_team);
     RUN(kernels_reduce_swap_and_call_other_files);
     RUN(array_notation_works_on_both_sides);
+    RUN(the_device_has_its_own_c_library);
     RUN(arrays_may_share_stack_memory_in_turn);
     return 0;
 }

@@ -12,6 +12,7 @@ Logger logger;
 
 namespace physics {
 __declspec(target(mic) align(64)) float gravity[2] = {9, 10};
+__declspec(target(mic)) int calls;
 }
 
 template <class T, int N> T sum_of_multiples(int n) {
@@ -47,6 +48,14 @@ public:
         #pragma offload_transfer target(mic) nocopy(data : FREE)
     }
     void step();
+    int count_down() {
+        int steps = 0;
+        #pragma offload target(mic) in(size)
+        for (seen = 1; size; size--) steps++;
+        #pragma offload target(mic) in(this : length(1))
+        seen = -1;
+        return steps + size;
+    }
     double on_host() { return last(); }
     static int answer() {
         int size = 0;
@@ -65,6 +74,7 @@ CASE(a_method_uses_its_members) {
     Field a(4), b(6);
     a.step(), b.step(), a.step();
     CHECK(a.seen == 12 && b.seen == 10 && a.on_host() == 3 && Field::answer() == 42);
+    CHECK(a.count_down() == 8 && a.seen == 1);
 }
 
 static void add_to(double &total, const std::vector<double> &values) {
@@ -103,8 +113,8 @@ CASE(variable_arrays_and_namespaces) {
     double grid[n][m];
     physics::gravity[1] = 11;
     #pragma offload target(mic) in(physics::gravity[0:1]) out(grid)
-    grid[1][2] = physics::gravity[1] + sizeof grid;
-    CHECK(grid[1][2] == 58);
+    grid[1][2] = physics::gravity[1] + sizeof grid + physics::calls++;
+    CHECK(grid[1][2] == 58 && physics::calls == 1);
 }
 
 static int __attribute__((noinline)) forgets_to_return(int *p) { ++*p; }
