@@ -28,6 +28,7 @@ _CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b")
 _INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
 _UNDECLARED_INTRINSIC = re.compile(r"^(.*?:\d+):\d+: warning: implicit decl.*?(_mm\w+)", re.M)
 _UNKNOWN_INTRINSIC = re.compile(r"^(.*?:\d+):.*?(?:implicit decl.*?|error: .)(_mm\w+)", re.M)
+_REGISTERS_A_MEMBER = re.compile(r"__offload_it\.__address = [^;]*::")
 _FIRST_ERROR = re.compile(r"^(.*?:\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
 
 
@@ -125,10 +126,10 @@ class Compilation:
         path = self._folder / ("source.ii" if self._is_cpp else "source.i")
         path.write_bytes(source.whole(dialect.for_gcc(text)).encode("latin-1"))
         # Intel's compilers took any intrinsic, whatever the processor that they compiled for.
-        processor = ["-march=native"] if _INTRINSICS.search(text) else []
-        warnings = self._tools.run(
-            self._compiler, [*processor, *self._options, *options, path], True
-        )
+        needed = ["-march=native"] if _INTRINSICS.search(text) else []
+        if self._is_cpp and _REGISTERS_A_MEMBER.search(text):
+            needed.append("-fno-access-control")  # That code stands outside the member's class.
+        warnings = self._tools.run(self._compiler, [*needed, *self._options, *options, path], True)
         # In C an intrinsic that does not exist is only a warning, until the link.
         if found := _UNDECLARED_INTRINSIC.search(warnings):
             raise ToolFailed(f"{found[1]}: error: '{found[2]}' was not declared\n")

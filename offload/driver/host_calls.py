@@ -9,7 +9,16 @@ import re
 from typing import Any
 
 from offload.clauses import Clause, Expr, ExprNode, Ref
-from offload.compiler.frontends.c.reading.tree import FUNCTION, POINTER, VOID, CType, Struct, Symbol
+from offload.compiler.frontends.c.reading.tree import (
+    FUNCTION,
+    LOOPS,
+    POINTER,
+    VOID,
+    CType,
+    Struct,
+    Symbol,
+    SyntaxNode,
+)
 from offload.driver.outlining import THIS, Outline, site_class
 from offload.driver.preprocessed import Edit
 from offload.driver.tools import SourceError
@@ -39,6 +48,7 @@ class DirectiveCall:
         self._words: dict[str, int] = {}
         self._clauses: list[Fields] = []
         self._sources: set[str] = set()  # The variables that only stand before or in an `into`.
+        self._spellings: list[str] = []  # What each clause names on the device's side.
         self._containers: set[str] = set()
         pragma = site.pragma
         self._fields: Fields = {
@@ -53,6 +63,9 @@ class DirectiveCall:
         self._add_controls()
         for clause in pragma.clauses:
             self._add_named(clause)
+        # A global that a clause names on the device's side needs no clause of its own.
+        named = {*self.variables, *map(site.static_member, self._spellings)}
+        self._named_globals = self.globals & named
         if outline is not None:
             self._add_region(outline)
 
@@ -65,7 +78,7 @@ class DirectiveCall:
             declared = "".join(f"long {n} = {value}; " for n, value in outline.extents.items())
             if site.unit.is_cpp:
                 declared += site_class(site, outline.name)
-                instance = f"__offload_site_{outline.name}::instance()"
+                instance = f"__offload_site_{outline.name}::__instance()"
         words = ", ".join(f"(long long)({word})" for word in self._words) or "0"
         description = json.dumps(json.dumps(self._fields, separators=(",", ":"))).replace(
             "?", r"\?"
@@ -134,6 +147,7 @@ class DirectiveCall:
         name = fields["into" if on_device is into else "data"]["name"]
         self.variables.setdefault(name.rpartition("::")[2], len(self._clauses))
         self._clauses.append(fields)
+        self._spellings.append(name)
         if self._outline is not None and name != on_device.root:
             self._add_containers(on_device)
 
@@ -167,11 +181,17 @@ class DirectiveCall:
         """A reference to a variable or a member. An unsized pointer may have an incomplete type."""
         plain = re.fullmatch(r"(?:\w*\s*::\s*)*(\w+)", name)
         symbol = self.site.symbol(plain[1]) if plain else None
+        if plain and "::" in name:
+            symbol = self.site.unit.names.globals.get(plain[1])
+        member = self.site.static_member(name) if plain else None
         root = self.site.symbol(re.split(r"\W", name)[0]) if symbol is None else symbol
-        if root and not root.function and root.declaration.kind == "declaration":
+        if member is not None:
+            symbol = root = self.site.unit.static_members[member]
+            self.globals.add(member)
+        elif root and not root.function and root.declaration.kind == "declaration":
             self.globals.add(root.name)
         elif plain and "::" in name:
-            raise SourceError(self.site.line, f"a clause cannot name the static member {name}")
+            raise SourceError(self.site.line, f"{name} is not a variable that the device can have")
         fields: Fields = {"name": name, "address": self._word(f"&({name})")}
         is_unbounded = symbol is not None and _has_no_length(symbol)
         if not is_unbounded:
@@ -189,7 +209,9 @@ class DirectiveCall:
         elif type_.code or (isinstance(type_.base, Struct) and type_.base.fields):
             return fields
         elif self.site.unit.is_cpp:
-            values = tuple(f"__offload::{f}({name})" for f in ("is_pointer", "pointer", "element"))
+            values = tuple(
+                f"__offload::__{f}({name})" for f in ("is_pointer", "pointer", "element")
+            )
         else:
             test = f"__builtin_classify_type({name}) == 5"
             pointer = f"__builtin_choose_expr({test}, {name}, (char *)0)"
@@ -236,9 +258,12 @@ class DirectiveCall:
                 self._add_implicit(symbol)
             self.passed.append(name)
         for name in (each.name for each in outline.globals):
-            symbol = self.site.symbol(name)
-            if symbol and not symbol.function and name not in self.variables:
+            symbol = self.site.unit.names.globals.get(name)
+            if symbol and name not in self._named_globals:
                 self._add_implicit(symbol)
+        for name in self.site.static_members():
+            if name not in self._named_globals:
+                self._add_unnamed(name, "inout", "implicit")
         self._fields["region"] = outline.name
         self._fields["parameters"] = [self.variables[name] for name in self.passed]
 
@@ -249,13 +274,32 @@ class DirectiveCall:
         if (stays and not symbol.function) or self.site.unit.is_thread_local(symbol):
             return
         spelled = "".join(f"{each}::" for each in namespaces(symbol) if each) + name
+        if self.site.symbol(name) is not symbol:
+            spelled = f"::{spelled}"
         if name in self._sources:
             self._add_unnamed(spelled, "nocopy", "named")
         else:
-            self._add_unnamed(spelled, "in" if is_read_only(symbol) else "inout", "implicit")
+            self._add_unnamed(spelled, "inout" if self._comes_back(symbol) else "in", "implicit")
+
+    def _comes_back(self, symbol: Symbol) -> bool:
+        """A signalled region may outlast its function, so it returns only locals that get used."""
+        site = self.site
+        if is_read_only(symbol):
+            return False
+        is_lasting = not is_local(symbol) or symbol.words & _LASTING or symbol.type.is_reference
+        if is_lasting or not (site.pragma.signal or site.pragma.stream):
+            return True
+        loops = (each for each in site.statement.ancestors() if each.kind in LOOPS)
+        start = min((each.start for each in loops), default=site.start)
+        outside = [each for each in symbol.mentions if not site.statement.holds(each)]
+        later = site.unit.text[site.statement.end : site.function.node.end]
+        return bool(re.search(rf"\b{symbol.name}\b", later)) or any(
+            each.start > start or each.user.operator == "&" or _is_lent(each, symbol)
+            for each in outside
+        )
 
     def _add_unnamed(self, name: str, direction: str, role: str) -> None:
-        self.variables[name.rpartition("::")[2]] = len(self._clauses)
+        self.variables.setdefault(name.rpartition("::")[2], len(self._clauses))
         data = self._variable(name, [], is_sized=False)
         self._clauses.append({"direction": direction, "role": role, "data": data})
 
@@ -278,6 +322,11 @@ def _axis(array: str, item: ExprNode) -> tuple[str, str, str]:
         for part, default in zip(item.children, defaults, strict=True)
     )
     return start, length, stride
+
+
+def _is_lent(mention: SyntaxNode, symbol: Symbol) -> bool:
+    """Whether a mention of an array gives its address to something else."""
+    return symbol.type.is_array and mention.user.kind != "subscript_expression"
 
 
 def _is_constant(symbol: Symbol) -> bool:

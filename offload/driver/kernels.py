@@ -41,7 +41,7 @@ class LinkedSource:
 
     def instances(self, region: str) -> list[str]:
         """The signature of each instance of a template's region that the compiler has made."""
-        pattern = rb"static const char\* [^\0]*?__offload_site_%s::instance\(\)[^\0]*"
+        pattern = rb"static const char\* [^\0]*?__offload_site_%s::__instance\(\)[^\0]*"
         return sorted({each.decode() for each in re.findall(pattern % region.encode(), self.code)})
 
 

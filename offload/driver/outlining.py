@@ -56,7 +56,7 @@ class Outline:
             return [unit.generated(outermost[-1].end, code)]
         code = (
             f"{{ {' '.join(self._outside)} {site_class(site, self.name)} "
-            f"__offload::define<__offload_site_{self.name}>("
+            f"__offload::__define<__offload_site_{self.name}>("
             f"[{'this' * self.uses_this}](void **__offload_at) {{ {body} }});"
         )
         closing = site.statement.end
@@ -149,7 +149,7 @@ class Outline:
         name, statement = symbol.name, self.site.statement
         store = f"__builtin_memmove({slot}, (const void *)&{name}, sizeof({type_}));"
         if not self._is_spelled(symbol):
-            declared = f"typename __offload::Local<{type_}>::type {name} = *({type_} *){slot};"
+            declared = f"typename __offload::_Local<{type_}>::__type {name} = *({type_} *){slot};"
             return declared, f"if ({slot} != (const void *)__builtin_addressof({name})) {store}"
         if not symbol.type.is_array:
             return f"{type_} {name} = *({type_} *){slot};", store
@@ -213,8 +213,8 @@ def site_class(site: DirectiveSite, name: str) -> str:
     """A local class, whose signature tells the instances of a template apart."""
     instance = "__PRETTY_FUNCTION__" if site.is_in_template else "0"
     return (
-        f'struct __offload_site_{name} {{ static const char *name() {{ return "{name}"; }} '
-        f"static const char *instance() {{ return {instance}; }} }};"
+        f'struct __offload_site_{name} {{ static const char *__name() {{ return "{name}"; }} '
+        f"static const char *__instance() {{ return {instance}; }} }};"
     )
 
 

@@ -11,13 +11,14 @@ from offload.clauses import ClauseSyntaxError, Pragma, parse_pragma
 from offload.compiler.frontends.c.analysis.symbols import Scope, SymbolTable, look_up, qualifiers
 from offload.compiler.frontends.c.reading.macros import NAME
 from offload.compiler.frontends.c.reading.parsing import parse
-from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol, SyntaxNode
+from offload.compiler.frontends.c.reading.tree import RECORDS, FunctionSymbol, Symbol, SyntaxNode
 from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, Edit, LineMap, SourceLine
 from offload.driver.tools import SourceError
 
 _ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
 _PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
 _THREADPRIVATE = re.compile(r"^#pragma omp threadprivate(.*)", re.MULTILINE)
+_QUALIFIED = re.compile(r"(?<![.>\w])(?:\w+\s*::\s*)*\w+")
 _CODE = re.compile(r"\S")
 
 
@@ -52,6 +53,20 @@ class DirectiveSite:
         """What a name means at the directive."""
         return look_up(self.scope, name, self.start)
 
+    def static_member(self, spelling: str) -> str | None:
+        """The full name of the static data member that some text means here, if it means one."""
+        spelling = "".join(spelling.split()).lstrip(":")
+        for name, symbol in self.unit.static_members.items():
+            is_qualified = "::" in spelling and f"::{name}".endswith(f"::{spelling}")
+            if is_qualified or self.symbol(spelling) is symbol:
+                return name
+        return None
+
+    def static_members(self) -> list[str]:
+        """The static data members that the region names."""
+        spellings = _QUALIFIED.findall(self.statement.text) if self.unit.static_members else ()
+        return list(dict.fromkeys(filter(None, map(self.static_member, spellings))))
+
     @cached_property
     def outer_symbols(self) -> list[Symbol]:
         """What the region names and does not declare."""
@@ -83,8 +98,10 @@ class TranslationUnit:
             seen[line] += 1
 
     def _site(self, found: re.Match[str], key: tuple[SourceLine, int]) -> DirectiveSite:
+        # The grammar refuses a constant negative index, which C allows on a pointer into an array.
+        text = re.sub(r"\[\s*-", "[__offload_zero-", found[1])
         try:
-            pragma = parse_pragma(found[1], "c")
+            pragma = parse_pragma(text, "c")
         except ClauseSyntaxError as error:
             raise SourceError(key[0], str(error)) from None
         following = _CODE.search(self.root.source.code, found.start())
@@ -100,7 +117,7 @@ class TranslationUnit:
             raise SourceError(key[0], "offload must be followed by a statement, such as a block")
         scope = self.names.scopes[statement]
         span = found.span()
-        return DirectiveSite(self, key, *span, pragma, found[1], statement, around[-1], scope)
+        return DirectiveSite(self, key, *span, pragma, text, statement, around[-1], scope)
 
     def globals(self) -> Iterator[tuple[SyntaxNode, SyntaxNode, Symbol]]:
         """The declaration, the name and the symbol of each variable outside functions and classes."""
@@ -112,6 +129,18 @@ class TranslationUnit:
             is_misread = declaration.has_error or "typedef" in declaration.text.split()
             if not (is_nested or is_misread or symbol.is_type):
                 yield declaration, name, symbol
+
+    @cached_property
+    def static_members(self) -> dict[str, Symbol]:
+        """The static data members that can change, by their full names. Templates' are left out."""
+        members = {}
+        for name, symbol in self.names.declared.items():
+            is_member = symbol.declaration.kind == "field_declaration" and "static" in symbol.words
+            if is_member and not (is_read_only(symbol) or name.inside("template_declaration")):
+                classes = [each.get("name") for each in name.ancestors() if each.kind in RECORDS]
+                path = [*_namespaces_of(name), *(each.text for each in classes[::-1] if each)]
+                members["::".join([*filter(None, path), name.text])] = symbol
+        return members
 
     def is_thread_local(self, symbol: Symbol) -> bool:
         """Whether each thread has its own copy of a global, which therefore never moves."""
@@ -168,6 +197,10 @@ class TranslationUnit:
             key = f'"{global_key(name, symbol, prefix)}"'
             code = registration(name.start, key, f"&{name.text}", f"sizeof {name.text}")
             yield self.generated(declaration.end, code)
+        for member in sorted(used & self.static_members.keys()):
+            number = self.static_members[member].node.start
+            code = registration(number, f'"{member}"', f"&{member}", f"sizeof({member})")
+            yield self.generated(len(self.text), code)
 
     def function_registrations(self, marked: set[str], prefix: str) -> Iterator[Edit]:
         """Code that registers the marked functions, so that a pointer to one can be translated."""
@@ -196,7 +229,7 @@ def registration(number: object, name: str, address: str, size: str) -> str:
     return (
         f"static void __attribute__((constructor(101))) __offload_register_{number}(void) {{ "
         f"static struct __offload_symbol __offload_it = {{{name}, 0, 0, {size}, 0}}; "
-        f"__offload_it.address = (const volatile void *){address}; "
+        f"__offload_it.__address = (const volatile void *){address}; "
         "__offload_register(&__offload_it); }"
     )
 

@@ -113,6 +113,15 @@ class Binding:
         """Whether it depends on the device values of pointers."""
         return bool(self._kept)
 
+    def temporary_globals(self) -> list[int]:
+        """The device addresses of the global pointers that it points at its own temporaries."""
+        return [
+            each.at.offset
+            for each in self.variables
+            if each.at.base == ABSOLUTE and each.target and each.target.base >= FIRST_OPERAND
+            if self.operands[each.target.base - FIRST_OPERAND][0].free_if
+        ]
+
     def sets_pointers(self, base: int | None = None) -> bool:
         """Whether it sets any pointer, or any at one base."""
         pointers = (each for each in self.variables if each.target and not each.is_kept)
@@ -200,6 +209,8 @@ class Binding:
             return None
         if clause.align < 1 or clause.align & (clause.align - 1):
             raise ClauseError(f"{clause}: align({clause.align}) is not a power of two")
+        if clause.is_string and clause.length is None and not reference.axes:
+            self._is_reusable = False  # The text may have another length next time.
         part, host = extents.copied_parts(clause)
         copies = clause.direction != "nocopy" and part.size > 0
         if copies and not clause.on_host.pointer and clause.on_host.is_pointer:

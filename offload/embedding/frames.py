@@ -116,7 +116,8 @@ class DeviceFrame:
         """Writes the results into the host's variables.
 
         Intel's first runtime did so at the wait, and its second as the region ended. For programs
-        that rely on either, a result lands early unless the host is using the variable.
+        that rely on either, a result lands early unless the host is using the variable. A
+        number that no clause names keeps whatever the host has given it since the issue.
         """
         results, self._results = self._results, []
         for variable, data, before in results:
@@ -124,12 +125,12 @@ class DeviceFrame:
             destination = _bytes_at(variable.destination, variable)
             if is_early and destination != before:
                 self._results.append((variable, data, before))
-            elif variable.only_changes and variable.size > 16:
-                # The host may have changed other members of the structure in the meantime.
+            elif not variable.only_changes or destination == before:
+                destination[:] = data
+            elif variable.size > POINTER.size:
+                # The host has changed other members of a structure in the meantime.
                 new, old = np.frombuffer(data, np.uint8), np.frombuffer(before, np.uint8)
                 np.copyto(np.asarray(destination), new, where=new != old)
-            else:
-                destination[:] = data
 
     def _keep_pointer(
         self, variable: DeviceVariable, data: bytes, target: bytes, on_host: bytes

@@ -4,7 +4,7 @@ import ctypes
 import os
 from typing import NamedTuple
 
-from offload.embedding.interface import ProgramInterface, registrations
+from offload.embedding.interface import ProgramInterface, path_of, registrations
 from offload.errors import OffloadError
 
 
@@ -26,7 +26,7 @@ class DeviceImage:
         with open(descriptor, "wb", closefd=False) as file:
             file.write(ctypes.string_at(interface.image, interface.image_size))
         try:
-            attach = ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}")["__offload_attach"]
+            attach = ctypes.CDLL(path_of(descriptor))["__offload_attach"]
         except OSError as error:
             reason = str(error).partition(": ")[2]
             raise OffloadError(f"the device code cannot be loaded: {reason}") from None

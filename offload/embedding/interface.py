@@ -5,6 +5,7 @@ import locale
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_longlong, c_size_t, c_void_p
 from typing import NoReturn
@@ -63,6 +64,18 @@ def registrations(address: int) -> Iterator[Registration]:
         address = registration.next
 
 
+def flush_output() -> None:
+    """Flushes the program's standard output alone, since another thread may be holding its input."""
+    LIBC.fflush(c_void_p.in_dll(LIBC, "stdout"))
+
+
+def path_of(descriptor: int) -> str:
+    """A path to an open file. A debugger reads it too, so it cannot go through /proc/self."""
+    path = f"/proc/{os.getpid()}/fd/{descriptor}"
+    # The process's own folder is empty once its main thread has ended.
+    return path if os.path.exists(path) else f"/proc/{threading.get_native_id()}/fd/{descriptor}"
+
+
 class ProgramOutput:
     """Stands in for `sys.stdout`, so that reports keep their place among the program's output."""
 
@@ -75,7 +88,7 @@ class ProgramOutput:
         return len(text)
 
     def flush(self) -> None:
-        LIBC.fflush(None)
+        flush_output()
 
 
 def run_program(descriptor: int, arguments: Sequence[str]) -> NoReturn:
@@ -85,7 +98,7 @@ def run_program(descriptor: int, arguments: Sequence[str]) -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     locale.setlocale(locale.LC_ALL, "C")
-    library = ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}", os.RTLD_GLOBAL)
+    library = ctypes.CDLL(path_of(descriptor), os.RTLD_GLOBAL)
     os.set_inheritable(descriptor, False)
     argv = (c_char_p * (len(arguments) + 1))(*map(os.fsencode, arguments))
     LIBC.exit(library.main(len(arguments), argv, c_void_p.in_dll(LIBC, "environ")))

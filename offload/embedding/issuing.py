@@ -106,7 +106,9 @@ class BoundDirective:
         body = self._body(frame)
         takes_turn = isinstance(body, QueuedBody)
         if body is not None:
-            shares = queue.shares if takes_turn else ()
+            # The regions of other threads have the same globals, and so must take turns with it.
+            globals_ = ((address, True) for address in self._binding.temporary_globals())
+            shares = (*queue.shares, *globals_) if takes_turn else ()
             request = request._replace(body=body, detached=request.signalled, shares=shares)
         operation = Operation(request)
         sent = sum(each.size for each in variables if each.source is not None)

@@ -15,13 +15,13 @@ from offload.embedding.description import Description, DirectiveValues
 from offload.embedding.image import DeviceImage
 from offload.embedding.interface import (
     FATAL,
-    LIBC,
     MEMORY,
     VERSIONS,
     Issue,
     ProgramInterface,
     Query,
     StatusVariable,
+    flush_output,
 )
 from offload.embedding.issuing import BoundDirective, RegionCode
 from offload.embedding.kernels import RegionKernels, load_kernels
@@ -197,7 +197,7 @@ def _fill(address: int | None, result: Result, number: int, sent: int = 0, got: 
 
 
 def _report(error: BaseException, description: Description | None) -> int:
-    LIBC.fflush(None)
+    flush_output()
     if not isinstance(error, OffloadError):
         traceback.print_exception(error)
     where = f"{description.where}: " if description else ""

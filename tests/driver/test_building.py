@@ -14,6 +14,14 @@ from offload.embedding import connect
 from offload.errors import OffloadError
 
 EXAMPLES = ROOT / "examples" / "legacy"
+OPEN_MPI = dict.fromkeys(
+    [
+        "OMPI_ALLOW_RUN_AS_ROOT",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM",
+        "OMPI_MCA_rmaps_base_oversubscribe",
+    ],
+    "1",
+)
 HELLO = """
 #include <stdio.h>
 int main(int argc, char **argv) {
@@ -229,7 +237,7 @@ def test_an_mpi_wrapper_calls_the_driver(workshop, monkeypatch):
     )
     done = workshop.build("mpicc", "a.c")
     assert done.returncode == 0, done.stderr
-    assert workshop.output("mpiexec", "-n", "2", "./a.out") == "3"
+    assert workshop.output("mpiexec", "-n", "2", "./a.out", **OPEN_MPI) == "3"
 
 
 @pytest.mark.emulated

@@ -21,7 +21,7 @@ def built(shared_workshop):
     @functools.cache
     def build(name):
         if name == "objects":
-            return shared_workshop.cc("-qopenmp", "objects.cpp", "-o", name)
+            return shared_workshop.cc("-qopenmp", "-Drun=2", "objects.cpp", "-o", name)
         shared_workshop.cc("-qopenmp", "-c", "callees.c")
         shared_workshop.output("ar", "rcs", "libcallees.a", "callees.o")
         return shared_workshop.cc(

@@ -9,7 +9,7 @@ SOURCE = (Path(__file__).parent / "programs" / "misuse.c").read_text()
 
 @pytest.fixture(scope="module")
 def program(shared_workshop):
-    shared_workshop.cc("misuse.c", "-o", "misuse")
+    shared_workshop.cc("-openmp", "-Dsize=2", "-Dnext=3", "misuse.c", "-o", "misuse")
     return lambda case, **settings: shared_workshop.run("./misuse", case, **settings)
 
 
@@ -67,6 +67,16 @@ def test_each_device_has_its_own_globals(program):
 
 def test_a_region_may_end_the_program(program):
     assert program("exit").returncode == 3
+
+
+def test_a_forked_child_is_told_that_it_cannot_offload(program):
+    done = program("fork")
+    assert done.returncode == 1 and "a child made by fork cannot offload" in done.stderr
+
+
+def test_python_leaves_the_programs_input_alone(program, shared_workshop):
+    printed = shared_workshop.output("sh", "-c", "echo ab | ./misuse input", PYTHONUNBUFFERED="1")
+    assert f"here {ord('b')} " in printed
 
 
 def test_a_missing_python_is_named(program):

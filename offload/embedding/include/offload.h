@@ -12,12 +12,12 @@ typedef enum TARGET_TYPE { TARGET_NONE, TARGET_HOST, TARGET_MIC } TARGET_TYPE;
 
 /* Each of these calls the OpenMP function of the same name in a region. */
 #define __OFFLOAD_SETTER(name)                                                \
-    __OFFLOAD_INLINE void name##_target(TARGET_TYPE type, int device, int value) { \
-        __offload_query(#name, device, value);                                \
+    __OFFLOAD_INLINE void name##_target(TARGET_TYPE __type, int __device, int __value) { \
+        __offload_query(#name, __device, __value);                                \
     }
 #define __OFFLOAD_GETTER(name)                                         \
-    __OFFLOAD_INLINE int name##_target(TARGET_TYPE type, int device) { \
-        return (int)__offload_query(#name, device, 0);                 \
+    __OFFLOAD_INLINE int name##_target(TARGET_TYPE __type, int __device) { \
+        return (int)__offload_query(#name, __device, 0);                 \
     }
 __OFFLOAD_SETTER(omp_set_num_threads)
 __OFFLOAD_SETTER(omp_set_dynamic)

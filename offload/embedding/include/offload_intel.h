@@ -1,7 +1,8 @@
 /* What Intel's compilers declared with no header, and what the rewritten directives call.
 
    `offload cc` includes this file before every source. It includes no header itself, because the
-   source may yet define a feature macro such as _GNU_SOURCE. */
+   source may yet define a feature macro such as _GNU_SOURCE. Its own names are reserved ones,
+   because the command line may define any other as a macro. */
 #ifndef OFFLOAD_INTEL_H
 #define OFFLOAD_INTEL_H
 #pragma GCC system_header
@@ -13,28 +14,30 @@ extern "C" {
 #define __OFFLOAD_INLINE static __inline__ __attribute__((__unused__))
 #define __OFFLOAD_HIDDEN __attribute__((__visibility__("hidden")))
 
+enum { __offload_zero };
+
 /* A global variable or a region, which a constructor adds to its module's list. */
 struct __offload_symbol {
-    const char *name;
-    const char *instance;
-    const volatile void *address;
-    __SIZE_TYPE__ size;
-    struct __offload_symbol *next;
+    const char *__name;
+    const char *__instance;
+    const volatile void *__address;
+    __SIZE_TYPE__ __size;
+    struct __offload_symbol *__next;
 };
 extern __OFFLOAD_HIDDEN struct __offload_symbol *__offload_symbols;
 
-__OFFLOAD_INLINE int __offload_register(struct __offload_symbol *symbol) {
-    symbol->next = __offload_symbols;
-    __offload_symbols = symbol;
+__OFFLOAD_INLINE int __offload_register(struct __offload_symbol *__symbol) {
+    __symbol->__next = __offload_symbols;
+    __offload_symbols = __symbol;
     return 1;
 }
 
 /* Carries out a directive. Returns whether the host has to run its region instead. */
-__OFFLOAD_HIDDEN int __offload_issue(const char *description, const char *instance,
-                                     const long long *words, __SIZE_TYPE__ size);
+__OFFLOAD_HIDDEN int __offload_issue(const char *__description, const char *__instance,
+                                     const long long *__words, __SIZE_TYPE__ __size);
 
 #ifdef __INTEL_OFFLOAD
-__OFFLOAD_HIDDEN long long __offload_query(const char *name, long long first, long long second);
+__OFFLOAD_HIDDEN long long __offload_query(const char *__name, long long __first, long long __second);
 extern __OFFLOAD_HIDDEN int __offload_device_number, __offload_physical_number;
 #else
 /* With -qoffload=none there is no device. */
@@ -68,38 +71,38 @@ __OFFLOAD_INLINE int _Offload_number_of_devices(void) {
 }
 __OFFLOAD_INLINE int _Offload_get_device_number(void) { return __offload_device_number; }
 __OFFLOAD_INLINE int _Offload_get_physical_device_number(void) { return __offload_physical_number; }
-__OFFLOAD_INLINE int _Offload_signaled(int device, const volatile void *tag) {
-    return (int)__offload_query("signaled", device, (long long)tag);
+__OFFLOAD_INLINE int _Offload_signaled(int __device, const volatile void *__tag) {
+    return (int)__offload_query("signaled", __device, (long long)__tag);
 }
-__OFFLOAD_INLINE void _Offload_report(int on) { __offload_query("report", on, 0); }
-__OFFLOAD_INLINE _Offload_stream _Offload_stream_create(int device, int cpus) {
-    return __offload_query("stream_create", device, cpus);
+__OFFLOAD_INLINE void _Offload_report(int __on) { __offload_query("report", __on, 0); }
+__OFFLOAD_INLINE _Offload_stream _Offload_stream_create(int __device, int __cpus) {
+    return __offload_query("stream_create", __device, __cpus);
 }
-__OFFLOAD_INLINE int _Offload_stream_destroy(int device, _Offload_stream stream) {
-    return (int)__offload_query("stream_destroy", device, stream);
+__OFFLOAD_INLINE int _Offload_stream_destroy(int __device, _Offload_stream __stream) {
+    return (int)__offload_query("stream_destroy", __device, __stream);
 }
-__OFFLOAD_INLINE int _Offload_stream_delete(_Offload_stream stream) {
-    return _Offload_stream_destroy(-1, stream);
+__OFFLOAD_INLINE int _Offload_stream_delete(_Offload_stream __stream) {
+    return _Offload_stream_destroy(-1, __stream);
 }
-__OFFLOAD_INLINE int _Offload_stream_completed(int device, _Offload_stream stream) {
-    return (int)__offload_query("stream_completed", device, stream);
+__OFFLOAD_INLINE int _Offload_stream_completed(int __device, _Offload_stream __stream) {
+    return (int)__offload_query("stream_completed", __device, __stream);
 }
-__OFFLOAD_INLINE int _Offload_stream_is_empty(_Offload_stream stream) {
-    return _Offload_stream_completed(-1, stream);
+__OFFLOAD_INLINE int _Offload_stream_is_empty(_Offload_stream __stream) {
+    return _Offload_stream_completed(-1, __stream);
 }
-__OFFLOAD_INLINE int _Offload_device_streams_completed(int device) {
-    return _Offload_stream_completed(device, 0);
+__OFFLOAD_INLINE int _Offload_device_streams_completed(int __device) {
+    return _Offload_stream_completed(__device, 0);
 }
 
 /* GCC's intrinsic headers skip their own _mm_malloc when this guard is defined. */
 #define _MM_MALLOC_H_INCLUDED
 int __offload_memalign(void **, __SIZE_TYPE__, __SIZE_TYPE__) __asm__("posix_memalign");
-__OFFLOAD_INLINE void *_mm_malloc(__SIZE_TYPE__ size, __SIZE_TYPE__ alignment) {
-    void *memory;
-    if (alignment < sizeof memory) alignment = sizeof memory;
-    return __offload_memalign(&memory, alignment, size) ? (void *)0 : memory;
+__OFFLOAD_INLINE void *_mm_malloc(__SIZE_TYPE__ __size, __SIZE_TYPE__ __alignment) {
+    void *__memory;
+    if (__alignment < sizeof __memory) __alignment = sizeof __memory;
+    return __offload_memalign(&__memory, __alignment, __size) ? (void *)0 : __memory;
 }
-__OFFLOAD_INLINE void _mm_free(const volatile void *memory) { __builtin_free((void *)memory); }
+__OFFLOAD_INLINE void _mm_free(const volatile void *__memory) { __builtin_free((void *)__memory); }
 
 /* _Cilk_offload runs on the host, so its shared memory is the host's. */
 #define _Offload_shared_malloc __builtin_malloc
@@ -128,39 +131,39 @@ __OFFLOAD_INLINE void _mm_free(const volatile void *memory) { __builtin_free((vo
 namespace __offload {
 
 /* An expression's value if it is a pointer or an array, and the size of what that points to. */
-struct Other {
-    template <class T> Other(const T &) {}
+struct _Other {
+    template <class _Tp> _Other(const _Tp &) {}
 };
-template <class T> struct Size { enum { value = sizeof(T) }; };
-template <> struct Size<void> { enum { value = 1 }; };
-template <> struct Size<const void> { enum { value = 1 }; };
-template <class T> long long pointer(T *value) { return (long long)value; }
-inline long long pointer(Other) { return 0; }
-template <class T> long long is_pointer(T *) { return 1; }
-inline long long is_pointer(Other) { return 0; }
-template <class T> long long element(T *) { return Size<T>::value; }
-inline long long element(Other) { return 0; }
+template <class _Tp> struct _Size { enum { __value = sizeof(_Tp) }; };
+template <> struct _Size<void> { enum { __value = 1 }; };
+template <> struct _Size<const void> { enum { __value = 1 }; };
+template <class _Tp> long long __pointer(_Tp *__value) { return (long long)__value; }
+inline long long __pointer(_Other) { return 0; }
+template <class _Tp> long long __is_pointer(_Tp *) { return 1; }
+inline long long __is_pointer(_Other) { return 0; }
+template <class _Tp> long long __element(_Tp *) { return _Size<_Tp>::__value; }
+inline long long __element(_Other) { return 0; }
 
 /* A region works on its own copy of a number or a pointer, which the optimiser can keep in a
    register, and on a reference to anything else. */
-template <class T, bool = __is_class(T) || __is_union(T)> struct Local { typedef T type; };
-template <class T> struct Local<T, true> { typedef T &type; };
-template <class T, __SIZE_TYPE__ N> struct Local<T[N], false> { typedef T (&type)[N]; };
+template <class _Tp, bool = __is_class(_Tp) || __is_union(_Tp)> struct _Local { typedef _Tp __type; };
+template <class _Tp> struct _Local<_Tp, true> { typedef _Tp &__type; };
+template <class _Tp, __SIZE_TYPE__ _Nm> struct _Local<_Tp[_Nm], false> { typedef _Tp (&__type)[_Nm]; };
 
 /* Registers one instance of a region when the device code is loaded. A region is a lambda that
    captures at most `this`, so the first word of its argument can stand for the closure. */
-template <class Site, class Lambda> struct Registration {
-    static void run(void **at) { (*(Lambda *)at)(at); }
-    static int add() {
-        static __offload_symbol symbol = {Site::name(), Site::instance(), (void *)run, 0, 0};
-        return __offload_register(&symbol);
+template <class _Site, class _Lambda> struct _Registration {
+    static void __run(void **__at) { (*(_Lambda *)__at)(__at); }
+    static int __add() {
+        static __offload_symbol __symbol = {_Site::__name(), _Site::__instance(), (void *)__run, 0, 0};
+        return __offload_register(&__symbol);
     }
-    static int done;
+    static int __done;
 };
-template <class Site, class Lambda>
-int Registration<Site, Lambda>::done = Registration<Site, Lambda>::add();
-template <class Site, class Lambda> void define(const Lambda &) {
-    (void)*(volatile int *)&Registration<Site, Lambda>::done;
+template <class _Site, class _Lambda>
+int _Registration<_Site, _Lambda>::__done = _Registration<_Site, _Lambda>::__add();
+template <class _Site, class _Lambda> void __define(const _Lambda &) {
+    (void)*(volatile int *)&_Registration<_Site, _Lambda>::__done;
 }
 
 }  // namespace __offload

@@ -1,6 +1,7 @@
 // The entry point of a program's device code, which is loaded once for each device.
 #include <omp.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,6 +25,15 @@ long sysconf(int name) {
     int counts_processors = name == _SC_NPROCESSORS_ONLN || name == _SC_NPROCESSORS_CONF;
     return counts_processors ? omp_get_max_threads() + THREADS_PER_CORE : __sysconf(name);
 }
+
+// The card's process was apart from the host's. It never ran the host's exit handlers, which might
+// wait for the region that is exiting, and its own objects lasted as long as any region did.
+void exit(int status) {
+    fflush(NULL);
+    _exit(status);
+}
+
+int __cxa_atexit(void (*destructor)(void *), void *object, void *module) { return 0; }
 
 // A coprocessor has no devices, signals or streams of its own.
 long long __offload_query(const char *name, long long first, long long second) { return 0; }

@@ -13,6 +13,7 @@
 #include "interface.h"
 
 #define STACK_BYTES (256 << 20)  // Only the pages that a region touches take memory.
+#define TEAM_STACK_BYTES (12 << 20)
 #define SPIN_NANOSECONDS 100000
 
 struct Pipeline {
@@ -39,14 +40,41 @@ static void await(sem_t *semaphore) {
     }
 }
 
+// A variable of the card's environment, which MIC_ENV_PREFIX sets apart from the host's.
+static const char *device_variable(const char *name) {
+    char full[256];
+    const char *prefix = getenv("MIC_ENV_PREFIX");
+    snprintf(full, sizeof full, "%s%s%s", prefix ? prefix : "", prefix ? "_" : "", name);
+    const char *value = getenv(full);
+    return value ? value : "";
+}
+
 // Device code may assume that a team fills whole cores of the card.
 static int team_size(void) {
-    char name[256];
-    const char *prefix = getenv("MIC_ENV_PREFIX");
-    snprintf(name, sizeof name, "%s%sOMP_NUM_THREADS", prefix ? prefix : "", prefix ? "_" : "");
-    const char *given = getenv(name);
-    if (given && atoi(given) > 0) return atoi(given);
-    return (omp_get_max_threads() + THREADS_PER_CORE - 1) / THREADS_PER_CORE * THREADS_PER_CORE;
+    int given = atoi(device_variable("OMP_NUM_THREADS"));
+    int cores = (omp_get_max_threads() + THREADS_PER_CORE - 1) / THREADS_PER_CORE;
+    return given > 0 ? given : cores * THREADS_PER_CORE;
+}
+
+// A size such as 64M. A bare number counts KiB.
+static size_t size_in(const char *text) {
+    char *unit;
+    size_t number = strtoul(text, &unit, 10);
+    const char *units = "bkmg", *found = *unit ? strchr(units, *unit | 0x20) : NULL;
+    return number << 10 * (found ? found - units : 1);
+}
+
+// The threads of a team take the default size of stack, which `ulimit -s unlimited` makes small.
+static void widen_team_stacks(void) {
+    size_t size, wanted[] = {TEAM_STACK_BYTES, size_in(device_variable("OMP_STACKSIZE")),
+                             size_in(device_variable("KMP_STACKSIZE"))};
+    pthread_attr_t attributes;
+    if (pthread_getattr_default_np(&attributes)) return;
+    pthread_attr_getstacksize(&attributes, &size);
+    for (int i = 0; i < 3; i++) size = wanted[i] > size ? wanted[i] : size;
+    pthread_attr_setstacksize(&attributes, size);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
 }
 
 static void *serve(void *argument) {
@@ -64,6 +92,7 @@ static void *serve(void *argument) {
 static struct Pipeline *new_pipeline(void) {
     struct Pipeline *pipeline = malloc(sizeof *pipeline);
     if (!pipeline) __offload_fail("there is no memory for a thread to run device code");
+    widen_team_stacks();
     sem_init(&pipeline->started, 0, 0);
     sem_init(&pipeline->finished, 0, 0);
     pthread_t thread;

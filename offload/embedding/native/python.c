@@ -72,12 +72,15 @@ static void *run_main(void *unused) {
     __offload_fail(NO_PYTHON, arguments[0], "it did not start");
 }
 
-// Python sets the locale and takes over some signals as it starts. They are the program's.
+// Python sets the locale and takes over some signals as it starts. They are the program's. With
+// PYTHONUNBUFFERED it would also discard what the program has buffered of its input.
 static void start(void) {
     static const int signals[] = {SIGINT, SIGPIPE, SIGXFSZ};
     struct sigaction handlers[3];
     char *locale = strdup(setlocale(LC_ALL, NULL));
     for (int i = 0; i < 3; i++) sigaction(signals[i], NULL, &handlers[i]);
+    char *unbuffered = getenv("PYTHONUNBUFFERED");
+    unsetenv("PYTHONUNBUFFERED");
     pthread_t thread;
     sem_init(&is_running, 0, 0);
     int error = pthread_create(&thread, NULL, run_main, NULL);
@@ -87,6 +90,7 @@ static void start(void) {
     for (int i = 0; i < 3; i++) sigaction(signals[i], &handlers[i], NULL);
     setlocale(LC_ALL, locale);
     free(locale);
+    if (unbuffered) setenv("PYTHONUNBUFFERED", unbuffered, 1);
 }
 
 int __offload_has_python(void) { return CALL(int, Py_IsInitialized, (void))(); }

@@ -1,5 +1,6 @@
 /* Intel's meaning, in C. */
 #include <offload.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include "cases.h"
@@ -113,6 +114,10 @@ CASE(sections_copy_only_their_elements) {
     #pragma offload_transfer target(mic) out(p[1:3:4] : FREE) out(grid[1:2][1:2], grid[0][:])
     CHECK(p[0] == 0 && p[1] == 101 && p[5] == 105 && p[9] == 109 && p[10] == 10);
     CHECK(grid[0][3] == 103 && grid[1][0] == 0 && grid[2][2] == 110 && grid[2][3] == 0);
+    double *middle = p + 4;
+    #pragma offload target(mic) inout(middle[-2:4])
+    middle[-1] += 1;
+    CHECK(p[3] == 4);
 }
 
 CASE(into_and_alloc_move_a_window) {
@@ -294,6 +299,50 @@ CASE(the_device_has_its_own_c_library) {
     CHECK(there == first && rand() == second && z == 4 && same && !memcmp(name, "the_dev", 7));
 }
 
+CASE(a_text_is_measured_each_time) {
+    char *text = calloc(16, 1);
+    for (int length = 0; length < 4; text[length++] = 'x') {
+        int seen;
+        #pragma offload target(mic) in(text) out(seen)
+        seen = strlen(text) + (text[length] != 0);
+        CHECK(seen == length);
+    }
+}
+
+CASE(threads_take_turns_with_a_global_pointer) {
+    int wrong = 0;
+    resident = ramp(64);
+    #pragma omp parallel for num_threads(3) reduction(+ : wrong)
+    for (int i = 0; i < 60; i++) {
+        double seen;
+        #pragma offload target(mic) in(resident : length(64)) out(seen)
+        { sched_yield(); seen = resident[i]; }
+        wrong += seen != i;
+    }
+    CHECK(!wrong);
+}
+
+static void __attribute__((noinline)) launch(double *p, int end) {
+    int i = 0;
+    #pragma offload target(mic:0) inout(p : length(2)) signal(p)
+    for (p[0] = read(end, p + 1, 1); i < 1000; i++) p[1] = i;
+}
+
+static int __attribute__((noinline)) finish(double *p, int end) {
+    volatile int stack[256] = {0}, changed = write(end, "", 1) != 1;
+    #pragma offload_wait target(mic:0) wait(p)
+    for (int i = 0; i < 256; i++) changed += stack[i];
+    return changed;
+}
+
+CASE(a_region_may_outlast_its_function) {
+    int latch[2];
+    double *p = ramp(2);
+    CHECK(!pipe(latch));
+    launch(p, latch[0]);
+    CHECK(finish(p, latch[1]) == 0 && p[1] == 999);
+}
+
 static void __attribute__((noinline)) use_stack(int n) {
     int a[n], last = 0;
     a[n - 1] = n;
@@ -327,6 +376,9 @@ int main(int argc, char **argv) {
     RUN(kernels_reduce_swap_and_call_other_files);
     RUN(array_notation_works_on_both_sides);
     RUN(the_device_has_its_own_c_library);
+    RUN(a_text_is_measured_each_time);
+    RUN(threads_take_turns_with_a_global_pointer);
+    RUN(a_region_may_outlast_its_function);
     RUN(arrays_may_share_stack_memory_in_turn);
     return 0;
 }

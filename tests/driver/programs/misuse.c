@@ -1,4 +1,8 @@
 /* The argument chooses one mistake, or one use of the devices. A test finds its line by its name. */
+#include <omp.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "cases.h"
 
 #define IS(name) (!strcmp(argv[1], name))
@@ -39,8 +43,18 @@ int main(int argc, char **argv) {
         }
     } else if IS("exit") {
         #pragma offload target(mic:0) signal(p)
-        exit(3);
+        #pragma omp parallel num_threads(2)
+        if (omp_get_thread_num() == 1) exit(3);
         #pragma offload_wait target(mic:0) wait(p)
+    } else if IS("fork") {
+        for (int round = 0; round < 2; round++) {
+            #pragma offload_transfer target(mic) in(n)
+            if (!round && !fflush(stdout) && fork()) return wait(&here) < 0 || WEXITSTATUS(here);
+        }
+    } else if IS("input") {
+        getchar();
+        _Offload_number_of_devices();
+        here = getchar();
     } else if IS("stale") {
         #pragma offload_transfer target(mic) in(p : length(8) ALLOC)
         p[3] = -1;

@@ -77,6 +77,29 @@ CASE(a_method_uses_its_members) {
     CHECK(a.count_down() == 8 && a.seen == 1);
 }
 
+class Tally {
+    __attribute__((target(mic))) static int hidden;
+
+public:
+    __attribute__((target(mic))) static int open;
+    static int bump() {
+        hidden += 10;
+        #pragma offload target(mic)
+        hidden++;
+        return hidden;
+    }
+};
+int Tally::hidden = 1, Tally::open = 1;
+__attribute__((target(mic))) int shadowed = 1;
+
+CASE(static_members_and_shadowed_globals_move) {
+    int shadowed = 5;
+    Tally::open = ::shadowed = 2;
+    #pragma offload target(mic)
+    Tally::open += ::shadowed++ + shadowed;
+    CHECK(Tally::open == 9 && ::shadowed == 3 && Tally::bump() == 12);
+}
+
 static void add_to(double &total, const std::vector<double> &values) {
     const double *p = &values[0];
     const int n = values.size();
@@ -130,6 +153,7 @@ CASE(leniencies) {
 void main(int argc, char **argv) {
     RUN(each_instance_of_a_template_has_its_region);
     RUN(a_method_uses_its_members);
+    RUN(static_members_and_shadowed_globals_move);
     RUN(a_region_uses_references_and_the_library);
     RUN(a_region_stands_in_a_lambda_or_a_range_loop);
     RUN(variable_arrays_and_namespaces);

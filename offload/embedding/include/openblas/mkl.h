@@ -52,20 +52,20 @@ int mkl_get_max_threads(void) __asm__("openblas_get_num_threads");
 }
 #endif
 
-__OFFLOAD_INLINE void *mkl_malloc(size_t size, int alignment) {
-    return _mm_malloc(size, alignment > 0 && !(alignment & (alignment - 1)) ? alignment : 64);
+__OFFLOAD_INLINE void *mkl_malloc(size_t __size, int __alignment) {
+    return _mm_malloc(__size, __alignment > 0 && !(__alignment & (__alignment - 1)) ? __alignment : 64);
 }
-__OFFLOAD_INLINE void *mkl_calloc(size_t count, size_t size, int alignment) {
-    void *memory = size && count > (size_t)-1 / size ? 0 : mkl_malloc(count * size, alignment);
-    return memory ? memset(memory, 0, count * size) : memory;
+__OFFLOAD_INLINE void *mkl_calloc(size_t __count, size_t __size, int __alignment) {
+    void *__memory = __size && __count > (size_t)-1 / __size ? 0 : mkl_malloc(__count * __size, __alignment);
+    return __memory ? memset(__memory, 0, __count * __size) : __memory;
 }
-__OFFLOAD_INLINE void mkl_free(void *memory) { free(memory); }
+__OFFLOAD_INLINE void mkl_free(void *__memory) { free(__memory); }
 __OFFLOAD_INLINE void mkl_free_buffers(void) {}
-__OFFLOAD_INLINE void mkl_set_dynamic(int on) {}
+__OFFLOAD_INLINE void mkl_set_dynamic(int __on) {}
 __OFFLOAD_INLINE double dsecnd(void) {
-    struct timeval now;
-    gettimeofday(&now, 0);
-    return now.tv_sec + 1e-6 * now.tv_usec;
+    struct timeval __now;
+    gettimeofday(&__now, 0);
+    return __now.tv_sec + 1e-6 * __now.tv_usec;
 }
 
 #endif
