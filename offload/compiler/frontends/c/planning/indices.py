@@ -21,10 +21,10 @@ _LARGEST_COEFFICIENT = 2**40
 
 
 class Counter(NamedTuple):
-    """Counts the iterations of a loop from 0. `count` may depend on the counters around it."""
+    """Counts the iterations of a loop from 0. `trips` may depend on the counters around it."""
 
     variable: Term
-    count: Term
+    trips: Term
 
 
 class Fit(NamedTuple):
@@ -42,7 +42,7 @@ class Integer:
 
 
 @dataclass(frozen=True)
-class Array:
+class Storage:
     """Memory that is reached from an outer variable: the variable itself, or what it points to."""
 
     variable: Symbol
@@ -51,15 +51,15 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Address:
+class Pointer:
     """A place in an array, counted in its innermost elements. No `array` means a thread's own."""
 
-    array: Array | None
+    array: Storage | None
     offset: Integer | None
     steps: tuple[Term | None, ...]  # The elements that one step passes, at each level.
     field: str | None = None  # The member of the element, if the place is inside one.
 
-    def moved(self, by: Integer | None) -> Address:
+    def moved(self, by: Integer | None) -> Pointer:
         if self.field is not None:
             return self
         if not by or not self.offset:
@@ -82,7 +82,7 @@ def factors(atom: Term) -> list[Term]:
     return [each for arg in atom.args for each in factors(arg)] if atom.args else [atom]
 
 
-class Inputs:
+class LaunchInputs:
     """The inputs of one statement, in the order in which the driver has to define them.
 
     Each is a variable to read, an expression of the source, or C++ text over earlier inputs.
@@ -115,8 +115,8 @@ class Inputs:
         """
         if one.op == "const" or other.op == "const":
             made = algebra.multiply(one, other)
-            parts = as_sum(made)[0].values()
-            return made if max(map(abs, parts), default=0) < _LARGEST_COEFFICIENT else None
+            largest = max(map(abs, as_sum(made)[0].values()), default=0)
+            return made if largest < _LARGEST_COEFFICIENT else None
         if not self.is_fixed(other):
             one, other = other, one
         if not self.is_fixed(other):
