@@ -49,7 +49,7 @@ def check(what, source, folder, engine, **environment):
 
 
 def check_driver(wheel, folder):
-    """Builds the example that has a Makefile and a library, with the wheel installed in `folder`."""
+    """Builds the example with a Makefile and a library, from the wheel installed in `folder`."""
     tools = folder / "venv" / "bin"
     pip = [sys.executable, "-m", "pip", "--python", tools / "python"]
     run(*pip, "install", "--no-compile", f"{wheel}[port]", cwd=folder)

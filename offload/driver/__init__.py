@@ -8,6 +8,7 @@ defined. GCC does both, on text that has been through these stages:
     unit                 that text -> its directives and its device globals
     host_calls           a directive -> a call of the C interface
     outlining            a region -> a function of the device code
+    rewriting            those two -> the text for the host, and the text for the device
     dialect              Intel's extensions -> GCC's
     compiling, objects   a source -> a host object that carries its device object
     kernels              all the regions of a program -> C bodies, where they can have kernels

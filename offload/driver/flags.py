@@ -19,7 +19,8 @@ _LANGUAGES = {
 }
 _TAKES_A_VALUE = {
     "-o", "-x", "-I", "-D", "-U", "-L", "-l", "-u", "-T", "-z", "-MF", "-MT", "-MQ", "-include",
-    "-imacros", "-isystem", "-iquote", "-idirafter", "-Xlinker", "-Xassembler", "--param", "-module",
+    "-imacros", "-isystem", "-iquote", "-idirafter", "-Xlinker", "-Xassembler", "--param",
+    "-module",
 }  # fmt: skip
 # Intel's options that are dropped with the word after them, if that matches.
 _DROPPED_WITH_VALUE = {
@@ -49,9 +50,8 @@ _TRANSLATED = {
     r"-fast": ["-O3", "-march=native"],
     r"-O[4-9]": ["-O3"],
     # Code for this machine is the nearest to code for one named processor.
-    r"-x(?i:host|(core-|common-|mic-|atom_)?(avx|s?sse).*|[kwnbpstho])|-march=(kn[lcm]|core-avx.*)": [
-        "-march=native"
-    ],
+    r"-x(?i:host|(core-|common-|mic-|atom_)?(avx|s?sse).*|[kwnbpstho])": ["-march=native"],
+    r"-march=(kn[lcm]|core-avx.*)": ["-march=native"],
     r"-restrict": ["-Drestrict=__restrict__"],
     r"-c99": ["-std=gnu99"],
     r"-Kc\+\+": ["-x", "c++"],

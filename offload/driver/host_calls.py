@@ -85,8 +85,9 @@ class DirectiveCall:
         )
         code = (
             f"{{ int __offload_on_host = 1; if ({condition}) {{ {declared} "
-            f"const long long __offload_words[] = {{{words}}}; __offload_on_host = "
-            f"__offload_issue({description}, {instance}, __offload_words, sizeof __offload_words); }}"
+            f"const long long __offload_words[] = {{{words}}}; "
+            f"__offload_on_host = __offload_issue({description}, {instance}, "
+            "__offload_words, sizeof __offload_words); }"
         )
         is_alone = site.pragma.kind != "offload"
         code += " }" if is_alone else " if (__offload_on_host)"
@@ -125,7 +126,7 @@ class DirectiveCall:
         into = clause.into if isinstance(clause.into, Ref) else None
         on_device = into if into and clause.direction == "in" else clause.ref
         is_sized = clause.direction != "nocopy" or clause.length is not None
-        length = clause.length and _spelling(clause.length)
+        length = _spelling(clause.length) if clause.length else None
         fields: Fields = {"direction": clause.direction}
         fields["data"] = self._reference(clause.ref, length, is_sized or bool(clause.alloc_if))
         if into is not None:
@@ -203,6 +204,7 @@ class DirectiveCall:
         type_ = symbol.type if symbol else CType()
         if is_function := type_.base == FUNCTION and type_.layers == (POINTER,):
             fields["function"] = True
+        values: tuple[str, ...]
         if axes or type_.layers:
             is_void = is_function or type_ == CType(VOID, (POINTER,))
             values = "1", name, "1" if is_void else f"sizeof(*({name}))"

@@ -135,9 +135,9 @@ class Outline:
                 before.append(declared)
                 after.append(stored)
         first, last = site.unit.lines.at(site.end), site.unit.lines.at(site.statement.end)
-        for name in site.statement.walk("identifier"):
-            if name.text in ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"):
-                edits.append((name.start, name.end, f'"{site.function.name}"'))
+        for node in site.statement.walk("identifier"):
+            if node.text in ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"):
+                edits.append((node.start, node.end, f'"{site.function.name}"'))
         region = edited(self._text, edits, site.end, site.statement.end)
         return (
             f"{' '.join(before)} {{{first.marker()}{region}"

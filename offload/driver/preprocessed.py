@@ -82,7 +82,7 @@ class Preprocessed:
 
 def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
     """The text from `start` to `end`, with edits that do not overlap."""
-    pieces = []
+    pieces: list[str] = []
     for first, last, replacement in sorted(edits, key=lambda edit: edit[:2]):
         pieces += text[start:first], replacement
         start = last

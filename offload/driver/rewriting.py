@@ -100,6 +100,7 @@ def _host_objects(unit: TranslationUnit, on_device: set[str]) -> Iterator[Edit]:
         bare = [d["declarator"] if d.kind == "init_declarator" else d for d in whole]
         specifiers = " ".join([*sorted(words - {"static"}), *type_.text.split()])
         line = unit.lines.at(declaration.end).marker()
-        text = f"extern __attribute__((weak)) {specifiers} {', '.join(each.text for each in bare)};{line}"
+        names = ", ".join(each.text for each in bare)
+        text = f"extern __attribute__((weak)) {specifiers} {names};{line}"
         if "\n#" not in unit.text[declaration.start : declaration.end]:
             yield declaration.start, declaration.end, text

@@ -120,7 +120,7 @@ class TranslationUnit:
         return DirectiveSite(self, key, *span, pragma, text, statement, around[-1], scope)
 
     def globals(self) -> Iterator[tuple[SyntaxNode, SyntaxNode, Symbol]]:
-        """The declaration, the name and the symbol of each variable outside functions and classes."""
+        """The declaration, the name and the symbol of each variable at namespace scope."""
         for name, symbol in self.names.declared.items():
             declaration = name.inside("declaration", "type_definition", "parameter_declaration")
             if declaration is None or declaration.kind != "declaration" or symbol.function:

@@ -8,13 +8,15 @@ The program is native code, and this package runs inside its process:
     image                the program's device code and device globals, loaded once for each device
     mirrors              device memory as device code on the CPU sees it
     coprocessor          what one device keeps between directives
-    binding              a directive's clauses -> the runtime's operands, and its variables
+    extents, binding     a directive's clauses -> the runtime's operands, and its variables
     frames               the device's copies of those variables during one directive
-    kernels, bodies      the two ways to run a region, and the body that chooses between them
-    program              issues directives and answers the functions of offload.h
+    bodies, kernels      the two ways to run a region: as machine code, and as a C body
+    issuing, prepared    a bound directive -> an operation of the runtime, or a replay
+    process              the devices, signals and streams, and the functions of offload.h
+    program, messages    one program's calls, and its errors
 
 Programs that have been built already call `connect` and `run_program` by name, so these two and
-the formats in `interface` and `description` can only be added to.
+the formats in `interface`, `description` and `kernels` can only be added to.
 """
 
 from offload.embedding.interface import run_program

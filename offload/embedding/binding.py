@@ -73,7 +73,7 @@ class Binding:
         self.frame_size = 8 * (len(description.parameters) + 1)
         self.makes_static_entry = False
         self._description = description
-        self._is_signalled = is_signalled
+        self.is_signalled = is_signalled
         self._spans: list[tuple[int, int]] = []  # The host bytes behind each operand.
         self._pieces: list[tuple[int, int, int]] = []  # Each variable's bytes, and frame offset.
         self._kept: list[tuple[Hashable, object, memoryview, bytes]] = []
@@ -242,8 +242,8 @@ class Binding:
     def _add_copies(self, clause: DataClause, part: Layout, host: Layout) -> None:
         name, direction, source = clause.on_device.name, clause.direction, clause.on_host
         is_local_array = source.is_array and not source.is_static
-        if self._is_signalled and is_local_array and direction != "out":
-            # A local array travels by value, so the host may change it once the directive is issued.
+        if self.is_signalled and is_local_array and direction != "out":
+            # A local array travels by value, so the host may change it after the issue.
             snapshot = np.array(host.borrowed)
             self._add_operand(name, "in", part, layout_of(snapshot))
             self.arrays[-1], self._is_reusable = snapshot, False

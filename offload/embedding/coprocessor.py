@@ -19,7 +19,7 @@ from offload.runtime.mapping.transfer_plan import TransferPlan
 from offload.runtime.scheduling.operation import Operation
 
 
-class KeptValue(NamedTuple):
+class LastValue(NamedTuple):
     """The last value that a variable had on the device."""
 
     data: bytes
@@ -29,7 +29,7 @@ class KeptValue(NamedTuple):
     @property
     def is_dangling(self) -> bool:
         """Whether it points into an entry that has been freed."""
-        entry = self.entry and self.entry()
+        entry = self.entry() if self.entry else None
         return self.entry is not None and (entry is None or entry.count <= 0)
 
     def is_for(self, on_host: bytes) -> bool:
@@ -38,7 +38,7 @@ class KeptValue(NamedTuple):
 
 
 class RegionQueue:
-    """The regions that one host thread, or one stream, has issued to a device. They run in order."""
+    """The regions of one host thread, or of one stream, on one device. They run in order."""
 
     def __init__(self) -> None:
         self.pipeline = ctypes.c_void_p()  # The program's own thread for these regions.
@@ -85,7 +85,7 @@ class Coprocessor:
         self.device = device
         self.target = device.start().code_target()
         self.moves = 0  # This counts the changes that `expect` has noted.
-        self.values: dict[Hashable, KeptValue] = {}
+        self.values: dict[Hashable, LastValue] = {}
         self.functions: dict[int, int] = {}  # The device's address for each of the host's.
         self._globals: SortedDict[int, GlobalVariable] = SortedDict()
         self._mirrors: weakref.WeakKeyDictionary[Entry, MemoryMirror] = weakref.WeakKeyDictionary()
@@ -214,7 +214,7 @@ class Coprocessor:
             return (value, entry) if value and (entry is None or entry.count > 0) else None
         if kept is None or kept.is_dangling:
             return None
-        return int.from_bytes(kept.data, sys.byteorder), kept.entry and kept.entry()
+        return int.from_bytes(kept.data, sys.byteorder), kept.entry() if kept.entry else None
 
     def forget_pointer(self, key: Hashable, at: int | None) -> None:
         """Drops a value that `kept_pointer` has found to be no good."""

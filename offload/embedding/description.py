@@ -114,7 +114,10 @@ class Description:
             return words[fields[name]] if name in fields else None
 
         return DirectiveValues(
-            *map(word, ("target", "signal", "stream", "status")),
+            word("target"),
+            word("signal"),
+            word("stream"),
+            word("status"),
             [words[index] for index in fields.get("wait", ())],
             [_clause(clause, words) for clause in fields.get("clauses", ())],
         )

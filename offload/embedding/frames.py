@@ -1,4 +1,4 @@
-"""The device's copies of one directive's variables, from its issue until its results have landed."""
+"""The device's copies of one directive's variables, from its issue until its results land."""
 
 import ctypes
 import struct
@@ -16,7 +16,7 @@ from offload.embedding.binding import (
     DeviceVariable,
     Location,
 )
-from offload.embedding.coprocessor import KeptValue
+from offload.embedding.coprocessor import LastValue
 from offload.embedding.interface import MEMORY
 from offload.embedding.mirrors import MemoryMirror
 from offload.layout import round_up
@@ -101,7 +101,7 @@ class DeviceFrame:
                 if is_new or (kept and not variable.is_kept and not kept.is_for(on_host)):
                     self._keep_pointer(variable, data, target, on_host)
             elif is_new and variable.at.base == FRAME:
-                self._kept[variable.key] = KeptValue(data, on_host, None)
+                self._kept[variable.key] = LastValue(data, on_host, None)
             if variable.is_restored:
                 place[:] = _bytes_at(variable.host, variable)
             if variable.destination is not None and not (variable.only_changes and data == on_host):
@@ -127,8 +127,8 @@ class DeviceFrame:
                 self._results.append((variable, data, before))
             elif not variable.only_changes or destination == before:
                 destination[:] = data
-            elif variable.size > POINTER.size:
-                # The host has changed other members of a structure in the meantime.
+            elif variable.size > POINTER.size or not self.binding.is_signalled:
+                # Other members of a structure have been changed in the meantime.
                 new, old = np.frombuffer(data, np.uint8), np.frombuffer(before, np.uint8)
                 np.copyto(np.asarray(destination), new, where=new != old)
 
@@ -146,7 +146,7 @@ class DeviceFrame:
             entry = self.entries[variable.target.base - FIRST_OPERAND]
             is_good = entry is not None and not variable.is_kept
         if is_good:
-            self._kept[key] = KeptValue(data, on_host, entry and weakref.ref(entry))
+            self._kept[key] = LastValue(data, on_host, weakref.ref(entry) if entry else None)
         else:
             self._kept.pop(key, None)
         if variable.at.base == ABSOLUTE and entry is not None:

@@ -65,7 +65,7 @@ def registrations(address: int) -> Iterator[Registration]:
 
 
 def flush_output() -> None:
-    """Flushes the program's standard output alone, since another thread may be holding its input."""
+    """Flushes standard output alone, since another thread may be holding standard input."""
     LIBC.fflush(c_void_p.in_dll(LIBC, "stdout"))
 
 

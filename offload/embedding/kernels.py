@@ -13,8 +13,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from offload.backends.target import KernelTarget
 from offload.compiler.frontends.c.function import translate
 from offload.embedding.binding import ABSOLUTE, FIRST_OPERAND, Binding, Location
 from offload.embedding.bodies import QueuedBody
@@ -89,7 +90,7 @@ class RegionKernels:
         try:
             translation = translate(self._body["source"], None)
             if target.has_kernels:
-                self._launch = translation.gpu.load(target).run
+                self._launch = translation.gpu.load(cast(KernelTarget, target)).run
             else:
                 self._launch = lambda at, _: translation.run_on_host(at)
         except OffloadError as error:

@@ -57,7 +57,7 @@ class RepeatedBody:
 def prepare(
     request: Request, operation: Operation, frame: DeviceFrame, body: TransferBody | None
 ) -> Replay:
-    """The replay of a synchronous directive that has just succeeded. It takes the operands' arrays."""
+    """The replay of a synchronous directive that has just succeeded."""
     runtime = frame.binding.coprocessor.runtime
     repeated = None if body is None else cast(PreparedBody, RepeatedBody(body, request))
     return PreparedDirective(runtime, request, operation, (), repeated).replay()

@@ -11,8 +11,9 @@ pytestmark = pytest.mark.emulated
 @pytest.mark.parametrize(
     "options",
     [
-        "-vec-report6 -vec-report=3 -qopt-report -qopt-report-file=a.optrpt -opt-report-phase:offload",
-        "-opt-report 3 -opt-streaming-stores always -fp-model precise -diag-disable 161,2423",
+        "-vec-report6 -vec-report=3 -qopt-report -qopt-report-file=a.optrpt",
+        "-opt-report-phase:offload -opt-report 3 -opt-streaming-stores always -fp-model precise",
+        "-diag-disable 161,2423",
         "-align -align array64byte -ipo -ip -no-prec-div -ansi-alias -unroll4 -parallel -fno-alias",
         "-static-intel -traceback -debug all -wd981 -w2 -mP2OPT_hlo_x=F -limf -V -qoffload",
     ],
