@@ -122,6 +122,8 @@ class DirectiveCall:
             return  # The device code has the same constant.
         if re.fullmatch(r"\*?\s*this\s*(\[.*\])?", clause.ref.text):
             self._add_unnamed(THIS, clause.direction, "named")
+            if clause.length is not None:
+                self._clauses[-1]["length"] = self._word(_spelling(clause.length))
             return
         into = clause.into if isinstance(clause.into, Ref) else None
         on_device = into if into and clause.direction == "in" else clause.ref
@@ -201,6 +203,11 @@ class DirectiveCall:
             fields["size"] = self._word("sizeof(void *)" if is_pointer else f"sizeof({name})")
         fields["local"] = bool(symbol and is_local(symbol))
         fields["static"] = not (root and is_local(root)) or bool(root and root.words & _LASTING)
+        is_field = symbol is None or symbol.declaration.kind == "field_declaration"
+        is_in_global = member or (
+            root and root.declaration.kind == "declaration" and not root.function
+        )
+        fields["member"] = is_field and not (is_in_global and "->" not in name)
         type_ = symbol.type if symbol else CType()
         if is_function := type_.base == FUNCTION and type_.layers == (POINTER,):
             fields["function"] = True

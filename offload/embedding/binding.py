@@ -2,7 +2,7 @@
 
 What a pointer points to is an operand, with the clause's own flags. An array variable is an operand
 too, but it ignores the flags: the card had a lasting copy of each global and of each stack frame.
-Any other variable travels by value, into a frame or into the device image.
+Any other variable, and an array in an object, travels by value into a frame or the device image.
 
 No device address is known before the directive is submitted. So a `Location` is an offset from a
 *base*, and the frame looks the bases up.
@@ -41,7 +41,7 @@ class Location(NamedTuple):
 class DeviceVariable(NamedTuple):
     """The device's copy of a variable that travels by value, or of a pointer."""
 
-    key: Hashable  # Its last value is kept under this key.
+    key: Hashable  # Its last value is kept under this key, or with None by its host address.
     host: int
     size: int
     at: Location
@@ -80,11 +80,11 @@ class Binding:
         self._reserved: list[object] = []
         self._is_reusable = True
         clauses = [self._with_target_pointer(clause) for clause in clauses]
-        by_value = [c.on_device for c in clauses if not c.on_device.is_pointer]
         targets = {
             number: self._map(clause)
             for number, clause in enumerate(clauses)
-            if clause.on_device.is_pointer and not _is_member_array(clause.on_device, by_value)
+            if clause.on_device.is_pointer
+            if not (clause.on_device.is_array and clause.on_device.is_member)
         }
         # A structure comes before its members, even if it has only one.
         largest_first = sorted(
@@ -328,6 +328,8 @@ class Binding:
         reference, at = clause.on_device, self._place(clause.on_device)
         if clause.role == "pointee" and at.base != FRAME:
             return at
+        if clause.length == 0:
+            clause = clause._replace(direction="nocopy", length=None)
         part, host = extents.copied_parts(clause)
         inside = Location(at.base, at.offset + part.lo - reference.address)
         source = host.lo if clause.direction in ("in", "inout") else None
@@ -338,7 +340,10 @@ class Binding:
                 self.variables.remove(other)  # One name stands in two clauses.
                 source, destination = source or other.source, destination or other.destination
                 break
-        key, is_restored = self._key(reference, at), not destination and self._goes_back(part.lo)
+        # An object and its members may each be named in turn, so their values go by address.
+        is_whole = not is_named or (reference.is_local and size <= 8)
+        key = self._key(reference, at) if is_whole else None
+        is_restored = not destination and self._goes_back(part.lo)
         own = key, part.lo, size, inside, source, destination, not is_named
         self.variables.append(DeviceVariable(*own, is_restored=is_restored))
         return at
@@ -384,10 +389,3 @@ class Binding:
             on_host = clause.on_device.pointer.to_bytes(8, sys.byteorder, signed=True)
             return self.coprocessor.values[key].is_for(on_host)
         return True
-
-
-def _is_member_array(reference: Reference, by_value: list[Reference]) -> bool:
-    """Whether a reference is to an array inside a structure that travels by value."""
-    return reference.is_array and any(
-        0 <= reference.address - outer.address < outer.size for outer in by_value
-    )

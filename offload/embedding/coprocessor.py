@@ -94,6 +94,7 @@ class Coprocessor:
         # Device code may hold pointers to these entries, whose contents are not in their mirrors.
         self._unmirrored: set[weakref.ref[Entry]] = set()
         self._arrays: dict[tuple[int, int], bool] = {}  # For each range, whether it is static.
+        self._objects: dict[tuple[int, int], bytes] = {}  # Kept by host range, oldest first.
         self._queues: dict[Hashable, RegionQueue] = {}
         self._lock = threading.Lock()
 
@@ -199,6 +200,21 @@ class Coprocessor:
             else:
                 self._unmirrored.discard(reference)
         return found
+
+    # Objects and members that keep their device values.
+
+    def keep_bytes(self, host: int, data: bytes) -> None:
+        """Notes the device's last value of the bytes at a host address."""
+        with self._lock:
+            self._objects.pop((host, host + len(data)), None)
+            self._objects[host, host + len(data)] = data
+
+    def restore_bytes(self, host: int, place: memoryview) -> None:
+        """Copies into `place` whatever has been kept of the bytes from a host address on."""
+        with self._lock:
+            for (start, end), data in self._objects.items():
+                if (lo := max(start, host)) < (hi := min(end, host + len(place))):
+                    place[lo - host : hi - host] = data[lo - start : hi - start]
 
     # Pointers that keep their device values.
 

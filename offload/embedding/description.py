@@ -18,7 +18,7 @@ A reference has words for a variable's `address` and `size`, whether it `is_poin
 its `pointer` value, and the size of the `element` that it points to. For each subscript of a
 section, `axes` has words for the start, the length, the stride, and the bytes in one step. It is
 `local` if it is a whole variable of the function, and `static` if it outlives the function's call.
-A pointer to a function has `function`.
+A pointer to a function has `function`, and part of an object that is not a global has `member`.
 """
 
 import json
@@ -55,6 +55,7 @@ class Reference(NamedTuple):
     is_local: bool
     is_static: bool
     is_function: bool
+    is_member: bool
 
     @property
     def is_array(self) -> bool:
@@ -160,7 +161,7 @@ def _reference(fields: dict[str, Any], words: "array[int]") -> Reference:
         for name in ("address", "size", "is_pointer", "pointer", "element")
     )
     axes = tuple(Subscript(*(words[index] for index in axis)) for axis in fields.get("axes", ()))
-    flags = (fields.get(name, False) for name in ("local", "static", "function"))
+    flags = (fields.get(name, False) for name in ("local", "static", "function", "member"))
     return Reference(
         fields["name"], address, size, bool(is_pointer), pointer, element, axes, *flags
     )

@@ -83,8 +83,14 @@ class DeviceFrame:
                 place[:] = on_host
             elif target is not None and not variable.is_kept:
                 place[:] = target
+            elif variable.at.base == FRAME and variable.key is None:
+                place[:] = on_host
+                self.binding.coprocessor.restore_bytes(variable.host, place)
             elif variable.at.base == FRAME:
                 kept = self._kept.get(variable.key)
+                # Another thread may have freed what it points to since this directive was bound.
+                if kept and kept.is_dangling and not (kept.entry and self._has(kept.entry())):
+                    kept = None
                 place[:] = kept.data if kept and len(kept.data) == len(place) else target or on_host
             elif target is not None and place in (_NULL, on_host):
                 place[:] = target
@@ -100,6 +106,8 @@ class DeviceFrame:
             if target is not None:
                 if is_new or (kept and not variable.is_kept and not kept.is_for(on_host)):
                     self._keep_pointer(variable, data, target, on_host)
+            elif variable.at.base == FRAME and variable.key is None:
+                self.binding.coprocessor.keep_bytes(variable.host, data)
             elif is_new and variable.at.base == FRAME:
                 self._kept[variable.key] = LastValue(data, on_host, None)
             if variable.is_restored:
@@ -153,6 +161,9 @@ class DeviceFrame:
             coprocessor.expose(entry)
         elif variable.at.base == ABSOLUTE and self._is_temporary(*POINTER.unpack(data)):
             _bytes_at(variable.at.offset, variable)[:] = _NULL
+
+    def _has(self, entry: Entry | None) -> bool:
+        return entry is not None and entry in self.entries
 
     def _is_temporary(self, address: int) -> bool:
         mirror = self.temporaries

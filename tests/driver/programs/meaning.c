@@ -146,6 +146,17 @@ CASE(members_can_be_named) {
     CHECK(whole.u == host && host[2] == 4 && whole.n == 4 && s->u[1] == 7 && rows[1][2] == 2);
 }
 
+CASE(members_stay_on_the_device) {
+    struct { int n; float a[3]; } q = {1, {0, 1, 2}}, *p = calloc(1, sizeof q);
+    #pragma offload_transfer target(mic) in(q : ALLOC) in(p->a : ALLOC)
+    q.n = 50;
+    #pragma offload target(mic) nocopy(q.a, q.n) in(p->a : length(0) REUSE)
+    { q.a[1] += q.n; p->a[2] += 7; }
+    CHECK(q.a[1] == 1 && p->a[2] == 0);
+    #pragma offload_transfer target(mic) out(q.a[1:2], p->a : FREE)
+    CHECK(q.a[1] == 2 && p->a[2] == 7 && q.n == 50);
+}
+
 static double corner(int n, int m, double a[n][m]) {
     double last = 0;
     #pragma offload target(mic) in(a : length(n))
@@ -366,6 +377,7 @@ int main(int argc, char **argv) {
     RUN(into_and_alloc_move_a_window);
     RUN(targetptr_memory_has_no_host_copy);
     RUN(members_can_be_named);
+    RUN(members_stay_on_the_device);
     RUN(local_types_and_arrays_reach_the_region);
     RUN(a_false_condition_runs_on_the_host);
     RUN(the_status_counts_bytes);

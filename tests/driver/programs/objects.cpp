@@ -56,6 +56,14 @@ public:
         seen = -1;
         return steps + size;
     }
+    void stay() {
+        #pragma offload_transfer target(mic) in(this : length(1) ALLOC)
+        #pragma offload target(mic) nocopy(this)
+        seen += 10;
+        #pragma offload target(mic) in(this : length(0) REUSE)
+        seen *= 2;
+        #pragma offload_transfer target(mic) out(this : length(1) FREE)
+    }
     double on_host() { return last(); }
     static int answer() {
         int size = 0;
@@ -75,6 +83,8 @@ CASE(a_method_uses_its_members) {
     a.step(), b.step(), a.step();
     CHECK(a.seen == 12 && b.seen == 10 && a.on_host() == 3 && Field::answer() == 42);
     CHECK(a.count_down() == 8 && a.seen == 1);
+    a.stay();
+    CHECK(a.seen == 22);
 }
 
 class Tally {
