@@ -71,8 +71,8 @@ class Loop:
             return f"for ({head.format(i=index)})"
         if self.pick(0, 0, 1):
             low = low if is_signed else 8
-            # GCC 12 miscounts a falling loop over such a type, if its schedule is dynamic.
-            self.may_be_dynamic = type_ != "unsigned char"
+            # GCC 12 miscounts a falling loop over these types, if its schedule is dynamic.
+            self.may_be_dynamic &= type_ not in ("unsigned char", "unsigned")
             test = self.pick(f"{index} > {low}", f"{index} >= {low}", f"{low} < {index}")
             move = self.pick(f"{index} -= {step}", f"{index} = {index} - {step}")
             return f"for ({index} = {self.pick('n', 60)}; {test}; {move})"
@@ -133,6 +133,8 @@ class Loop:
                 f"if ({value} {test} {name}) {name} = {value};",
                 f"{name} = {name} {test} {value} ? {name} : {value};",
             )
+        if len(sign) == 2 and "mix" in value:
+            value = "in[i] % 3"  # Whether a call is made would depend on the number of threads.
         forms = [f"{name} = {name} {sign} ({value});"]
         return self.pick(*forms, *[f"{name} {sign}= {value};"] * (len(sign) == 1))
 
@@ -143,6 +145,7 @@ class Loop:
         name, row = self.variable(self.pick("int", "long"), 11), 300 * len(self.body)
         if clause == "conditional":
             self.clauses.append(f"lastprivate(conditional : {name})")
+            self.may_be_dynamic = False  # GCC 12 then keeps a different value from run to run.
             return f"if (in[i] % 4 == 1) {name} = i;"
         self.clauses.append(f"linear({name} : 2)" if clause == "linear" else f"{clause}({name})")
         if clause == "shared":
