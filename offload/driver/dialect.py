@@ -1,0 +1,115 @@
+"""Rewrites what Intel's compilers accepted and GCC does not. Every line keeps its number."""
+
+import re
+
+from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifiers
+from offload.compiler.frontends.c.reading.array_notation import to_loops
+from offload.compiler.frontends.c.reading.lines import STRING
+from offload.compiler.frontends.c.reading.parsing import parse
+from offload.compiler.frontends.c.refusal import Untranslatable
+from offload.driver.preprocessed import TARGET_MIC, LineMap, edited
+from offload.driver.tools import SourceError
+
+_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
+_EXTENSION = re.compile(
+    rf"{STRING}|\b(?P<keyword>__declspec|__attribute__|__attribute)\s*(?P<words>{_BRACKETED})"
+    # The address of a variable in a region is taken, which `register` would forbid.
+    r"|(?P<register>\bregister\b(?![^;\n]*\b_*asm_*\b))"
+    r"|\b(?P<integer>__int(?:8|16|32|64))\b(?!\s*;)"
+    # GCC wants constants listed under default(none), and Intel did not.
+    r"|(?P<openmp>^#pragma omp .*)",
+    re.MULTILINE,
+)
+_ATTRIBUTE = re.compile(rf"(\w+)\s*({_BRACKETED})?")
+_RENAMED = {
+    "align": "aligned",
+    "noalias": "",
+    "vector": "",
+    "vector_variant": "",
+    "cpu_specific": "",
+}
+_INTEGERS = {"__int8": "char", "__int16": "short", "__int32": "int", "__int64": "long long"}
+_DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
+_SHARED_MEMORY = re.compile(
+    rf"{STRING}|\b(?P<call>_Cilk_offload_to\s*{_BRACKETED}|_Cilk_offload\b)|\b(?P<data>_Cilk_shared)\b"
+)
+_PRAGMA_OPERATOR = re.compile(rf'{STRING}|\b_Pragma\("(?P<words>[^"]*)"\)')
+_VOID_MAIN = re.compile(r"^([ \t]*)void(\s+main\s*\()", re.MULTILINE)
+_LINEAR = re.compile(r"\blinear\s*\([^()]*\)")
+_DEFAULT_NONE = re.compile(r"\bdefault\s*\(\s*none\s*\)")
+
+
+def without_shared_memory(text: str) -> tuple[str, int | None]:
+    """Leaves each `_Cilk_offload` to the host, as Intel's runtime did when it had no card.
+
+    Gives the new text, and the offset of the first such call.
+    """
+    calls = [found.start() for found in _SHARED_MEMORY.finditer(text) if found["call"]]
+    blanked = _SHARED_MEMORY.sub(lambda m: re.sub(".", " ", m[0]) if m.lastgroup else m[0], text)
+    return blanked, calls[0] if calls else None
+
+
+def without_array_notation(text: str) -> str:
+    """Writes Cilk's array notation as loops. Their pragmas need lines of their own by now."""
+    try:
+        text = to_loops(text)
+    except Untranslatable as error:
+        raise SourceError(LineMap(text).of_line(error.line), error.detail) from None
+    lines = LineMap(text)
+
+    def on_its_own_line(found: re.Match[str]) -> str:
+        marker = lines.at(found.start()).marker()
+        return f"{marker}#pragma {found['words']}{marker}" if found["words"] else found[0]
+
+    return _PRAGMA_OPERATOR.sub(on_its_own_line, text) if "_Pragma" in text else text
+
+
+def with_final_returns(text: str) -> str:
+    """Ends each C++ function that has a result with a return.
+
+    Without one, Intel's code returned any value, and GCC's runs on into the next function.
+    """
+    edits = []
+    for function in SymbolTable(parse(text)).functions:
+        node, result = function.node, function.result
+        is_scalar = (result.code or result.layers) and not result.is_reference
+        body = node["body"]
+        if is_scalar and node.get("type") and body.kind == "compound_statement":
+            returns = body.children and body.children[-1].kind == "return_statement"
+            if not (returns or node.has_error or "constexpr" in qualifiers(node)):
+                edits.append((body.end - 1, body.end - 1, "return {}; "))
+    return edited(text, edits)
+
+
+def for_gcc(text: str) -> str:
+    """Preprocessed text in GCC's dialect."""
+    return _VOID_MAIN.sub(r"\1int \2", _EXTENSION.sub(_translated, text))
+
+
+def _one_step_each(clause: re.Match[str]) -> str:
+    """Intel took `linear(a:1, b:2)`, and OpenMP has one step to a clause."""
+    return re.sub(r"(:[^,()]+),", r"\1) linear(", clause[0])
+
+
+def _translated(found: re.Match[str]) -> str:
+    if found["register"]:
+        return " " * len(found[0])
+    if name := found["integer"]:
+        is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)
+        return name if is_defined else _INTEGERS[name]
+    if found["openmp"]:
+        return _LINEAR.sub(_one_step_each, _DEFAULT_NONE.sub("default(shared)", found[0]))
+    if not found["keyword"]:
+        return found[0]
+    is_declspec, words = found["keyword"] == "__declspec", TARGET_MIC.sub("", found["words"])
+    given = _ATTRIBUTE.findall(words)
+    if not is_declspec and words == found["words"] and not any(n in _RENAMED for n, _ in given):
+        return found[0]
+    kept = [
+        _RENAMED.get(name, name) + " ".join(arguments.split())
+        for name, arguments in given
+        if _RENAMED.get(name, name) and (name in _DECLSPECS or not is_declspec)
+    ]
+    text = f"__attribute__(({', '.join(kept)}))" if kept else ""
+    text += " __thread" * (is_declspec and ("thread", "") in given)
+    return text.ljust(len(found[0])) + "\n" * found[0].count("\n")
