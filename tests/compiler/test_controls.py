@@ -59,7 +59,8 @@ def large(x):
 
 @pytest.mark.parametrize(("body", "size", "cold_calls"), [(small, 8, 32), (large, 1 << 14, 0)])
 def test_by_default_a_gpu_compiles_a_small_region_once_it_is_hot(whole_gpu, body, size, cold_calls):
-    function, x = offload(body), np.ones(size)
+    # A status keeps it from being replayed. Replays count as one call, which takes a few runs more.
+    function, x = offload(body, status=package.Status()), np.ones(size)
     with spying("run") as runs:
         for _ in range(cold_calls):
             function(x)

@@ -22,7 +22,9 @@ from offload.runtime import state
 def ctrl_c():
     """Calling it presses Ctrl-C a moment later."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # Python discards an exception in a collection, and Hypothesis has a hook there.
     yield lambda delay=0.03: threading.Timer(delay, _thread.interrupt_main).start()
+    gc.enable()
     signal.signal(signal.SIGINT, before)
 
 
