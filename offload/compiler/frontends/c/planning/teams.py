@@ -9,6 +9,7 @@ threaded region really runs: as a thread of one kernel, or in turn on the host (
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from offload.compiler.frontends.c.analysis import sharing
 from offload.compiler.frontends.c.analysis.lvalues import (
@@ -75,20 +76,23 @@ class Teams:
             return team in self.threaded
         return node.inside("function_definition") in self._functions
 
-    def has_one_thread(self, loop: SyntaxNode) -> bool:
-        """Whether the source says in so many words that each team that runs a loop is of one."""
-        team, entry = sharing.team_of(loop), self.program.entry.node
-        calls = self.program.executed(entry, "call_expression")
-        sizes = {
+    @cached_property
+    def _set_sizes(self) -> set[int | None]:
+        """The sizes that the program passes to `omp_set_num_threads`. An unknown one is None."""
+        return {
             integer_of(each)
-            for call in calls
+            for call in self.program.executed(self.program.entry.node, "call_expression")
             if library_name(call) == "omp_set_num_threads"
             for each in call["arguments"].children
         }
 
+    def has_one_thread(self, loop: SyntaxNode) -> bool:
+        """Whether the source says in so many words that each team that runs a loop is of one."""
+        team = sharing.team_of(loop)
+
         def is_single(region: SyntaxNode) -> bool:
             values = {k: integer_of(v) for d in region.directives for k, v in d.values.items()}
-            return values.get("if") == 0 or values.get("num_threads", sizes == {1}) == 1
+            return values.get("if") == 0 or values.get("num_threads", self._set_sizes == {1}) == 1
 
         return all(map(is_single, [team] if team else self.regions))
 
