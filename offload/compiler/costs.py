@@ -27,6 +27,7 @@ from offload.compiler.ir import (
     size_of,
     subterms,
     tensors_in,
+    varies,
 )
 
 PROCESSORS = algebra.variable("processors", INDEX)  # It counts the GPU's multiprocessors.
@@ -114,7 +115,7 @@ class Estimator:
     def typical(self, value: Term) -> Term | None:
         """A term's usual value, if the host can tell."""
         value = algebra.substitution(self._middles)(value)
-        return None if value.tensors or not self._unknown.isdisjoint(value.variables) else value
+        return None if varies(value, self._unknown) else value
 
     def width(self, loop: For) -> Term:
         """The iterations of a parallel nest."""

@@ -22,6 +22,7 @@ from offload.compiler.ir import (
     Term,
     subterms,
     variables_in,
+    varies,
     walk,
 )
 from offload.compiler.proofs import Inequality, Prover, facts_in, range_facts
@@ -65,9 +66,7 @@ def facts_inside(statement: Statement) -> list[list[Term]]:
     else:
         return [[] for _ in statement.bodies()]
     changed = statement.writes - set(statement.own_writes())
-    return [
-        [f for f in facts if changed.isdisjoint(f.variables) and not f.tensors] for facts in known
-    ]
+    return [[f for f in facts if not varies(f, changed)] for facts in known]
 
 
 class Dependences:
@@ -135,7 +134,7 @@ class Dependences:
         counter, varying = loop.variable, loop.writes
         for a, b in zip(one.place, other.place, strict=True):
             parts = as_sum(a)[0]
-            moves_alone = not any(_varies(atom, varying) for atom in parts if atom is not counter)
+            moves_alone = not any(varies(atom, varying) for atom in parts if atom is not counter)
             if a is b and counter in parts and moves_alone:
                 return True
         meeting = self._meeting(loop, one, other)
@@ -149,7 +148,7 @@ class Dependences:
         prover, varying = self.prover, self.overlaps.widen(loop.writes)
 
         def second(atom: Term) -> Hashable:
-            return (atom,) if _varies(atom, varying) else atom
+            return (atom,) if varies(atom, varying) else atom
 
         rows = prover.inequalities(one.facts) + prover.inequalities(other.facts, second)
         for whole in zip(one.place, other.place, strict=True):
@@ -194,10 +193,6 @@ def _divide(value: Term, width: Term) -> tuple[Term, Term]:
             row = algebra.add(row, algebra.multiply(times, factor))
             column = algebra.subtract(column, algebra.multiply(atom, factor))
     return row, column
-
-
-def _varies(atom: Term, varying: frozenset[Symbol] | set[Symbol]) -> bool:
-    return bool(atom.tensors) or not varying.isdisjoint(atom.variables)
 
 
 def _structural_obstacle(loop: For, outside: frozenset[Symbol]) -> str:

@@ -23,6 +23,7 @@ from offload.compiler.ir import (
     Term,
     mentions_of,
     subterms,
+    varies,
     walk,
 )
 from offload.compiler.proofs import range_facts
@@ -103,9 +104,7 @@ class Fuser:
             return None
         if not all(isinstance(each, Assign) and each.target not in outside for each in before):
             return None
-        if inner.count.tensors or not loop.writes.isdisjoint(inner.count.variables):
-            return None
-        if loop.count.tensors or not loop.writes.isdisjoint(loop.count.variables):
+        if varies(inner.count, loop.writes) or varies(loop.count, loop.writes):
             return None
         sunk = replace(loop, body=(*before, *inner.body))
         swapped = replace(inner, body=(sunk,), promised=False)
@@ -133,7 +132,7 @@ class Fuser:
         store = stores[0]
         if not loop.kinds.isdisjoint({Alias, Allocate, LibraryCall}) or loop.count.tensors:
             return None
-        if any(i.tensors or not loop.writes.isdisjoint(i.variables) for i in store.index):
+        if any(varies(i, loop.writes) for i in store.index):
             return None
         element = algebra.load(store.tensor, store.index)
         total = algebra.variable(f"kept{next(self._numbers)}", element.dtype)
@@ -185,7 +184,7 @@ class Fuser:
     def _merge(self, first: For, second: For, outside: frozenset[Symbol]) -> For | None:
         if not first.parallel or first.promised or second.promised:
             return None
-        if second.count.tensors or not first.writes.isdisjoint(second.count.variables):
+        if varies(second.count, first.writes):
             return None
         if any(
             v in b.mentions for a, b in ((first, second), (second, first)) for v, _ in a.reductions

@@ -363,6 +363,11 @@ class Overlaps:
         self._others.setdefault(one, {one}).add(other)
         self._others.setdefault(other, {other}).add(one)
 
+    def inherit(self, tensor: Tensor, base: Tensor) -> None:
+        """Notes that a tensor lies in `base`, and so may share memory with all that `base` may."""
+        for other in list(self.of(base)):
+            self.add(tensor, other)
+
     def of(self, tensor: Tensor) -> set[Tensor]:
         """The tensor itself, and those that may share its memory."""
         return self._others.get(tensor) or {tensor}
@@ -387,6 +392,11 @@ class Procedure:
     overlaps: Overlaps
     body: Body
 
+    @property
+    def given(self) -> frozenset[Symbol]:
+        """What the caller sets: the inputs, and the variables in their shapes."""
+        return frozenset(self.inputs).union(*(each.shape for each in tensors_in(self.inputs)))
+
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement, each before those inside it."""
@@ -409,6 +419,11 @@ def writes_of(body: Iterable[Statement]) -> frozenset[Symbol]:
 def mentions_of(body: Iterable[Statement]) -> frozenset[Symbol]:
     """What any of the statements reads or writes."""
     return _union([statement.mentions for statement in body])
+
+
+def varies(value: Term, changing: frozenset[Symbol] | set[Symbol]) -> bool:
+    """Whether a term reads memory, or one of the variables that change."""
+    return bool(value.tensors) or not changing.isdisjoint(value.variables)
 
 
 def name_of(symbol: Symbol) -> str:

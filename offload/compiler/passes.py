@@ -5,7 +5,7 @@ from dataclasses import replace
 from offload.compiler import simplify
 from offload.compiler.dependence import Dependences
 from offload.compiler.fuse import Fuser, in_memory_order
-from offload.compiler.ir import Procedure, Symbol, Tensor
+from offload.compiler.ir import Procedure
 from offload.compiler.proofs import Prover
 from offload.compiler.races import Reporter, with_race_checks
 from offload.compiler.schedule import Schedule, schedule
@@ -19,9 +19,8 @@ def plan(procedure: Procedure, prover: Prover, for_gpu: bool, races: Reporter | 
     body = simplify.prune(simplify.forward(body, outputs, overlaps), outputs)
     if races is not None:
         body = with_race_checks(body, races)
-    outside: set[Symbol] = {*procedure.inputs, *outputs}
-    outside.update(n for each in procedure.inputs if isinstance(each, Tensor) for n in each.shape)
-    body = Fuser(Dependences(prover, overlaps), for_gpu).optimise(body, frozenset(outside))
+    outside = procedure.given.union(outputs)
+    body = Fuser(Dependences(prover, overlaps), for_gpu).optimise(body, outside)
     body = simplify.hoist(in_memory_order(body), prover.is_fixed)
     improved = replace(procedure, body=body, guards=tuple(prover.guards))
     verify(improved)

@@ -111,14 +111,13 @@ class Schedule:
 
 def schedule(procedure: Procedure, for_gpu: bool) -> Schedule:
     """Lays a procedure out for a GPU, or for the host alone."""
-    outside: set[Symbol] = {*procedure.inputs, *procedure.outputs}
-    outside.update(n for each in procedure.inputs if isinstance(each, Tensor) for n in each.shape)
+    outside = procedure.given.union(procedure.outputs)
     placer = _Placer(procedure.overlaps)
     if not for_gpu:
-        body = placer.for_host(procedure.body, frozenset(outside), calls_libraries=True)
+        body = placer.for_host(procedure.body, outside, calls_libraries=True)
         return Schedule(procedure, body, frozenset())
     placer.find_device_variables(procedure.body)
-    body = placer.for_gpu(procedure.body, frozenset(outside))
+    body = placer.for_gpu(procedure.body, outside)
     return Schedule(procedure, body, frozenset(placer.on_device))
 
 
@@ -348,12 +347,11 @@ def _ordered(
 ) -> tuple[Launch, Term]:
     """A kernel that runs a whole loop in order, in one block or in many, with its estimate."""
     blocks, estimate = algebra.real(1.0), estimator.in_blocks((statement,), 1.0)
-    if teams.shared_loops(body):
+    if loops := teams.shared_loops(body):
         many = estimator.blocks_for(body)
         spread = estimator.in_blocks((statement,), many)
         blocks = algebra.select(algebra.apply("less", spread, estimate), many, blocks)
         estimate = costs.least(estimate, spread)
-    loops = teams.shared_loops(body)
     widths = (costs.times(estimator.width(x), estimator.widest(nest_of(x)[-1].body)) for x in loops)
     geometry = blocks, costs.most(1.0, *widths)
     return Launch(body, "ordered", shared, 0, geometry, temporaries, line=statement.line), estimate

@@ -21,6 +21,7 @@ from offload.compiler.ir import (
     Tensor,
     Term,
     size_of,
+    varies,
     walk,
     writes_of,
 )
@@ -85,7 +86,7 @@ def temporaries_of(body: Body, hidden: set[Term]) -> tuple[tuple[Tensor, Term], 
         return total
 
     def bound_atom(atom: Term, upper: bool) -> Term | None:
-        if not atom.tensors and unknown.isdisjoint(atom.variables):
+        if not varies(atom, unknown):
             return atom
         if atom in counts:
             return bound(algebra.subtract(counts[atom], 1), True) if upper else algebra.ZERO

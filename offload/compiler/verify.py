@@ -18,7 +18,6 @@ from offload.compiler.ir import (
     Statement,
     Store,
     Symbol,
-    Tensor,
     Term,
     name_of,
     subterms,
@@ -32,12 +31,13 @@ class MalformedIR(Exception):
 
 def verify(procedure: Procedure) -> None:
     """Raises `MalformedIR` for a wrong type, a use before any definition, or a stray jump."""
-    defined: set[Symbol] = set(procedure.inputs)
-    for each in procedure.inputs:
-        defined.update(each.shape if isinstance(each, Tensor) else ())
+    defined = set(procedure.given)
     for guard in procedure.guards:
-        _expect(guard.dtype == BOOL and not guard.tensors, f"the guard {guard} is no condition")
-        _expect(guard.variables <= defined, f"the guard {guard} reads more than the inputs")
+        # Printing a term spells out each shared part again, so only a faulty guard is printed.
+        if guard.dtype != BOOL or guard.tensors:
+            raise MalformedIR(f"the guard {guard} is no condition")
+        if not guard.variables <= defined:
+            raise MalformedIR(f"the guard {guard} reads more than the inputs")
     terms = [value for each in walk(procedure.body) for value in each.terms()]
     for value in subterms([*terms, *procedure.guards]):
         _verify_term(value)

@@ -77,8 +77,7 @@ class StateLayout:
         procedure = plan.procedure
         self.size = len(Word)
         self.given = {each: self._reserve(len(packing_of(each))) for each in procedure.inputs}
-        symbols: set[Symbol] = {*procedure.inputs, *procedure.outputs}
-        symbols.update(n for each in tensors_in(procedure.inputs) for n in each.shape)
+        symbols: set[Symbol] = {*procedure.given, *procedure.outputs}
         framed: set[Symbol] = set()
         for statement in plan.body:
             _gather(statement, symbols, framed)

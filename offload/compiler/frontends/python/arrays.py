@@ -251,7 +251,7 @@ def common_extent(builder: IRBuilder, one: Term, other: Term) -> Term:
     if prover.equal(one, other):
         return other if other.op == "const" else one
     for single, rest in ((one, other), (other, one)):
-        if prover.is_fixed(single) and prover.equal(single, ONE):
+        if orders.is_single(builder, single):
             return rest
     singles = [algebra.compare("equal", each, 1) for each in (one, other)]
     fits = algebra.apply(
@@ -279,7 +279,7 @@ def broadcast(builder: IRBuilder, array: ArrayView, shape: Index) -> ArrayView:
     for axis, extent in enumerate(array.shape, lead):
         if extent is not ONE and builder.prover.equal(extent, shape[axis]):
             axes.append(Axis(ZERO, axis))
-        elif builder.prover.is_fixed(extent) and builder.prover.equal(extent, ONE):
+        elif orders.is_single(builder, extent):
             axes.append(Axis(ZERO, None))
             repeats |= shape[axis] is not ONE
         else:
@@ -427,8 +427,7 @@ def alias(
 ) -> Tensor:
     """A new tensor over the memory of another."""
     made = builder.tensor(base.dtype, shape, not shape or strides[-1] is ONE, site)
-    for other in list(builder.overlaps.of(base)):
-        builder.overlaps.add(made, other)
+    builder.overlaps.inherit(made, base)
     builder.emit(Alias(made, base, offset, strides))
     return made
 

@@ -114,8 +114,7 @@ def merge(
         tensor = builder.tensor(first.dtype, first.shape, unit, site)
         for (base, offset, strides), gap in zip(places, gaps, strict=True):
             gap.append(Alias(tensor, base, offset, strides))
-            for other in list(builder.overlaps.of(base)):
-                builder.overlaps.add(tensor, other)
+            builder.overlaps.inherit(tensor, base)
         may_be_view = any(each.identity for each in values)
         return _shared_array(tensor, lambda: orders.common(builder, values), may_be_view)
     if all(type(each) is tuple and len(each) == len(first) for each in values):

@@ -21,7 +21,8 @@ def is_c(order: AxisOrder) -> bool:
     return list(order) == sorted(order)
 
 
-def _is_single(builder: IRBuilder, extent: Term) -> bool:
+def is_single(builder: IRBuilder, extent: Term) -> bool:
+    """Whether an extent is known to be one."""
     return builder.prover.is_fixed(extent) and builder.prover.equal(extent, ONE)
 
 
@@ -39,7 +40,7 @@ def of(builder: IRBuilder, array: ArrayView) -> AxisOrder:
     moved = (array.axes[each].axis for each in array.contents.order())
     order = tuple(dict.fromkeys(each for each in moved if each is not None))
     if not is_c(order):
-        order = tuple(each for each in order if not _is_single(builder, array.shape[each]))
+        order = tuple(each for each in order if not is_single(builder, array.shape[each]))
     return _completed(order, array.ndim)
 
 
@@ -66,7 +67,7 @@ def reduced(builder: IRBuilder, array: ArrayView, kept: list[int]) -> AxisOrder:
 def _long_axes(builder: IRBuilder, shape: Index) -> set[int]:
     """The axes that have more than one element. The others must have exactly one."""
     found = {axis for axis, extent in enumerate(shape) if builder.prover.at_most(2, extent)}
-    if not all(axis in found or _is_single(builder, n) for axis, n in enumerate(shape)):
+    if not all(axis in found or is_single(builder, n) for axis, n in enumerate(shape)):
         raise WillFail(UNKNOWN)
     return found
 

@@ -108,9 +108,7 @@ def matmul(builder: IRBuilder, x1: Any, x2: Any, /) -> Any:
     if not shape:
         builder.operations += 1
         return number(formula(()))
-    is_single = [
-        all(prover.is_fixed(n) and prover.equal(n, ONE) for n in each) for each in (rows, columns)
-    ]
+    is_single = [all(orders.is_single(builder, n) for n in each) for each in (rows, columns)]
     if not stack and any(is_single):
         matrix, vector = (a, b) if is_single[1] else (b, a)
         if builder.loops or matrix.contents.tensor is None:

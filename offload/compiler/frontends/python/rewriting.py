@@ -231,7 +231,7 @@ class _FunctionRewriter:
         for name in sorted(names_assigned([node]) & self._source.locals):
             lines.append(f"    if {name!r} in {done}: {name} = {done}.pop({name!r})")
         lines.append(f"    if {done}[{LAST!r}] == {position}:")
-        if any(isinstance(each, ast.Return) for each in ast.walk(node)):
+        if _has_return(node):
             value = self._returned(f"{done}.pop({RESULT!r})")
             lines.append(f"        if {RESULT!r} in {done}: return {value}")
         lines.append(f"        {done} = None")
