@@ -221,8 +221,8 @@ def site_class(site: DirectiveSite, name: str) -> str:
 def _uses_this(site: DirectiveSite) -> bool:
     """Whether a region in a method may use a member, which could also be an inherited one."""
     owner, code = site.function.owner, site.unit.root.source.code
-    is_static = re.search(rf"\bstatic\b[^;{{(]*\b{re.escape(site.function.name)}\s*\(", code)
-    if owner is None or is_static:
+    as_static = rf"\bstatic\b[^;{{(]*\b{re.escape(site.function.name)}\s*\("
+    if owner is None or re.search(as_static, code):
         return False
     members = {each.text for each in site.unit.root.walk("field_identifier") if _is_declared(each)}
     return any(

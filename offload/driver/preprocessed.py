@@ -89,11 +89,6 @@ def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = N
     return "".join(pieces) + text[start:end]
 
 
-def without_markers(text: str) -> str:
-    """The same lines, with each line marker left blank."""
-    return _MARKER.sub("\n", text)
-
-
 def _with_expanded_pragmas(output: str, expand: Callable[[str], str]) -> str:
     """GCC expands no macro in a pragma that it does not know, so this replays the definitions."""
     if not OFFLOAD_PRAGMA.search(output):

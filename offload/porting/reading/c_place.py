@@ -53,13 +53,12 @@ class CVariable(Variable):
         if not symbol.function or symbol.words & {"static", "extern"}:
             storage = "global"
         return cls(
-            *(
-                symbol.name,
-                shape,
-                storage,
-                spell(base_text(symbol), symbol.name, own_sizes(symbol)),
-            ),
-            *(symbol.node.start, bool(symbol.words & {"const", "constexpr"})),
+            symbol.name,
+            shape,
+            storage,
+            spell(base_text(symbol), symbol.name, own_sizes(symbol)),
+            symbol.node.start,
+            bool(symbol.words & {"const", "constexpr"}),
             rank=0 if shape == "scalar" else len(type_.layers),
             code=CType(type_.base).code,
             symbol=symbol,
@@ -184,20 +183,22 @@ class CPlace:
         first, last = self.line_at(self.start), self.line_at(statement.end - 1)
         body = RegionBody(first, last, empty=not statement.text.strip("{}; \t\n"))
         symbols = dict.fromkeys(name.variable for name in named_in(statement))
+        is_left_early = any(jumps_out(statement, f"{k}_statement") for k in ("break", "continue"))
         for symbol in symbols:
             if symbol and is_variable(symbol) and not statement.holds(symbol.node):
                 body.used[symbol.name] = CVariable.of(symbol, self.unit)
-                self._follow(statement, symbol, body)
+                self._follow(statement, symbol, body, is_left_early)
         return body
 
-    def _follow(self, statement: SyntaxNode, symbol: Symbol, body: RegionBody) -> None:
+    def _follow(
+        self, statement: SyntaxNode, symbol: Symbol, body: RegionBody, is_left_early: bool
+    ) -> None:
         name, flow = symbol.name, self.unit.flow
         mentions = [
             m for m in symbol.mentions_in(statement) if sharing.reaches_original(m, statement)
         ]
         stores = [each for each in mentions if is_assigned(each)]
         effect = flow.effect(statement, symbol)
-        is_left_early = any(jumps_out(statement, f"{k}_statement") for k in ("break", "continue"))
         elements = [whole(each.user) if is_lvalue(each.user) else each for each in mentions]
         for names, holds in (
             (body.inputs, effect.reads),

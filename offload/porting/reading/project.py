@@ -196,11 +196,12 @@ class Project:
         """The files that seem to define each function and each Fortran module and routine."""
         index = defaultdict(list)
         for path in self.files:
+            text = self._text(path)
             if _language(path) == "fortran":
-                names = {f"module {name.lower()}" for name in _MODULE.findall(self._text(path))}
-                names |= {f"routine {name.lower()}" for name in _ROUTINE.findall(self._text(path))}
+                names = {f"module {name.lower()}" for name in _MODULE.findall(text)}
+                names |= {f"routine {name.lower()}" for name in _ROUTINE.findall(text)}
             else:
-                names = set(_DEFINITION.findall(_CONDITIONAL_ROW.sub("", self._text(path))))
+                names = set(_DEFINITION.findall(_CONDITIONAL_ROW.sub("", text)))
             for name in names:
                 index[name].append(path)
         return index

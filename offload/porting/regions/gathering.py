@@ -60,7 +60,6 @@ class Gathering:
         self.obstacles: list[Obstacle] = []
         self.definitions: dict[str, list[SourceRow]] = {}  # Each comes after those that it needs.
         self.callees: dict[str, list[Passage]] = {}  # These have a list of overloads for each name.
-        self.units = {place.unit}
         self.written: set[str] = set()
         self.rebound: set[str] = set()  # These pointers are given more than new memory.
         self.whole: set[str] = set()  # These arrays are used as arrays, and not just as pointers.
@@ -286,7 +285,6 @@ class Gathering:
             self.refuse(unit, function.node, "name clash", f"two files define {function.name}")
             return
         unit.names.bind(function)
-        self.units.add(unit)
         is_template = function.node.parent and function.node.parent.kind == "template_declaration"
         node = function.node.parent if is_template and function.node.parent else function.node
         overloads.append(Passage(unit, node, function))
