@@ -5,6 +5,7 @@ Only the names in `__all__` are public. The modules under this package are not.
 
 import os as _os
 
+from offload import start_up as _start_up  # noqa: F401
 from offload.api.buffers import Buffer, allocate, buffer
 from offload.api.compiling import rewriter_for as _rewriter_for
 from offload.api.decorator import offload

@@ -12,7 +12,6 @@ from offload.api.protocols import (
     R,
     SignallingDecorator,
 )
-from offload.api.wrapper import decorate
 from offload.clauses import Clause, Direction, expression, parse_keyword
 from offload.runtime.call.program import Program
 from offload.runtime.call.signature import Parameters
@@ -74,6 +73,8 @@ def offload(
         **control: `target`, `if_`, `optional`, `status`, `signal`, `wait`, `stream`, `detach`,
             `fetch`, `pool`, `graph`, `jit`, `split`, `halo`, `reduce` and `progress`.
     """
+    from offload.api.wrapper import decorate  # It loads wrapt, which a C program never needs.
+
     data = {"in": in_, "out": out, "inout": inout, "nocopy": nocopy}
     recipe = _Keywords(data, (alloc_if, free_if), control)
     if function is None:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from offload.api.wrapper import decorate
 from offload.clauses import parse_pragma
 from offload.runtime.directives.function import Directive
 from offload.runtime.directives.pragmas import directive_for, run_pragma
@@ -21,6 +20,8 @@ def pragma(text: str, /, **names: Any) -> Any:
     """
     parsed = parse_pragma(text)
     if parsed.kind == "offload":
+        from offload.api.wrapper import decorate  # As in `offload`, wrapt is loaded late.
+
         return partial(decorate, make=partial(_directive, text, names))
     return run_pragma(parsed, text, names)
 

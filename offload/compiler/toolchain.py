@@ -67,9 +67,15 @@ def c_compiler(language: HostLanguage = C) -> list[str]:
     )
 
 
+def build_command(language: HostLanguage) -> tuple[list[str], int, str]:
+    """The command that builds a library, and what else its result depends on."""
+    command = [*c_compiler(language), *language.flags, *_SHARED]
+    return command, os.stat(command[0]).st_mtime_ns, platform.machine()
+
+
 def build_library(source: str, language: HostLanguage) -> ctypes.CDLL:
     """Builds source as a shared library, unless the cache has it, and loads it."""
-    command = [*c_compiler(language), *language.flags, *_SHARED]
+    command, *versions = build_command(language)
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -88,7 +94,7 @@ def build_library(source: str, language: HostLanguage) -> ctypes.CDLL:
                 raise BuildError(f"{command[0]} refused the code:\n{log[:2000]}")
             return built.read_bytes()
 
-    identity = source, command, os.stat(command[0]).st_mtime_ns, platform.machine()
+    identity = source, command, *versions
     try:
         return ctypes.CDLL(str(cached(identity, ".so", build)[0]))
     except OSError as error:

@@ -137,7 +137,7 @@ def _stand_ins() -> Path:
         "parent in sys.path or sys.path.insert(0, parent); "
         "from offload.cli import main; sys.exit(main())"
     )
-    python = shlex.join([sys.executable, "-P", "-c", start, "cc"])
+    python = shlex.join([sys.executable, "-P", "-Xoffload_compiler", "-c", start, "cc"])
     scripts = {name: f"{python} --as={name}" for name in LANGUAGES} | _OTHER_TOOLS
     folder = (
         cache_directory().absolute()

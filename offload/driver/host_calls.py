@@ -28,7 +28,6 @@ Fields = dict[str, Any]
 _LASTING = {"static", "extern"}
 _REFUSED = {
     "pin": "pin is for Intel's processor graphics",
-    "preallocated": "preallocated is not supported. Allocate with targetptr and alloc_if(1)",
     **dict.fromkeys(
         ("extent", "into_extent", "alloc_extent"),
         "arrays of pointers are not supported. Transfer each row in a loop",
@@ -144,7 +143,8 @@ class DirectiveCall:
         for name in ("alloc_if", "free_if"):
             if value := getattr(clause, name):
                 fields[name] = self._word(f"!!({_spelling(value)})")
-        fields["targetptr"] = "targetptr" in clause.unsupported
+        for name in ("targetptr", "preallocated"):
+            fields[name] = name in clause.unsupported
         is_text = symbol and symbol.type == CType("i1", (POINTER,))
         fields["string"] = bool(is_text) and clause.direction in ("in", "inout")
         name = fields["into" if on_device is into else "data"]["name"]

@@ -10,6 +10,7 @@ from typing import Any
 
 from offload.compiler.frontends.c.function import translate
 from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol
+from offload.compiler.frontends.c.stored import gpu_code
 from offload.driver.objects import DeviceObject
 from offload.driver.preprocessed import LineMap
 from offload.driver.tools import note
@@ -113,7 +114,7 @@ class KernelMaker:
             translation = translate(text, None)
             if not (translation.plan.kernels or translation.plan.uses_blas):
                 raise StaysOnTheCpu("it has no parallel loop")
-            _ = translation.gpu.driver  # This builds it now, and not while the program runs.
+            gpu_code(text)  # This fills the cache now, and not while the program runs.
         except OffloadError as error:
             raise StaysOnTheCpu(str(getattr(error, "detail", error)).partition("\n")[0]) from None
         return {"source": text, "parameters": parameters, "moved": moved}

@@ -12,6 +12,7 @@ The program is native code, and this package runs inside its process:
     frames               the device's copies of those variables during one directive
     bodies, kernels      the two ways to run a region: as machine code, and as a C body
     issuing, prepared    a bound directive -> an operation of the runtime, or a replay
+    preallocated         the steps of a directive whose region allocates its own data
     process              the devices, signals and streams, and the functions of offload.h
     program, messages    one program's calls, and its errors
 

@@ -358,11 +358,9 @@ class Binding:
             is_kept = (is_named or found is None) and self._keeps(clause, key, at)
             target = found or Location(ABSOLUTE, reference.pointer)
         is_restored = self._goes_back(reference.address)
-        self.variables.append(
-            DeviceVariable(
-                key, reference.address, 8, at, None, None, False, target, is_kept, is_restored
-            )
-        )
+        destination = reference.address if clause.fetches_pointer else None
+        own = key, reference.address, 8, at, None, destination, False
+        self.variables.append(DeviceVariable(*own, target, is_kept, is_restored))
         return at
 
     def _goes_back(self, host: int) -> bool:

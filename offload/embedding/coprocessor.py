@@ -1,10 +1,11 @@
 """What one device keeps between directives, beyond the runtime's own table."""
 
+import contextlib
 import ctypes
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from sortedcontainers import SortedDict
@@ -93,6 +94,7 @@ class Coprocessor:
         self._gone: list[int] = []  # The mirror addresses of entries that have become garbage.
         # Device code may hold pointers to these entries, whose contents are not in their mirrors.
         self._unmirrored: set[weakref.ref[Entry]] = set()
+        self._adopted: set[int] = set()  # An entry that starts at one of these is its own mirror.
         self._arrays: dict[tuple[int, int], bool] = {}  # For each range, whether it is static.
         self._objects: dict[tuple[int, int], bytes] = {}  # Kept by host range, oldest first.
         self._queues: dict[Hashable, RegionQueue] = {}
@@ -152,12 +154,24 @@ class Coprocessor:
                 self._add_mirror(entry, variable)
             return self._mirrors[entry]
 
+    @contextlib.contextmanager
+    def adopting(self, address: int) -> Iterator[None]:
+        """The entry that the block makes at this address has the memory there as its mirror."""
+        self._adopted.add(address)
+        try:
+            yield
+            for entry in self.entries_in(address, address + 1):
+                self.mirror_of(entry)
+        finally:
+            self._adopted.discard(address)
+
     def _add_mirror(self, entry: Entry, variable: GlobalVariable | None) -> None:
         address = variable and variable.device + entry.lo - variable.host
+        address = entry.lo if entry.lo in self._adopted else address
         mirror = MemoryMirror(entry.nbytes, entry.lo, entry.align, address)
         if variable is None and self._arrays.get((entry.lo, entry.hi)):
             mirror.start_with(MEMORY[entry.lo : entry.hi])
-        mirror.is_exposed = variable is not None
+        mirror.is_exposed = address is not None
         while self._gone:
             start = self._gone.pop()
             if start in self._by_mirror and self._by_mirror[start]() is None:

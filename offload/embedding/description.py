@@ -9,16 +9,17 @@ default.
     region             the name under which the device code has registered its region
     target, signal, stream, status: w       wait: [w]       optional: bool
     clauses            a list of:
-        name, direction, role           see `Role`
+        direction, role                 see `Role`
         data, into, alloc               references
-        length, alloc_if, free_if, align: w         targetptr, string: bool
+        length, alloc_if, free_if, align: w         targetptr, preallocated, string: bool
     parameters         for each variable that the region's function takes, its clause's index
 
-A reference has words for a variable's `address` and `size`, whether it `is_pointer` (or an array),
-its `pointer` value, and the size of the `element` that it points to. For each subscript of a
-section, `axes` has words for the start, the length, the stride, and the bytes in one step. It is
-`local` if it is a whole variable of the function, and `static` if it outlives the function's call.
-A pointer to a function has `function`, and part of an object that is not a global has `member`.
+A reference has a variable's `name`. It has words for its `address` and `size`, whether it
+`is_pointer` (or an array), its `pointer` value, and the size of the `element` that it points to.
+For each subscript of a section, `axes` has words for the start, the length, the stride, and the
+bytes in one step. It is `local` if it is a whole variable of the function, and `static` if it
+outlives the function's call. A pointer to a function has `function`, and part of an object that is
+not a global has `member`.
 """
 
 import json
@@ -28,9 +29,9 @@ from typing import Any, Literal, NamedTuple
 from offload.clauses import Direction
 from offload.runtime.sites import Site
 
-# A "named" variable stands in a clause, and an "implicit" one only in the region. A "container"
-# holds a member that a clause names, and a "pointee" is a container that a pointer leads to.
-Role = Literal["named", "implicit", "container", "pointee"]
+# A "named" variable stands in a clause, and an "implicit" one only in the region. A "pointee" is
+# an object that a pointer leads to, and that holds a member which a clause names.
+Role = Literal["named", "implicit", "pointee"]
 
 
 class Subscript(NamedTuple):
@@ -77,6 +78,8 @@ class DataClause(NamedTuple):
     align: int
     targetptr: bool
     is_string: bool
+    preallocated: bool
+    fetches_pointer: bool = False  # Whether the host's pointer takes its value on the device.
 
     @property
     def on_device(self) -> Reference:
@@ -152,6 +155,7 @@ def _clause(fields: dict[str, Any], words: "array[int]") -> DataClause:
         word("align", 1),
         fields.get("targetptr", False),
         fields.get("string", False),
+        fields.get("preallocated", False),
     )
 
 

@@ -63,7 +63,8 @@ class BoundDirective:
             binding.claim(entry)
         if self._moves_contents:
             binding.claim_whole_entries()
-        self._parameters = [binding.locations[index] for index in description.parameters]
+        passed = description.parameters if code else ()
+        self._parameters = [binding.locations[index] for index in passed]
         self._entries = binding.present_entries()
         self._mirrors = [coprocessor.mirror_of(entry) for entry in self._entries]
         self._replay: Replay | None = None

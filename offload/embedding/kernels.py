@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, cast
 
 from offload.backends.target import KernelTarget
 from offload.compiler.frontends.c.function import translate
+from offload.compiler.frontends.c.running.gpu import GpuModule
+from offload.compiler.frontends.c.stored import gpu_code
 from offload.embedding.binding import ABSOLUTE, FIRST_OPERAND, Binding, Location
 from offload.embedding.bodies import QueuedBody
 from offload.embedding.coprocessor import Coprocessor, RegionQueue
@@ -86,12 +88,12 @@ class RegionKernels:
         return KernelArguments(launch, parameters, [*map(names.index, self._body["moved"])])
 
     def _load(self) -> None:
-        target = self._coprocessor.target
+        target, source = self._coprocessor.target, self._body["source"]
         try:
-            translation = translate(self._body["source"], None)
             if target.has_kernels:
-                self._launch = translation.gpu.load(cast(KernelTarget, target)).run
+                self._launch = GpuModule(gpu_code(source), cast(KernelTarget, target)).run
             else:
+                translation = translate(source, None)
                 self._launch = lambda at, _: translation.run_on_host(at)
         except OffloadError as error:
             self._problem = str(error).partition("\n")[0]

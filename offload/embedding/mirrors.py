@@ -30,7 +30,7 @@ class MemoryMirror:
     """
 
     def __init__(self, nbytes: int, host: int = 0, align: int = 1, address: int | None = None):
-        """`address` is for a global, which has its place and its first values in the image."""
+        """`address` is for a global or preallocated memory, which has its place and its values."""
         self.nbytes = nbytes
         self.has_contents = address is not None
         self.will_have_contents = self.has_contents  # That is, once all issued work has run.

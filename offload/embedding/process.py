@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from offload import start_up
 from offload.backends.discovery import start_driver_early
 from offload.embedding.coprocessor import Coprocessor
 from offload.embedding.description import DirectiveValues
@@ -30,7 +31,7 @@ class HostProcess:
         self.runtime = state.current()
         start_driver_early(self.runtime.settings)
         self._output = ProgramOutput()
-        if "offload_program" in sys._xoptions and self.runtime.settings.report:
+        if start_up.IS_PROGRAM and self.runtime.settings.report:
             sys.stdout = self._output
         self._coprocessors: dict[Device, Coprocessor] = {}
         self._loaders: list[Callable[[Coprocessor], object]] = []

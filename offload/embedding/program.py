@@ -8,7 +8,8 @@ import traceback
 from threading import get_ident
 from typing import NamedTuple
 
-from offload.embedding import messages
+from offload import start_up
+from offload.embedding import messages, preallocated
 from offload.embedding.bodies import MachineCode
 from offload.embedding.coprocessor import Coprocessor
 from offload.embedding.description import Description, DirectiveValues
@@ -109,15 +110,48 @@ class NativeProgram:
                 return ON_DEVICE
             if values.waits:
                 host.wait(coprocessor, values.waits, None)
-            if directive is not None and not directive.is_current():
-                directive = None
-            while directive is None or not self._carry_out(directive):
-                directive = self._bind(coprocessor, description, key[1], values)
+            code = self._code_for(coprocessor, description, key[1])
+            if any(map(preallocated.registers, values.clauses)):
+                self._issue_in_steps(coprocessor, description, values, code)
+                return ON_DEVICE
+            if directive is None or not (directive.is_current() and self._carry_out(directive)):
+                directive = self._issue_anew(coprocessor, description, code, values)
         except (DeviceUnavailableError, OutOfDeviceMemoryError) as error:
             return _soften(error, description, values)
         self._bound.store(key, directive)
         _note_success(directive)
         return ON_DEVICE
+
+    def _issue_anew(
+        self,
+        coprocessor: Coprocessor,
+        description: Description,
+        code: RegionCode | None,
+        values: DirectiveValues,
+    ) -> BoundDirective:
+        while True:
+            if self._carry_out(directive := BoundDirective(coprocessor, description, values, code)):
+                return directive
+
+    def _issue_in_steps(
+        self,
+        coprocessor: Coprocessor,
+        description: Description,
+        values: DirectiveValues,
+        code: RegionCode | None,
+    ) -> None:
+        """The region runs on the CPU, since kernels cannot allocate what the table will hold."""
+        issued: list[BoundDirective] = []
+
+        def step(code: RegionCode | None) -> preallocated.Step:
+            return lambda own: issued.append(self._issue_anew(coprocessor, description, code, own))
+
+        if values.stream:
+            process().wait(coprocessor, [], values.stream)
+        on_cpu = code and code._replace(kernels=None)
+        preallocated.carry_out(coprocessor, values, step(on_cpu), step(None))
+        totals = sum(each.sent for each in issued), sum(each.received for each in issued)
+        _fill(values.status, Result.SUCCESS, coprocessor.device.number, *totals)
 
     def _carry_out(self, directive: BoundDirective) -> bool:
         """Issues a directive, unless it has to be bound again."""
@@ -136,24 +170,20 @@ class NativeProgram:
             process().land_later(operation, frame, values.signal)
         return True
 
-    def _bind(
-        self,
-        coprocessor: Coprocessor,
-        description: Description,
-        instance: int,
-        values: DirectiveValues,
-    ) -> BoundDirective:
-        loaded, code = self.code_on(coprocessor), None
-        if description.region is not None:
-            name = description.region, ctypes.string_at(instance) if instance else b""
-            if name not in loaded.image.regions:
-                raise OffloadError(
-                    "the device code has no such region. Check that the code under #ifdef __MIC__ "
-                    "uses the same templates as the host's, and link with `offload cc`."
-                )
-            native = MachineCode(loaded.image.regions[name], self._interface.run)
-            code = RegionCode(native, loaded.kernels.get(name))
-        return BoundDirective(coprocessor, description, values, code)
+    def _code_for(
+        self, coprocessor: Coprocessor, description: Description, instance: int
+    ) -> RegionCode | None:
+        loaded = self.code_on(coprocessor)
+        if description.region is None:
+            return None
+        name = description.region, ctypes.string_at(instance) if instance else b""
+        if name not in loaded.image.regions:
+            raise OffloadError(
+                "the device code has no such region. Check that the code under #ifdef __MIC__ "
+                "uses the same templates as the host's, and link with `offload cc`."
+            )
+        native = MachineCode(loaded.image.regions[name], self._interface.run)
+        return RegionCode(native, loaded.kernels.get(name))
 
 
 def connect(version: int, address: int) -> None:
@@ -171,6 +201,8 @@ def connect(version: int, address: int) -> None:
         interface.query, interface.issue = Query(program.query), Issue(program.issue)
     except OffloadError as error:
         _report(error, None)
+    finally:
+        start_up.finish()
 
 
 def _soften(error: OffloadError, description: Description, values: DirectiveValues) -> int:

@@ -188,4 +188,4 @@ def test_a_compilers_error_names_the_line():
 
 
 def test_a_template_is_instantiated_for_the_gpu():
-    assert "float (*)[3]" in translate(MIXED._source, None).gpu.source
+    assert "float (*)[3]" in translate(MIXED._source, None).gpu.code.cuda

@@ -27,6 +27,8 @@ def place(case, later=1):
         ("negative", 1, "in(p) has the negative length -1"),
         ("null", 1, "in(null) copies 64 bytes through a null pointer"),
         ("small", 1, "in(p) has 32 bytes, and into(p) only 16"),
+        ("sent", 1, "in(p): preallocated with alloc_if(1) needs out or nocopy"),
+        ("unallocated", 1, "nocopy(null) is preallocated, and its pointer is null on the device"),
     ],
 )
 def test_misuse_ends_the_program_at_its_line(program, case, later, words):
@@ -67,6 +69,10 @@ def test_each_device_has_its_own_globals(program):
 
 def test_a_region_may_end_the_program(program):
     assert program("exit").returncode == 3
+
+
+def test_python_forgets_a_thread_that_has_ended(program):
+    assert program("threads").stdout.splitlines() == ["started", "here 0 result 1"]
 
 
 def test_a_forked_child_is_told_that_it_cannot_offload(program):

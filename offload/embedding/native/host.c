@@ -11,9 +11,9 @@ struct __offload_symbol *__offload_symbols;
 int __offload_device_number = -1, __offload_physical_number = -1;
 
 static struct Interface interface;
-static int is_forked;
+int __offload_is_forked;
 
-static void note_fork(void) { is_forked = 1; }
+static void note_fork(void) { __offload_is_forked = 1; }
 
 void __offload_fail(const char *format, ...) {
     va_list values;
@@ -29,7 +29,7 @@ void __offload_fail(const char *format, ...) {
 // A region that calls exit() cannot wait for the work in flight, because it is part of that work.
 // A Python program that has loaded this code has ended its own runtime by now.
 static void finish(void) {
-    if (!is_forked && !__offload_is_pipeline_thread() && __offload_has_python())
+    if (!__offload_is_forked && !__offload_is_pipeline_thread() && __offload_has_python())
         interface.query("finish", 0, 0);
 }
 
@@ -53,7 +53,8 @@ static void connect_to_package(void) {
 static void enter(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static __thread int has_entered;
-    if (is_forked) __offload_fail("a child made by fork cannot offload once its parent has");
+    if (__offload_is_forked)
+        __offload_fail("a child made by fork cannot offload once its parent has");
     if (has_entered) return;
     pthread_once(&once, connect_to_package);
     __offload_keep_thread_state();

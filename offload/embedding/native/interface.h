@@ -31,6 +31,8 @@ struct Interface {
 extern __OFFLOAD_HIDDEN const char __offload_image[], __offload_image_end[], __offload_kernels[];
 extern __OFFLOAD_HIDDEN const char __offload_python[], __offload_package_parent[];
 
+extern __OFFLOAD_HIDDEN int __offload_is_forked;  // It is set in a child made by fork.
+
 // python.c starts the interpreter, and pipeline.c has the threads that run device code.
 __OFFLOAD_HIDDEN void __offload_call_python(const char *statement);
 __OFFLOAD_HIDDEN int __offload_has_python(void);

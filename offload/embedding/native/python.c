@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define CALL(Result, name, Parameters) ((Result(*) Parameters)dlsym(RTLD_DEFAULT, #name))
+#define GIL_WAS_UNLOCKED 1  // This is PyGILState_UNLOCKED.
 
 static const char PRINT_LIBRARY[] =
     "import os, sys, sysconfig\n"
@@ -35,7 +36,7 @@ static sem_t is_running;
 
 static void load_library(void) {
     char path[4096];
-    char *arguments[] = {(char *)chosen_python(), "-I", "-c", (char *)PRINT_LIBRARY, NULL};
+    char *arguments[] = {(char *)chosen_python(), "-IS", "-c", (char *)PRINT_LIBRARY, NULL};
     int ends[2];
     pid_t child;
     posix_spawn_file_actions_t actions;
@@ -104,9 +105,22 @@ void __offload_call_python(const char *statement) {
     if (failed) __offload_fail(NO_PYTHON, chosen_python(), "the package did not load");
 }
 
+static void drop_thread_state(void *state) {
+    if (__offload_is_forked || !__offload_has_python()) return;
+    CALL(void, PyEval_RestoreThread, (void *))(state);
+    CALL(void, PyGILState_Release, (int))(GIL_WAS_UNLOCKED);
+}
+
+// This registers the destructors of C++'s thread_local objects. They run before those of pthread's
+// keys, by when Python would no longer know the thread.
+int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *module);
+extern __OFFLOAD_HIDDEN void *__dso_handle;
+
 // Python would otherwise make and destroy a thread state in every call from this thread.
 void __offload_keep_thread_state(void) {
     if (CALL(void *, PyGILState_GetThisThreadState, (void))()) return;
     CALL(int, PyGILState_Ensure, (void))();
-    CALL(void *, PyEval_SaveThread, (void))();
+    void *state = CALL(void *, PyEval_SaveThread, (void))();
+    if (syscall(SYS_gettid) != getpid())
+        __cxa_thread_atexit_impl(drop_thread_state, state, &__dso_handle);
 }

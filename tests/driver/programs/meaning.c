@@ -137,6 +137,27 @@ CASE(targetptr_memory_has_no_host_copy) {
     CHECK(only && seen == 3);
 }
 
+CASE(preallocated_memory_is_the_device_codes_own) {
+    double *own, *alias, *p = ramp(4), *back = ramp(4), seen = 0;
+    #pragma offload target(mic) nocopy(own : length(4) ALLOC preallocated targetptr) nocopy(alias)
+    {
+        alias = own = malloc(4 * sizeof *own);
+        for (int i = 0; i < 4; i++) own[i] = 10 + i;
+    }
+    #pragma offload_transfer target(mic) in(p[2:2] : into(own[0:2]) REUSE targetptr)
+    #pragma offload target(mic) in(own : length(0) REUSE targetptr)
+    #pragma omp parallel for
+    for (int i = 0; i < 4; i++) own[i] *= 2;
+    #pragma offload target(mic) nocopy(alias)
+    seen = alias[1] + alias[3];
+    #pragma offload_transfer target(mic) out(own[0:4] : into(back[0:4]) FREE targetptr)
+    CHECK(seen == 32 && back[0] == 4 && back[2] == 24);
+    #pragma offload target(mic:0) out(own[1:2] : into(p[0:2]) preallocated) nocopy(alias) signal(p)
+    own = alias;
+    #pragma offload_wait target(mic:0) wait(p)
+    CHECK(p[0] == 6 && p[1] == 24 && p[2] == 2);
+}
+
 CASE(members_can_be_named) {
     struct field { int n; double *u; } whole = {3, ramp(3)}, other = {2, ramp(2)}, *s = &other;
     double *host = whole.u, *rows[2] = {ramp(2), ramp(3)};
@@ -376,6 +397,7 @@ int main(int argc, char **argv) {
     RUN(sections_copy_only_their_elements);
     RUN(into_and_alloc_move_a_window);
     RUN(targetptr_memory_has_no_host_copy);
+    RUN(preallocated_memory_is_the_device_codes_own);
     RUN(members_can_be_named);
     RUN(members_stay_on_the_device);
     RUN(local_types_and_arrays_reach_the_region);

@@ -1,5 +1,7 @@
 /* The argument chooses one mistake, or one use of the devices. A test finds its line by its name. */
+#include <dlfcn.h>
 #include <omp.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,6 +10,22 @@
 #define IS(name) (!strcmp(argv[1], name))
 
 __attribute__((target(mic))) int visits;
+
+static void *visit(void *unused) {
+    #pragma offload target(mic)
+    visits++;
+    return NULL;
+}
+
+/* How many threads Python keeps a state for. */
+static int python_threads(void) {
+    void *(*interpreter)(void) = dlsym(NULL, "PyInterpreterState_Main");
+    void *(*first)(void *) = dlsym(NULL, "PyInterpreterState_ThreadHead");
+    void *(*following)(void *) = dlsym(NULL, "PyThreadState_Next");
+    int count = 0;
+    for (void *each = first(interpreter()); each; each = following(each)) count++;
+    return count;
+}
 
 int main(int argc, char **argv) {
     double *p = ramp(8), *null = NULL, *large = malloc(64 << 20);
@@ -27,6 +45,16 @@ int main(int argc, char **argv) {
         #pragma offload_transfer target(mic) in(null : length(8))
     } else if IS("small") {
         #pragma offload_transfer target(mic) in(p[0:4] : into(p[4:2]))
+    } else if IS("sent") {
+        #pragma offload_transfer target(mic) in(p : length(8) preallocated targetptr)
+    } else if IS("unallocated") {
+        #pragma offload_transfer target(mic) nocopy(null : length(8) ALLOC preallocated targetptr)
+    } else if IS("threads") {
+        visit(NULL);
+        int before = python_threads();
+        for (pthread_t thread; visits < 50; pthread_join(thread, NULL))
+            pthread_create(&thread, NULL, visit, NULL);
+        here = python_threads() - before;
     } else if IS("mandatory") {
         #pragma offload target(mic)
         here = _Offload_get_device_number();

@@ -17,13 +17,14 @@ from offload.compiler.frontends.c.planning.reach import PointerReach
 from offload.compiler.frontends.c.review import Review, deep_recursion
 from offload.compiler.frontends.c.running import building, gpu
 from offload.compiler.frontends.c.running.calls import CompiledCall, address, serve
+from offload.compiler.frontends.c.running.gpu_build import GpuBuild
 from offload.runtime.context import array_module, device_number
 
 
 class Translation(Review):
     def __init__(self, source: str, name: str | None) -> None:
         super().__init__(source, name)
-        self.gpu = gpu.GpuBuild(self.plan)
+        self.gpu = GpuBuild(self.plan)
         with deep_recursion():
             reach = PointerReach(self.program)
             self._is_written = [reach.is_stored_through(each.variable) for each in self.parameters]

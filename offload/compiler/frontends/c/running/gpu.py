@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import itertools
-import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from offload.backends.target import KernelTarget
 from offload.compiler import toolchain
 from offload.compiler.emit.state import Word
-from offload.compiler.frontends.c.analysis.program import GLOBAL, INDIRECTION, LOOP
-from offload.compiler.frontends.c.emit import driver, kernels
-from offload.compiler.frontends.c.emit.headers import MARGIN
-from offload.compiler.frontends.c.planning.plan import KernelPlan
-from offload.compiler.frontends.c.reading.types import size_of
-from offload.compiler.frontends.c.review import deep_recursion
 from offload.compiler.frontends.c.running import blas, building
 from offload.compiler.frontends.c.running.calls import CompiledCall, serve
 from offload.layout import Layout
@@ -46,77 +36,36 @@ def current_gpu() -> KernelTarget | None:
     return cast(KernelTarget, target) if target and target.has_kernels else None
 
 
-class GpuBuild:
-    """The host's driver and the CUDA source of one program. Only `load` needs a device."""
+class GpuCode(NamedTuple):
+    """All that a translated source needs to run on a GPU. JSON can hold it."""
 
-    def __init__(self, plan: KernelPlan) -> None:
-        self.plan, self._notes = plan, plan.notes
-        self._modules: dict[KernelTarget, GpuModule] = {}
-
-    @cached_property
-    def driver(self) -> ctypes.CDLL:
-        with deep_recursion():
-            text = driver.driver_source(self.plan)
-        return building.load(text, self.plan.program.source)
-
-    @cached_property
-    def instances(self) -> list[str]:
-        """The type of each kernel that the driver may launch, as the host's compiler spells it."""
-        self.driver.ofl_instance.restype = ctypes.c_char_p
-        signatures = itertools.takewhile(bool, map(self.driver.ofl_instance, itertools.count()))
-        return [re.sub(r".*?Kernel = (.*)\]", r"\1", each.decode()) for each in signatures]
-
-    @cached_property
-    def source(self) -> str:
-        instances = self.instances
-        with deep_recursion():
-            return kernels.cuda_source(self.plan, instances)
-
-    def load(self, target: KernelTarget) -> GpuModule:
-        """The build on one GPU. Call it inside a body."""
-        if target not in self._modules:
-            self.warn()
-            self._modules.setdefault(target, GpuModule(self, target))
-        return self._modules[target]
-
-    def warn(self) -> None:
-        """Gives each of the plan's notes as a warning, once."""
-        notes, self._notes = self._notes, []
-        for note in notes:
-            name = self.plan.program.entry.name
-            warnings.warn(f"In the C source of {name}(), {note}.", RuntimeWarning, stacklevel=5)
-
-    @cached_property
-    def is_quicker_on_copies(self) -> bool:
-        """Whether the host build should run in the driver's place, on copies of the arrays.
-
-        The driver translates each address in a loop that follows pointers kept in memory. That is
-        needless if nothing runs on the GPU, and if no pointer and no global outlives the call.
-        """
-        plan, program = self.plan, self.plan.program
-        features = program.features(program.entry.node)
-        needs_device = plan.parallel_kernels or plan.uses_blas or program.keeps_pointers
-        return {LOOP, INDIRECTION} <= features and not (needs_device or GLOBAL in features)
+    source: str  # This is the C source, for messages.
+    driver: str
+    cuda: str
+    kernels: Sequence[str]
+    parameter_sizes: Sequence[int]
+    global_count: int
+    keeps_pointers: bool
+    margin: int  # The driver leaves so many bytes free on each side of an allocation.
 
 
 class GpuModule:
     """The kernels and the globals of one source on one device."""
 
-    def __init__(self, build: GpuBuild, target: KernelTarget) -> None:
-        program = build.plan.program
-        self.target, self.driver, self._entry = target, build.driver, program.entry
-        with building.explained("NVRTC", program.source):
-            image = toolchain.build_kernels(build.source, target, building.CUDA_STANDARD)
-        names = [*kernels.HELPERS, *(f"ofl_kernel_{n}" for n in range(len(build.instances)))]
-        self._kernels = loaded = target.load(image, names)
+    def __init__(self, code: GpuCode, target: KernelTarget) -> None:
+        self.target, self._code = target, code
+        self.driver = building.load(code.driver, code.source)
+        with building.explained("NVRTC", code.source):
+            image = toolchain.build_kernels(code.cuda, target, building.CUDA_STANDARD)
+        self._kernels = loaded = target.load(image, code.kernels)
         self._table = _words(loaded.handles)
         self._header = (ctypes.c_int64 * len(Word))()
         self._header[Word.KERNEL_TABLE : Word.STREAM] = [
             ctypes.addressof(self._table),
             *loaded[1:5],
         ]
-        self.heap = _heaps.setdefault(target, {}) if program.keeps_pointers else None
-        self._spans = self._find_globals(len(program.globals)) if program.globals else []
+        self.heap = _heaps.setdefault(target, {}) if code.keeps_pointers else None
+        self._spans = self._find_globals(code.global_count) if code.global_count else []
         self._globals = _words([at for at, _ in self._spans])
 
     def _state(self) -> Any:
@@ -139,8 +88,9 @@ class GpuModule:
         `spans` is the device memory that the pointers may reach. A key of the result is the number
         of a parameter, and its value is the address and the owner of the memory.
         """
+        margin = self._code.margin
         kept = [
-            (start + MARGIN, size - 2 * MARGIN) for start, (size, _) in [*(self.heap or {}).items()]
+            (start + margin, size - 2 * margin) for start, (size, _) in [*(self.heap or {}).items()]
         ]
         blocks = _merged([*spans, *self._spans, *kept])
         slots = _words(at)
@@ -150,13 +100,12 @@ class GpuModule:
                 *(_words(blocks), len(blocks) // 2, self._globals),
             )
         moved = (n for n, before in enumerate(at) if slots[n] != before)
-        return {n: (slots[n], call.allocations.pop(slots[n] - MARGIN)[1]) for n in moved}
+        return {n: (slots[n], call.allocations.pop(slots[n] - margin)[1]) for n in moved}
 
     def run(self, at: Sequence[int], spans: Iterable[Span], result: int = 0) -> None:
         """As `start`, but every reference is written to its host address, which may mean a wait."""
         for number, (address, _owner) in self.start(at, spans, result).items():
-            size = size_of(self._entry.parameters[number].type)
-            self.target.download(at[number], address, size or 0)
+            self.target.download(at[number], address, self._code.parameter_sizes[number])
 
 
 class GpuCall(CompiledCall):
