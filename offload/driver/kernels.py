@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from offload.compiler.frontends.c.analysis.program import POINTER_CAST, CProgram
 from offload.compiler.frontends.c.function import translate
+from offload.compiler.frontends.c.reading.library import ALLOCATING
 from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol
 from offload.compiler.frontends.c.stored import gpu_code
 from offload.driver.objects import DeviceObject
@@ -111,6 +113,7 @@ class KernelMaker:
         moved = [name for name in written if found.variables[name].shape == "pointer"]
         text = _returning_pointers(body.source, moved)
         try:
+            _refuse_loose_addresses(translate(body.source, None).program, moved)
             translation = translate(text, None)
             if not (translation.plan.kernels or translation.plan.uses_blas):
                 raise StaysOnTheCpu("it has no parallel loop")
@@ -122,6 +125,15 @@ class KernelMaker:
     def _global_key(self, symbol: Symbol) -> str:
         owner = next(s for s in self._sources if s.unit.root.source is symbol.node.source)
         return global_key(symbol.node, symbol, owner.facts["prefix"])
+
+
+def _refuse_loose_addresses(program: CProgram, moved: list[str]) -> None:
+    """Between regions an address is the CPU's. Only one into a clause's data can be translated."""
+    features = program.features(program.entry.node)
+    if moved and not features.isdisjoint(ALLOCATING):
+        raise StaysOnTheCpu(f"{moved[0]} may keep memory that it allocates")
+    if POINTER_CAST in features:
+        raise StaysOnTheCpu("it casts between a pointer and an integer")
 
 
 def _template_arguments(instance: str, place: CPlace) -> dict[str, str]:

@@ -60,6 +60,8 @@ def test_the_build_names_each_region_that_has_no_kernels(built):
     )
     assert "pointer" in notes[str(line_of("answer = fibonacci(10)") - 1)]
     assert "omp_set_num_threads" in notes[str(line_of("inout(mine : length(1000))"))]
+    assert "own may keep memory" in notes[str(line_of("own = malloc(n *") - 2)]
+    assert "a pointer and an integer" in notes[str(line_of("out(handle)"))]
     with_kernels = [line_of("ALLOC) in(factor)"), line_of("    scale(u, n);") - 1]
     assert notes.keys().isdisjoint(map(str, with_kernels))
     assert f"objects.cpp:{line_of('sum += (T)i', 'objects.cpp') - 2}:" not in built("objects")

@@ -90,6 +90,29 @@ CASE(pointers_keep_their_device_values) {
     #pragma offload_transfer target(mic) nocopy(a, b : length(4) FREE)
 }
 
+CASE(an_address_outlasts_a_parallel_loop) {
+    int n = 1 << 16;
+    double *own = NULL, *p = ramp(n), sum = 0;
+    unsigned long handle = 0;
+    #pragma offload target(mic) nocopy(own)
+    {
+        own = malloc(n * sizeof *own);
+        #pragma omp parallel for
+        for (int i = 0; i < n; i++) own[i] = 3;
+    }
+    #pragma offload target(mic) in(p : length(n) ALLOC) out(handle)
+    {
+        #pragma omp parallel for
+        for (int i = 0; i < n; i++) p[i] = 2;
+        handle = (unsigned long)p;
+    }
+    #pragma offload target(mic) nocopy(own) in(handle)
+    #pragma omp parallel for reduction(+ : sum)
+    for (int i = 0; i < n; i++) sum += own[i] * ((double *)handle)[i];
+    CHECK(sum == 6.0 * n);
+    #pragma offload_transfer target(mic) nocopy(p : length(n) FREE)
+}
+
 CASE(a_stored_pointer_follows_the_data) {
     double *p = ramp(1000), seen = 0, global = 0;
     resident = ramp(3) + 2;
@@ -393,6 +416,7 @@ int main(int argc, char **argv) {
     RUN(device_code_has_its_own_macro_and_globals);
     RUN(a_global_array_starts_from_its_initial_values);
     RUN(pointers_keep_their_device_values);
+    RUN(an_address_outlasts_a_parallel_loop);
     RUN(a_stored_pointer_follows_the_data);
     RUN(sections_copy_only_their_elements);
     RUN(into_and_alloc_move_a_window);
