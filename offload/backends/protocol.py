@@ -102,6 +102,7 @@ class Backend(Protocol):
     dlpack_device: tuple[int, int]
     # Whether the thread that submits a body runs it, as it can if a body only queues kernels.
     bodies_on_caller: bool
+    is_host_memory: bool  # Whether cached memory is taken from the host's program.
     copies_block: bool  # Whether copies of pageable memory hold the thread that submits them.
 
     def reserve(self, nbytes: int) -> Reservation | None:

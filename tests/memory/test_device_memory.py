@@ -32,6 +32,13 @@ def test_freed_neighbours_merge():
     assert ol.stats().driver_allocations == 1
 
 
+@emulated
+def test_the_emulated_device_keeps_no_slab_that_has_been_outgrown():
+    for size in (64, 128, 256):
+        ol.allocate(None, size * MIB, np.uint8).free()
+        assert ol.stats().bytes_reserved == size * MIB
+
+
 def test_a_warm_loop_makes_no_driver_allocation():
     small, large = np.ones(N), np.ones(MIB)
 

@@ -37,6 +37,7 @@ class CudaBackend:
     array_module: ModuleType = cupy
     array_type: type = cupy.ndarray
     bodies_on_caller = True
+    is_host_memory = False
 
     def __init__(self, physical: int, engine: Engine | None) -> None:
         self.physical = physical

@@ -70,6 +70,7 @@ class EmulatedBackend:
     array_type: type = np.ndarray
     dlpack_device = (1, 0)  # This is DLPack's code for the CPU.
     bodies_on_caller = False
+    is_host_memory = True
     copies_block = False
 
     def __init__(self, machine: Machine, number: int, capacity: int) -> None:

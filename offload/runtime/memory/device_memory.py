@@ -21,6 +21,7 @@ from offload.runtime.memory.arena import UNIT, Anchor, Arena, Block
 from offload.runtime.sites import Site, format_site
 
 _PAGE = 2 << 20
+_LARGE = 64 << 20  # An emulated device releases its free slabs before it reserves this much.
 _EXHAUSTED = "the device has no more"
 _ADVICE = "Free what you no longer need, or stream the data through the device with split=."
 _ADVICE_FOR_PIECES = (
@@ -251,7 +252,8 @@ class DeviceMemory:
     def _grow(self, size: int, extra: int) -> Block | None:
         if not self._fits(size, extra):
             return None
-        if self.limit is not None and self.arena.reserved + size > self.limit:
+        is_tight = self.limit is not None and self.arena.reserved + size > self.limit
+        if is_tight or (self.backend.is_host_memory and size >= _LARGE):
             self._release_slabs()
         room = None if self.limit is None else self.limit - self.arena.reserved
         for slab_size in dict.fromkeys((self.arena.slab_size(size, room), round_up(size, UNIT))):
