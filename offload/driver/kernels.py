@@ -25,6 +25,11 @@ from offload.porting.regions.extraction import Extraction
 _OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _THREAD_COUNT = re.compile(r"(\w+)\s*=\s*omp_get_(?:num_threads|max_threads|num_procs)\b")
 _TEAM_SIZE = re.compile(r"\bomp_(?:get_(?:thread_num|num_threads|max_threads)|set_\w+)\b")
+_LONG_BODY = 100_000  # A body with more characters than this takes a minute or more to compile.
+_SLOW_BUILD = (
+    "this region reaches {} lines of code, so its kernels may take minutes to build, both now and "
+    "at the first run on a GPU"
+)
 
 
 class StaysOnTheCpu(Exception):
@@ -117,6 +122,8 @@ class KernelMaker:
             translation = translate(text, None)
             if not (translation.plan.kernels or translation.plan.uses_blas):
                 raise StaysOnTheCpu("it has no parallel loop")
+            if len(text) > _LONG_BODY:
+                note(source.lines.at(region["offset"]), _SLOW_BUILD.format(text.count("\n")))
             gpu_code(text)  # This fills the cache now, and not while the program runs.
         except OffloadError as error:
             raise StaysOnTheCpu(str(getattr(error, "detail", error)).partition("\n")[0]) from None

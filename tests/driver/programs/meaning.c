@@ -377,6 +377,23 @@ CASE(threads_take_turns_with_a_global_pointer) {
     CHECK(!wrong);
 }
 
+CASE(a_pointer_forgets_memory_that_is_freed_under_it) {
+    double *a = ramp(4), *p = ramp(4), seen = 0;
+    int ends[2], end;
+    CHECK(!pipe(ends));
+    end = ends[0];
+    p[1] = 7;
+    #pragma offload_transfer target(mic:0) in(a : length(4) ALLOC)
+    #pragma offload target(mic:0) in(a : length(0) REUSE) nocopy(p) in(end) signal(a)
+    { char byte; if (read(end, &byte, 1) == 1) p = a; }
+    #pragma offload target(mic:0) nocopy(p) out(seen) signal(p)
+    seen = p[1];
+    #pragma offload_transfer target(mic:0) nocopy(a : length(4) FREE) signal(ends)
+    CHECK(write(ends[1], "", 1) == 1);
+    #pragma offload_wait target(mic:0) wait(a, p, ends)
+    CHECK(seen == 7);
+}
+
 static void __attribute__((noinline)) launch(double *p, int end) {
     int i = 0;
     #pragma offload target(mic:0) inout(p : length(2)) signal(p)
@@ -436,6 +453,7 @@ int main(int argc, char **argv) {
     RUN(the_device_has_its_own_c_library);
     RUN(a_text_is_measured_each_time);
     RUN(threads_take_turns_with_a_global_pointer);
+    RUN(a_pointer_forgets_memory_that_is_freed_under_it);
     RUN(a_region_may_outlast_its_function);
     RUN(arrays_may_share_stack_memory_in_turn);
     return 0;
