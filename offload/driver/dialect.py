@@ -5,9 +5,9 @@ import re
 from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifiers
 from offload.compiler.frontends.c.reading.array_notation import to_loops
 from offload.compiler.frontends.c.reading.lines import STRING
-from offload.compiler.frontends.c.reading.parsing import parse
+from offload.compiler.frontends.c.reading.parsing import edited, parse
 from offload.compiler.frontends.c.refusal import Untranslatable
-from offload.driver.preprocessed import TARGET_MIC, LineMap, edited
+from offload.driver.preprocessed import TARGET_MIC, LineMap
 from offload.driver.tools import SourceError
 
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"

@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from offload.clauses import Clause, Expr, ExprNode, Ref
+from offload.compiler.frontends.c.reading.parsing import Edit
 from offload.compiler.frontends.c.reading.tree import (
     FUNCTION,
     LOOPS,
@@ -20,7 +21,6 @@ from offload.compiler.frontends.c.reading.tree import (
     SyntaxNode,
 )
 from offload.driver.outlining import THIS, Outline, site_class
-from offload.driver.preprocessed import Edit
 from offload.driver.tools import SourceError
 from offload.driver.unit import DirectiveSite, is_local, is_read_only, namespaces
 

@@ -12,8 +12,8 @@ declarations that it needs.
 import re
 from collections.abc import Iterator
 
+from offload.compiler.frontends.c.reading.parsing import Edit, edited
 from offload.compiler.frontends.c.reading.tree import Symbol, SyntaxNode, is_constant
-from offload.driver.preprocessed import Edit, edited
 from offload.driver.unit import DirectiveSite, is_local, registration
 
 _STORAGE = re.compile(r"\b(?:static|extern|register|auto|__thread|_Thread_local)\b")

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 OFFLOAD_PRAGMA = re.compile(r"^#pragma (offload(?:_transfer|_wait)?\b.*)", re.MULTILINE)
@@ -13,8 +13,6 @@ _DEFINITION = re.compile(r"^#(?:define|undef) .*", re.MULTILINE)
 _DEFINITION_OR_PRAGMA = re.compile(f"{_DEFINITION.pattern}|{OFFLOAD_PRAGMA.pattern}", re.MULTILINE)
 _SET_ASIDE = re.compile(r'^# (\d+) "<set aside>"\n', re.MULTILINE)
 _EXPANDED = "__offload_pragma"
-
-Edit = tuple[int, int, str]  # The text from one offset up to another, and its replacement.
 
 
 class SourceLine(NamedTuple):
@@ -78,15 +76,6 @@ class Preprocessed:
     def whole(self, text: str) -> str:
         """A rewritten `text`, with the system's headers back in their places."""
         return _SET_ASIDE.sub(lambda found: self._set_aside[int(found[1])], text)
-
-
-def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
-    """The text from `start` to `end`, with edits that do not overlap."""
-    pieces: list[str] = []
-    for first, last, replacement in sorted(edits, key=lambda edit: edit[:2]):
-        pieces += text[start:first], replacement
-        start = last
-    return "".join(pieces) + text[start:end]
 
 
 def _with_expanded_pragmas(output: str, expand: Callable[[str], str]) -> str:

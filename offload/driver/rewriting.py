@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from offload.compiler.frontends.c.analysis.symbols import qualifiers
+from offload.compiler.frontends.c.reading.parsing import Edit, edited
 from offload.compiler.frontends.c.reading.tree import SyntaxNode
 from offload.driver.host_calls import DirectiveCall
 from offload.driver.outlining import Outline
-from offload.driver.preprocessed import Edit, edited
 from offload.driver.tools import SourceError
 from offload.driver.unit import TranslationUnit, is_read_only
 
@@ -45,10 +45,10 @@ def rewrite(
         if outline is not None:
             device_edits += outline.edits(call.passed)
             regions.append(_facts(outline, call))
-    marked = device.marked_names() | {name.text for _, name, _ in device.globals() if marks_all}
+    marked = device.marked_names() | {name.text for _, name, _ in device.globals if marks_all}
     variables = [
         name.text
-        for _, name, symbol in device.globals()
+        for _, name, symbol in device.globals
         if name.text in marked and not is_read_only(symbol) and "static" not in symbol.words
     ]
     for unit, edits in ((host, host_edits), (device, device_edits)):
@@ -84,7 +84,7 @@ def _is_internal(node: SyntaxNode) -> bool:
 def _host_objects(unit: TranslationUnit, on_device: set[str]) -> Iterator[Edit]:
     """Leaves the host's own global objects undefined, so that their constructors run only once."""
     declared: dict[SyntaxNode, list[bool]] = {}
-    for declaration, name, symbol in unit.globals():
+    for declaration, name, symbol in unit.globals:
         calls = symbol.value and any(symbol.value.walk("call_expression", "new_expression"))
         is_object = not (symbol.type.code or symbol.type.layers[:1] == (None,))
         is_hosts = name.text not in on_device and not symbol.is_const and not symbol.type.is_array

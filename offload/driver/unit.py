@@ -10,9 +10,9 @@ from functools import cached_property
 from offload.clauses import ClauseSyntaxError, Pragma, parse_pragma
 from offload.compiler.frontends.c.analysis.symbols import Scope, SymbolTable, look_up, qualifiers
 from offload.compiler.frontends.c.reading.macros import NAME
-from offload.compiler.frontends.c.reading.parsing import parse
+from offload.compiler.frontends.c.reading.parsing import Edit, parse
 from offload.compiler.frontends.c.reading.tree import RECORDS, FunctionSymbol, Symbol, SyntaxNode
-from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, Edit, LineMap, SourceLine
+from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap, SourceLine
 from offload.driver.tools import SourceError
 
 _ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
@@ -119,8 +119,10 @@ class TranslationUnit:
         span = found.span()
         return DirectiveSite(self, key, *span, pragma, text, statement, around[-1], scope)
 
-    def globals(self) -> Iterator[tuple[SyntaxNode, SyntaxNode, Symbol]]:
+    @cached_property
+    def globals(self) -> list[tuple[SyntaxNode, SyntaxNode, Symbol]]:
         """The declaration, the name and the symbol of each variable at namespace scope."""
+        found = []
         for name, symbol in self.names.declared.items():
             declaration = name.inside("declaration", "type_definition", "parameter_declaration")
             if declaration is None or declaration.kind != "declaration" or symbol.function:
@@ -128,7 +130,8 @@ class TranslationUnit:
             is_nested = name.inside("template_declaration", "field_declaration_list", "enumerator")
             is_misread = declaration.has_error or "typedef" in declaration.text.split()
             if not (is_nested or is_misread or symbol.is_type):
-                yield declaration, name, symbol
+                found.append((declaration, name, symbol))
+        return found
 
     @cached_property
     def static_members(self) -> dict[str, Symbol]:
@@ -153,7 +156,7 @@ class TranslationUnit:
         marks = [found.start() for found in TARGET_MIC.finditer(self.text)]
         code, marked = self.root.source.code, set()
         changes, states = self._attribute_states()
-        declared = [(node, node.end, name.text) for node, name, _ in self.globals()]
+        declared = [(node, node.end, name.text) for node, name, _ in self.globals]
         for function in (each for group in self.names.named.values() for each in group):
             end = function.node["body"].start if function.is_defined else function.node.end
             declared.append((function.node, end, function.name))
@@ -181,7 +184,7 @@ class TranslationUnit:
 
     def registrations(self, marked: set[str], used: set[str], prefix: str) -> Iterator[Edit]:
         """Code that registers the marked globals that this file defines, and those that it uses."""
-        for declaration, name, symbol in self.globals():
+        for declaration, name, symbol in self.globals:
             words, layers = qualifiers(declaration), symbol.type.layers
             is_defined = "extern" not in words or name.inside("init_declarator") is not None
             if name.text not in used and not (is_defined and name.text in marked):

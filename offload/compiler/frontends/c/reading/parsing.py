@@ -48,6 +48,8 @@ _NOT_BLANK = re.compile(r"\S")
 _GRAMMAR = Language(tree_sitter_cpp.language())
 _WRAPPER = "void f() { x = (", "); }"
 
+Edit = tuple[int, int, str]  # The text from one offset up to another, and its replacement.
+
 
 def _raw_tree(code: str) -> Node:
     # Each character has to be one byte, so that the tree's offsets count characters.
@@ -55,14 +57,14 @@ def _raw_tree(code: str) -> Node:
     return Parser(_GRAMMAR).parse(data.encode()).root_node
 
 
-def edited(text: str, edits: Iterable[tuple[int, int, str]], start: int = 0) -> str:
-    """`text` from `start` on, with each span replaced. An edit inside another one is dropped."""
+def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
+    """The text from `start` to `end`, with edits. An edit inside another one is dropped."""
     pieces: list[str] = []
     for first, last, replacement in sorted(edits, key=lambda edit: edit[:2]):
         if first >= start:
             pieces += text[start:first], replacement
             start = last
-    return "".join(pieces) + text[start:]
+    return "".join(pieces) + text[start:end]
 
 
 def _attributes(hint: str) -> set[str]:
