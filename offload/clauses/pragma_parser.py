@@ -44,6 +44,10 @@ def parse_pragma(text: str, dialect: Dialect | None = None) -> Pragma:
     while parser.token.kind != "end":
         if parser.accept(","):
             continue
+        if parser.accept("default"):  # Intel took OpenMP's clause here, and it had no effect.
+            for word in ("(", "shared", ")"):
+                parser.expect(word)
+            continue
         token = parser.token
         word = _clause_word(parser)
         if _FIELDS.get(word, word) in fields:

@@ -5,13 +5,17 @@ defined. GCC does both, on text that has been through these stages:
 
     flags, libraries     Intel's command line -> GCC's
     preprocessed         a source -> its preprocessed text, less the system's headers
-    unit                 that text -> its directives and its device globals
+    shared_calls         a `_Cilk_offload` -> a directive
+    unit, marks          that text -> its directives and its device globals
     host_calls           a directive -> a call of the C interface
     outlining            a region -> a function of the device code
-    rewriting            those two -> the text for the host, and the text for the device
+    shared_data          a `_Cilk_shared` variable -> the host's definition, and a declaration
+    rewriting            those three -> the text for the host, and the text for the device
+    initialisers         initialisers that only Intel took -> those that GCC takes
     dialect              Intel's extensions -> GCC's
     compiling, objects   a source -> a host object that carries its device object
     kernels              all the regions of a program -> C bodies, where they can have kernels
+    shared_functions     a program's functions -> an error, if one side could call the other's
     linking              objects -> a program that carries its device code
     commands, tools      `offload cc` and `offload build`, and the compilers that they run
 

@@ -9,11 +9,14 @@ from pathlib import Path
 from offload.compiler.frontends.c.reading.source_text import prototyped
 from offload.driver import dialect, libraries
 from offload.driver.flags import CommandLine, SourceFile
+from offload.driver.initialisers import with_attributes_first, with_safe_jumps
 from offload.driver.objects import CARRIED_SECTION, DeviceObject, included
-from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap, Preprocessed
+from offload.driver.preprocessed import CILK_SHARED, OFFLOAD_PRAGMA, TARGET_MIC, Preprocessed
 from offload.driver.rewriting import rewrite, without_directives
+from offload.driver.shared_calls import as_directives
+from offload.driver.shared_functions import function_facts
 from offload.driver.tools import COMPILERS, Toolchain, ToolFailed, note
-from offload.driver.unit import TranslationUnit
+from offload.driver.unit import TranslationUnit, global_key
 
 _DEVICE_MACROS = ("-D__MIC__=1", "-D__TARGET_ARCH_MIC=1")
 # These give GCC the defaults and the leniencies of Intel's compilers. The user's own come later.
@@ -89,13 +92,14 @@ class Compilation:
 
     def _compile(self, output: str, dependencies: list[str]) -> None:
         host = self._read(dependencies, quiet=bool(self._headers))
-        patterns = OFFLOAD_PRAGMA, TARGET_MIC, _CALLS_THE_RUNTIME
+        patterns = OFFLOAD_PRAGMA, TARGET_MIC, CILK_SHARED, _CALLS_THE_RUNTIME
         has_device_code = any(pattern.search(host.text) for pattern in patterns)
         text = without_directives(host.text)
         if self._line.offload != "none" and (has_device_code or self._line.marks_everything):
             text = self._with_device_code(host)
         stage = "-S" if self._line.stage == "-S" else "-c"
         self._translate(host, text, [stage, "-o", output], quiet=False)
+        libraries.note_automatic_offload(host)
 
     def _read(self, options: list[str], quiet: bool) -> Preprocessed:
         path = self._folder / "preprocessed"
@@ -103,13 +107,11 @@ class Compilation:
             [*options, "-E", "-dD", "-ftrack-macro-expansion=0", "-o", str(path)], quiet
         )
         source = Preprocessed(path.read_bytes().decode("latin-1"), self._expand)
-        source.text, call = dialect.without_shared_memory(source.text)
-        if call is not None and not quiet:
-            message = "each _Cilk_offload in this file runs on the host, as it did with no card"
-            note(LineMap(source.text).at(call), message, "warning")
+        libraries.check_mkl(source)
+        source.text = as_directives(with_attributes_first(source.text), self._is_cpp)
         source.text = dialect.without_array_notation(source.text)
         if self._is_cpp:
-            source.text = dialect.with_final_returns(source.text)
+            source.text = dialect.with_final_returns(with_safe_jumps(source.text))
         elif OFFLOAD_PRAGMA.search(source.text):
             source.text = prototyped(source.text)
         return source
@@ -176,6 +178,8 @@ class Compilation:
             "has_openmp": "-fopenmp" in self._options,
             "regions": new.regions,
             "globals": new.globals,
+            "shared": [global_key(each.node, each, prefix) for each in device.shared],
+            "functions": function_facts(host, device),
         }
         carried.write_bytes(DeviceObject(output.read_bytes(), facts).packed())
         mark = f'static const char __offload_prefix[] __attribute__((used)) = "{prefix}";'

@@ -5,22 +5,21 @@ import re
 from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifiers
 from offload.compiler.frontends.c.reading.array_notation import to_loops
 from offload.compiler.frontends.c.reading.lines import STRING
-from offload.compiler.frontends.c.reading.parsing import edited, parse
+from offload.compiler.frontends.c.reading.parsing import BRACKETED, edited, parse
 from offload.compiler.frontends.c.refusal import Untranslatable
 from offload.driver.preprocessed import TARGET_MIC, LineMap
 from offload.driver.tools import SourceError
 
-_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
 _EXTENSION = re.compile(
-    rf"{STRING}|\b(?P<keyword>__declspec|__attribute__|__attribute)\s*(?P<words>{_BRACKETED})"
+    rf"{STRING}|\b(?P<keyword>__declspec|__attribute__|__attribute)\s*(?P<words>{BRACKETED})"
     # The address of a variable in a region is taken, which `register` would forbid.
-    r"|(?P<register>\bregister\b(?![^;\n]*\b_*asm_*\b))"
+    r"|(?P<dropped>\bregister\b(?![^;\n]*\b_*asm_*\b)|\b_Cilk_shared\b)"
     r"|\b(?P<integer>__int(?:8|16|32|64))\b(?!\s*;)"
     # GCC wants constants listed under default(none), and Intel did not.
     r"|(?P<openmp>^#pragma omp .*)",
     re.MULTILINE,
 )
-_ATTRIBUTE = re.compile(rf"(\w+)\s*({_BRACKETED})?")
+_ATTRIBUTE = re.compile(rf"(\w+)\s*({BRACKETED})?")
 _RENAMED = {
     "align": "aligned",
     "noalias": "",
@@ -30,23 +29,10 @@ _RENAMED = {
 }
 _INTEGERS = {"__int8": "char", "__int16": "short", "__int32": "int", "__int64": "long long"}
 _DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
-_SHARED_MEMORY = re.compile(
-    rf"{STRING}|\b(?P<call>_Cilk_offload_to\s*{_BRACKETED}|_Cilk_offload\b)|\b(?P<data>_Cilk_shared)\b"
-)
 _PRAGMA_OPERATOR = re.compile(rf'{STRING}|\b_Pragma\("(?P<words>[^"]*)"\)')
 _VOID_MAIN = re.compile(r"^([ \t]*)void(\s+main\s*\()", re.MULTILINE)
 _LINEAR = re.compile(r"\blinear\s*\([^()]*\)")
 _DEFAULT_NONE = re.compile(r"\bdefault\s*\(\s*none\s*\)")
-
-
-def without_shared_memory(text: str) -> tuple[str, int | None]:
-    """Leaves each `_Cilk_offload` to the host, as Intel's runtime did when it had no card.
-
-    Gives the new text, and the offset of the first such call.
-    """
-    calls = [found.start() for found in _SHARED_MEMORY.finditer(text) if found["call"]]
-    blanked = _SHARED_MEMORY.sub(lambda m: re.sub(".", " ", m[0]) if m.lastgroup else m[0], text)
-    return blanked, calls[0] if calls else None
 
 
 def without_array_notation(text: str) -> str:
@@ -92,7 +78,7 @@ def _one_step_each(clause: re.Match[str]) -> str:
 
 
 def _translated(found: re.Match[str]) -> str:
-    if found["register"]:
+    if found["dropped"]:
         return " " * len(found[0])
     if name := found["integer"]:
         is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)

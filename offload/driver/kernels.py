@@ -79,6 +79,8 @@ class KernelMaker:
         ]
 
     def _body(self, source: LinkedSource, region: dict[str, Any], instance: str) -> dict[str, Any]:
+        if region["is_shared"]:
+            raise StaysOnTheCpu("_Cilk_offload works on the host's memory")
         clauses, place = region["variables"], CPlace(source.unit, region["offset"])
         found = Extraction(place, _template_arguments(instance, place), self._find, ())
         scratch = place.body.scratch - set(region["named"]) if place.body else set()
@@ -120,7 +122,10 @@ class KernelMaker:
 
     def _global_key(self, symbol: Symbol) -> str:
         owner = next(s for s in self._sources if s.unit.root.source is symbol.node.source)
-        return global_key(symbol.node, symbol, owner.facts["prefix"])
+        key = global_key(symbol.node, symbol, owner.facts["prefix"])
+        if key in owner.facts["shared"]:
+            raise StaysOnTheCpu(f"{symbol.name} is _Cilk_shared, and so in the host's memory")
+        return key
 
 
 def _template_arguments(instance: str, place: CPlace) -> dict[str, str]:

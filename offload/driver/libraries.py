@@ -3,16 +3,34 @@
 import functools
 import os
 import re
+import site
 import subprocess
 import sys
 from pathlib import Path
 
-from offload.driver.tools import EMBEDDING
+from offload.compiler.frontends.c.reading.lines import STRING
+from offload.driver.preprocessed import LineMap, Preprocessed
+from offload.driver.tools import EMBEDDING, SourceError, note
 from offload.errors import OffloadError
 
 _MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
+_NO_MKL = (
+    "MKL, which is not installed. Run `pip install mkl-devel` in offload's environment, or set "
+    "MKLROOT"
+)
+# These are the names in MKL's random numbers, vector functions, transforms and sparse matrices.
+_ONLY_IN_MKL = re.compile(
+    rf"""{STRING}|\b(?P<name>(?:VSL|vsl[sdi]?[A-Z]|v[sdi]Rng|VML_|vml[A-Z]|Dfti|DFTI_)\w+
+    |mkl_(?:sparse_|cspblas_|[sdcz]csr)\w+
+    |vm?[sdcz](?:Add|Sub|Mul|Div|Sqr|Abs|Inv|InvSqrt|Sqrt|Cbrt|Powx?|Hypot|Exp|Expm1|Ln|Log10|Log1p
+        |SinCos|(?:Sin|Cos|Tan|Asin|Acos|Atan)h?|Atan2|Erfc?(?:Inv)?|CdfNorm(?:Inv)?|[LT]Gamma
+        |Floor|Ceil|Trunc|Round|LinearFrac|Conj|MulByConj|(?:Pack|Unpack)[IVM]))\b""",
+    re.VERBOSE,
+)
+_AUTOMATIC_OFFLOAD = re.compile(rf"{STRING}|\b(?P<name>mkl_mic_(?:enable|set_workdivision))\b")
+_STAND_IN = EMBEDDING / "include" / "openblas"
 _LIBRARIES = {
-    r"mkl.*": "MKL. Without it there are only BLAS and mkl_malloc. Install MKL, and set MKLROOT",
+    r"mkl.*": _NO_MKL,
     r"ipp.*": "Intel's IPP library. Install it, and give its folder with -I",
     r"tbb/.*": "the TBB library. Install libtbb-dev",
     r"mpi\.h": "an MPI library. Install one, and compile with its wrapper, such as mpicc",
@@ -30,7 +48,7 @@ _IMPLIED_HEADERS = {
     "stdlib.h": r"[cm]alloc|free|exit|ato[fil]|s?rand|RAND_MAX|getenv|posix_memalign",
     "string.h": r"mem(set|cpy|move|cmp)|str(n?cmp|n?cpy|len|cat)",
     "stdio.h": r"s?n?f?printf|FILE|std(out|err)",
-    "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?",
+    "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?|is(nan|inf|finite|normal)|signbit",
     "sys/time.h": r"gettimeofday",
 }
 _UNDECLARED = re.compile(
@@ -43,7 +61,8 @@ _UNDECLARED = re.compile(
 @functools.cache
 def _mkl() -> tuple[Path, Path] | None:
     """The folder of MKL's headers, and that of its libraries."""
-    roots = [os.environ.get("MKLROOT"), sys.prefix, os.environ.get("CONDA_PREFIX"), "/usr"]
+    roots = [os.environ.get("MKLROOT"), sys.prefix, site.getuserbase()]
+    roots += [os.environ.get("CONDA_PREFIX"), "/usr"]
     for root in map(Path, filter(None, roots)):
         headers = [each for each in ("include", "include/mkl") if (root / each / "mkl.h").is_file()]
         libraries = [*root.glob("lib/libmkl_core.so*"), *root.glob("lib/*/libmkl_core.so*")]
@@ -54,9 +73,27 @@ def _mkl() -> tuple[Path, Path] | None:
 
 def include_options() -> list[str]:
     """The options that make Intel's headers known."""
-    blas = mkl[0] if (mkl := _mkl()) else EMBEDDING / "include" / "openblas"
-    folders = ["-isystem", str(EMBEDDING / "include"), "-isystem", str(blas)]
+    own = EMBEDDING / "include"
+    blas = [own / "mkl", mkl[0]] if (mkl := _mkl()) else [_STAND_IN]
+    folders = [word for folder in (own, *blas) for word in ("-isystem", str(folder))]
     return [*folders, "-include", "offload_intel.h"]
+
+
+def check_mkl(source: Preprocessed) -> None:
+    """Refuses a source that needs more of MKL than OpenBLAS has, if that stands in for it."""
+    has_stand_in = any(file.endswith(f"{_STAND_IN.name}/mkl.h") for file in source.system_files)
+    if has_stand_in and (found := _first_name(_ONLY_IN_MKL, source.text)):
+        raise SourceError(LineMap(source.text).at(found.start()), f"{found[0]} needs {_NO_MKL}")
+
+
+def note_automatic_offload(source: Preprocessed) -> None:
+    if "mkl_mic_" in source.text and (found := _first_name(_AUTOMATIC_OFFLOAD, source.text)):
+        where = LineMap(source.text).at(found.start())
+        note(where, "MKL has no automatic offload now, so its calls run on the host")
+
+
+def _first_name(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    return next((found for found in pattern.finditer(text) if found["name"]), None)
 
 
 def mkl_options() -> list[str]:
@@ -69,8 +106,8 @@ def mkl_options() -> list[str]:
     found = subprocess.run(["gcc", "-print-file-name=libopenblas.so"], capture_output=True)
     if not os.path.isabs(found.stdout):
         raise OffloadError(
-            "-mkl needs MKL or OpenBLAS, and neither is installed. Install libopenblas-dev, or "
-            "set MKLROOT."
+            "-mkl needs MKL or OpenBLAS, and neither is installed. Run `pip install mkl-devel`, "
+            "or install libopenblas-dev."
         )
     return ["-lopenblas"]
 

@@ -13,6 +13,7 @@ from offload.driver import libraries
 from offload.driver.flags import CommandLine
 from offload.driver.kernels import KernelMaker
 from offload.driver.objects import DeviceObject, device_objects, included, quoted
+from offload.driver.shared_functions import check_functions
 from offload.driver.tools import COMPILERS, EMBEDDING, Toolchain, ToolFailed, note
 
 _NATIVE = EMBEDDING / "native"
@@ -53,6 +54,7 @@ class Link:
                 (linked if is_linked else others).append(each)
         for word in files.keys() - own:
             _warn_of_shared_globals(files[word], carried[word], linked)
+        check_functions([each.source["functions"] for each in linked])
         image = self._link_device_code(files, linked, others)
         kernels = json.dumps(list(KernelMaker(linked, others).bodies()))
         definitions = _blob("image", image) + _text("kernels", kernels)

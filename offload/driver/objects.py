@@ -18,14 +18,15 @@ CARRIED_SECTION = '.offload_device,"e"'
 
 _SIGNATURE = b"\x7foffload device code\0"
 _HEADER = struct.Struct("<QQQ")  # The format's version, and the sizes of the two parts.
-_VERSION = 1
+_VERSION = 2
 
 
 class DeviceObject(NamedTuple):
     """One source file's device code."""
 
     code: bytes  # This is an object file.
-    # The preprocessed source, the language, the regions and the globals, for making kernels.
+    # The preprocessed source, the language, and what the link needs to know of the regions,
+    # the globals and the functions.
     source: dict[str, Any]
 
     def packed(self) -> bytes:

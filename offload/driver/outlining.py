@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from offload.compiler.frontends.c.reading.parsing import Edit, edited
 from offload.compiler.frontends.c.reading.tree import Symbol, SyntaxNode, is_constant
+from offload.driver.preprocessed import one_line
 from offload.driver.unit import DirectiveSite, is_local, registration
 
 _STORAGE = re.compile(r"\b(?:static|extern|register|auto|__thread|_Thread_local)\b")
@@ -69,7 +70,8 @@ class Outline:
             return
         self._needed[symbol] = None
         if not is_local(symbol):
-            if not symbol.is_type and symbol.declaration.kind == "declaration":
+            is_variable = not symbol.is_type and symbol.declaration.kind == "declaration"
+            if is_variable and self.site.copies(symbol):
                 self.globals.append(symbol)
         elif _is_type_or_enumerator(symbol):
             if not self._is_cpp:
@@ -81,7 +83,7 @@ class Outline:
         if _is_compile_time(symbol):
             assert symbol.value is not None
             self._need_names_in(symbol.value)
-        else:
+        elif self.site.copies(symbol):
             self.locals.append(symbol)
         for depth, layer in _own_arrays(symbol):
             size = layer.get("size")
@@ -127,7 +129,7 @@ class Outline:
             before += self._define_type(symbol, type_, spelled)
             if symbol.value is not None and _is_compile_time(symbol):
                 keyword = "constexpr" if "constexpr" in symbol.words else ""
-                before.append(f"{keyword} {type_} {name} = {_one_line(symbol.value.text)};")
+                before.append(f"{keyword} {type_} {name} = {one_line(symbol.value.text)};")
             elif name not in slots:
                 before.append(f"{type_} {name};")
             else:
@@ -176,7 +178,7 @@ class Outline:
             edits.append((parent.start, parent.end, f"(*{name})"))
         else:
             edits.append((symbol.node.start, symbol.node.end, name))
-        own = _one_line(edited(self._text, edits, declarator.start, declarator.end))
+        own = one_line(edited(self._text, edits, declarator.start, declarator.end))
         base = f"__offload_base_{declaration.start}"
         if symbol.is_parameter and symbol.type.layers and declarator is symbol.node:
             base = (
@@ -190,7 +192,7 @@ class Outline:
             return []
         spelled.add(declaration)
         words = self._text[declaration.start : declaration["declarator"].start]
-        return [f"typedef {_one_line(_STORAGE.sub('', words))} __offload_base_{declaration.start};"]
+        return [f"typedef {one_line(_STORAGE.sub('', words))} __offload_base_{declaration.start};"]
 
     def _repeat(self, statement: SyntaxNode, spelled: set[SyntaxNode]) -> list[str]:
         if self._is_cpp or statement in spelled:
@@ -198,7 +200,7 @@ class Outline:
         if statement.kind == "declaration":
             return self._define_base(statement, spelled)
         spelled.add(statement)
-        return [_one_line(self._text[statement.start : statement.end]) + ";"]
+        return [one_line(self._text[statement.start : statement.end]) + ";"]
 
     def _prototypes(self) -> list[str]:
         """The prototypes inside the enclosing function, of the functions that the region calls."""
@@ -206,7 +208,7 @@ class Outline:
         called = (each for name in statement.walk("identifier") for each in name.functions)
         nodes = dict.fromkeys(each.node for each in called if not each.is_defined)
         own = [each for each in nodes if enclosing.holds(each) and each.end <= statement.start]
-        return [] if self._is_cpp else [_one_line(each.text) for each in own]
+        return [] if self._is_cpp else [one_line(each.text) for each in own]
 
 
 def site_class(site: DirectiveSite, name: str) -> str:
@@ -270,7 +272,3 @@ def _statement_of(node: SyntaxNode) -> SyntaxNode:
     while node.parent and not node.parent.kind.endswith("_statement"):
         node = node.parent
     return node
-
-
-def _one_line(text: str) -> str:
-    return re.sub(r"^#.*|\n", " ", text, flags=re.MULTILINE)

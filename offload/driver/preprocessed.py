@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 OFFLOAD_PRAGMA = re.compile(r"^#pragma (offload(?:_transfer|_wait)?\b.*)", re.MULTILINE)
 TARGET_MIC = re.compile(r"\b(?:__)?target(?:__)?\s*\(\s*(?i:mic)\s*(?::[^()]*)?\)")
+CILK_SHARED = re.compile(r"\b_Cilk_shared\b")
+SHARED_REGION = "#pragma cilk_offload"  # This stands before the directive for a `_Cilk_offload`.
+SHARED_FRAME = "__offload_frame"  # This variable has the operands of such a call.
 
 _MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)"([ \d]*)\n', re.MULTILINE)
 _DEFINITION = re.compile(r"^#(?:define|undef) .*", re.MULTILINE)
@@ -61,6 +64,7 @@ class Preprocessed:
         pieces = [(m[2], output[m.start() : end]) for m, end in zip(markers, ends, strict=True)]
         system = {m[2] for m in markers if "3" in m[3].split() or m[2].startswith("<b")}
         system -= {file for file, piece in pieces if "#pragma offload" in piece}
+        self.system_files = system
         self._set_aside: list[str] = []
         own: list[str] = []
         for file, piece in pieces:
@@ -76,6 +80,11 @@ class Preprocessed:
     def whole(self, text: str) -> str:
         """A rewritten `text`, with the system's headers back in their places."""
         return _SET_ASIDE.sub(lambda found: self._set_aside[int(found[1])], text)
+
+
+def one_line(text: str) -> str:
+    """Code without its line breaks, line markers and pragmas."""
+    return re.sub(r"^#.*|\n", " ", text, flags=re.MULTILINE)
 
 
 def _with_expanded_pragmas(output: str, expand: Callable[[str], str]) -> str:

@@ -1,7 +1,6 @@
 """One reading of a source file: its directives, and the globals that the device has."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +11,18 @@ from offload.compiler.frontends.c.analysis.symbols import Scope, SymbolTable, lo
 from offload.compiler.frontends.c.reading.macros import NAME
 from offload.compiler.frontends.c.reading.parsing import Edit, parse
 from offload.compiler.frontends.c.reading.tree import RECORDS, FunctionSymbol, Symbol, SyntaxNode
-from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap, SourceLine
+from offload.driver.marks import Marks
+from offload.driver.preprocessed import (
+    CILK_SHARED,
+    OFFLOAD_PRAGMA,
+    SHARED_FRAME,
+    SHARED_REGION,
+    TARGET_MIC,
+    LineMap,
+    SourceLine,
+)
 from offload.driver.tools import SourceError
 
-_ATTRIBUTE_PRAGMA = re.compile(r"^#pragma offload_attribute\s*\(\s*(push|pop|target)\b(.*)", re.M)
 _PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
 _THREADPRIVATE = re.compile(r"^#pragma omp threadprivate(.*)", re.MULTILINE)
 _QUALIFIED = re.compile(r"(?<![.>\w])(?:\w+\s*::\s*)*\w+")
@@ -49,6 +56,18 @@ class DirectiveSite:
     def is_in_template(self) -> bool:
         return self.statement.inside("template_declaration") is not None
 
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether the directive stands for a `_Cilk_offload`."""
+        return self.unit.text.endswith(SHARED_REGION + self.line.marker(), 0, self.start)
+
+    def copies(self, symbol: Symbol) -> bool:
+        """Whether a variable that the region uses goes to the device with it."""
+        if not self.is_shared:
+            return symbol not in self.unit.shared
+        is_loop = self.statement.kind == "for_statement"
+        return is_local(symbol) and (is_loop or symbol.name == SHARED_FRAME)
+
     def symbol(self, name: str) -> Symbol | None:
         """What a name means at the directive."""
         return look_up(self.scope, name, self.start)
@@ -56,16 +75,16 @@ class DirectiveSite:
     def static_member(self, spelling: str) -> str | None:
         """The full name of the static data member that some text means here, if it means one."""
         spelling = "".join(spelling.split()).lstrip(":")
-        for name, symbol in self.unit.static_members.items():
-            is_qualified = "::" in spelling and f"::{name}".endswith(f"::{spelling}")
-            if is_qualified or self.symbol(spelling) is symbol:
-                return name
-        return None
+        if "::" in spelling:
+            return self.unit.static_member(spelling)
+        symbol = self.symbol(spelling)
+        return next((n for n, each in self.unit.static_members.items() if each is symbol), None)
 
     def static_members(self) -> list[str]:
-        """The static data members that the region names."""
+        """The static data members that the region names, and that go to the device with it."""
         spellings = _QUALIFIED.findall(self.statement.text) if self.unit.static_members else ()
-        return list(dict.fromkeys(filter(None, map(self.static_member, spellings))))
+        names = dict.fromkeys(filter(None, map(self.static_member, spellings)))
+        return [each for each in names if self.copies(self.unit.static_members[each])]
 
     @cached_property
     def outer_symbols(self) -> list[Symbol]:
@@ -90,6 +109,7 @@ class TranslationUnit:
         # The grammar has no complex types. A qualifier of the same length keeps the offsets.
         self.root = parse(re.sub(r"\b_Complex\b", "volatile", text))
         self.names = SymbolTable(self.root)
+        self._target_marks, self.shared_marks = Marks(text, TARGET_MIC), Marks(text, CILK_SHARED)
         seen: Counter[SourceLine] = Counter()
         self.sites: list[DirectiveSite] = []
         for found in OFFLOAD_PRAGMA.finditer(text):
@@ -145,6 +165,11 @@ class TranslationUnit:
                 members["::".join([*filter(None, path), name.text])] = symbol
         return members
 
+    def static_member(self, qualified: str) -> str | None:
+        """The full name of the static data member that a name such as `C::count` means."""
+        ending = "::" + "".join(qualified.split()).lstrip(":")
+        return next((name for name in self.static_members if f"::{name}".endswith(ending)), None)
+
     def is_thread_local(self, symbol: Symbol) -> bool:
         """Whether each thread has its own copy of a global, which therefore never moves."""
         listed = NAME.findall(" ".join(_THREADPRIVATE.findall(self.text)))
@@ -153,34 +178,37 @@ class TranslationUnit:
 
     def marked_names(self) -> set[str]:
         """The names of the globals and functions that have the attribute `target(mic)`."""
-        marks = [found.start() for found in TARGET_MIC.finditer(self.text)]
-        code, marked = self.root.source.code, set()
-        changes, states = self._attribute_states()
-        declared = [(node, node.end, name.text) for node, name, _ in self.globals]
-        for function in (each for group in self.names.named.values() for each in group):
-            end = function.node["body"].start if function.is_defined else function.node.end
-            declared.append((function.node, end, function.name))
-        for declaration, end, name in declared:
-            # An attribute has been blanked out, and so may lie just before its declaration.
-            start = declaration.start
-            while start and code[start - 1].isspace():
-                start -= 1
-            inside = marks[bisect_left(marks, start) : bisect_left(marks, end)]
-            if inside or states[bisect_left(changes, declaration.start)]:
-                marked.add(name)
-        return marked
+        marks = self._target_marks
+        functions = (each for group in self.names.named.values() for each in group)
+        variables = {name.text for node, name, _ in self.globals if marks.covers(node)}
+        return variables | {each.name for each in functions if marks.covers_head(each.node)}
 
-    def _attribute_states(self) -> tuple[list[int], list[bool]]:
-        """The offset of each `offload_attribute`, and whether what is before or after is marked."""
-        changes, states, stack = [], [False], [False]
-        for found in _ATTRIBUTE_PRAGMA.finditer(self.text):
-            if found[1] != "push" and (len(stack) > 1 or found[1] == "target"):
-                stack.pop()
-            if found[1] != "pop":
-                stack.append(bool(TARGET_MIC.search(found[0])))
-            changes.append(found.start())
-            states.append(stack[-1])
-        return changes, states
+    @cached_property
+    def shared(self) -> set[Symbol]:
+        """The globals and static members that are one variable for the host and the devices."""
+        if "_Cilk_shared" not in self.text:
+            return set()
+        found = {symbol for node, name, symbol in self.globals if self._is_shared(node, name)}
+        members = self.static_members.values()
+        found |= {each for each in members if self.is_shared_member(each.declaration)}
+        return {each for each in found if not (_is_literal(each) or self.is_thread_local(each))}
+
+    def is_shared_member(self, declaration: SyntaxNode) -> bool:
+        marks, records = self.shared_marks, declaration.ancestors()
+        classes = (each for each in records if each.kind in RECORDS)
+        return marks.covers(declaration) or any(map(marks.covers_head, classes))
+
+    def _is_shared(self, declaration: SyntaxNode, name: SyntaxNode) -> bool:
+        """Device code could not use a global with neither attribute, so a doubt is harmless."""
+        marks, pointer = self.shared_marks, name.inside("pointer_declarator")
+        if self._target_marks.covers(declaration):
+            # In `int _Cilk_shared *p`, only what the pointer leads to is shared.
+            return marks.is_written(name if pointer else declaration)
+        type_ = declaration.get("type")
+        types = (each.variable for each in (type_.walk("type_identifier") if type_ else ()))
+        return marks.covers(declaration) or any(
+            marks.covers_head(each.declaration) for each in types if each
+        )
 
     def registrations(self, marked: set[str], used: set[str], prefix: str) -> Iterator[Edit]:
         """Code that registers the marked globals that this file defines, and those that it uses."""
@@ -251,6 +279,17 @@ def namespaces(symbol: Symbol) -> list[str]:
 def _namespaces_of(node: SyntaxNode) -> list[str]:
     names = (each.get("name") for each in node.ancestors() if each.kind == "namespace_definition")
     return [each.text if each else "" for each in names][::-1]
+
+
+def is_in_unnamed_namespace(node: SyntaxNode) -> bool:
+    return "" in _namespaces_of(node)
+
+
+def _is_literal(symbol: Symbol) -> bool:
+    """Whether a variable is a constant, whose value each side can work out for itself."""
+    value = symbol.value
+    is_computed = value and any(value.walk("call_expression", "new_expression"))
+    return is_read_only(symbol) and not is_computed
 
 
 def is_local(symbol: Symbol) -> bool:

@@ -27,4 +27,13 @@ __OFFLOAD_GETTER(omp_get_num_procs)
 __OFFLOAD_GETTER(omp_get_dynamic)
 __OFFLOAD_GETTER(omp_get_nested)
 
+#ifdef __cplusplus
+extern "C++" {
+#include <bits/allocator.h>
+namespace __offload {
+template <class _Tp> using shared_allocator = std::allocator<_Tp>;
+}
+}
+#endif
+
 #endif

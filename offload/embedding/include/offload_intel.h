@@ -104,7 +104,7 @@ __OFFLOAD_INLINE void *_mm_malloc(__SIZE_TYPE__ __size, __SIZE_TYPE__ __alignmen
 }
 __OFFLOAD_INLINE void _mm_free(const volatile void *__memory) { __builtin_free((void *)__memory); }
 
-/* _Cilk_offload runs on the host, so its shared memory is the host's. */
+/* Device code on the CPU is in the host's process, so all of the heap is shared. */
 #define _Offload_shared_malloc __builtin_malloc
 #define _Offload_shared_free __builtin_free
 #define _Offload_shared_aligned_malloc _mm_malloc
@@ -165,6 +165,26 @@ int _Registration<_Site, _Lambda>::__done = _Registration<_Site, _Lambda>::__add
 template <class _Site, class _Lambda> void __define(const _Lambda &) {
     (void)*(volatile int *)&_Registration<_Site, _Lambda>::__done;
 }
+
+/* This gives the type that `auto` would. */
+template <class _Tp> _Tp __value(_Tp);
+
+/* A call after _Cilk_offload. The device runs its closure, and the host takes its result. */
+template <class _Closure, class _Result = decltype((*(_Closure *)0)())> struct _Call {
+    struct _Box { _Result __value; };
+    _Closure *__closure;
+    _Box *__box;
+    void __make() { __box = new _Box{(*__closure)()}; }
+    _Result __result() { return static_cast<_Result &&>(__box->__value); }
+    ~_Call() { delete __box; }
+};
+template <class _Closure> struct _Call<_Closure, void> {
+    _Closure *__closure;
+    void *__box;
+    void __make() { (*__closure)(); }
+    void __result() {}
+};
+template <class _Tp> void __run(unsigned long __call) { ((_Tp *)__call)->__make(); }
 
 }  // namespace __offload
 #endif

@@ -4,9 +4,10 @@
 #pragma GCC system_header
 
 #if !__has_include(<cblas.h>)
-#error "mkl.h needs MKL or OpenBLAS, and neither is installed. Install libopenblas-dev, or set MKLROOT."
+#error "mkl.h needs MKL or OpenBLAS, and neither is installed. Run `pip install mkl-devel`, or install libopenblas-dev."
 #endif
 #include <cblas.h>
+#include <offload_mkl_mic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>

@@ -14,13 +14,13 @@ from offload.compiler.frontends.c.reading import openmp
 from offload.compiler.frontends.c.reading.lines import STRING
 from offload.compiler.frontends.c.reading.tree import SourceText, SyntaxNode
 
-_BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
+BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+\)"
 _HINT_CALLS = "__attribute__|__attribute|__declspec|__assume_aligned|__assume|_Alignas|alignas"
 _HINT_WORDS = (
     "restrict|__restrict|__restrict__|register|__forceinline|__inline|__inline__|__extension__|"
     "_Cilk_shared|_Simd|_Noreturn"
 )
-HINT = rf"\b(?:{_HINT_CALLS})\s*{_BRACKETED}|\b(?:{_HINT_WORDS})\b"
+HINT = rf"\b(?:{_HINT_CALLS})\s*{BRACKETED}|\b(?:{_HINT_WORDS})\b"
 # A pragma ends at a form feed if `_Pragma` has put code after it on its line.
 _MASKED = re.compile(
     rf"""{STRING}|(?P<hint>{HINT})|(?P<typeof>\b(?:__typeof__|__typeof)\b)
@@ -45,6 +45,7 @@ KEYWORD = re.compile(
 _BRACKET = re.compile(rf"{STRING}|::|[][(){{}}?:;]")
 _MAY_HOLD_SECTION = re.compile(r"\[[^;{}:]*+:")
 _NOT_BLANK = re.compile(r"\S")
+_EMPTY_BLOCK = re.compile(r"\s*\{[\s{]*\}")
 _GRAMMAR = Language(tree_sitter_cpp.language())
 _WRAPPER = "void f() { x = (", "); }"
 
@@ -108,8 +109,16 @@ def parse(text: str) -> SyntaxNode:
             statement = _NOT_BLANK.search(code, start)
             offset = statement.start() if statement else len(code)
             source.directives.setdefault(offset, []).append(directive)
+    code = _with_plain_blocks(code, [start for start, _ in pragmas])
     code = KEYWORD.sub(lambda found: found[0].upper() if found[1] else found[0], code)
     return SyntaxNode(_raw_tree(_mask_sections(code, source)), source, None, None, 0)
+
+
+def _with_plain_blocks(code: str, pragmas: list[int]) -> str:
+    """Puts a `;` in each `{ {} }` that has a pragma, since the grammar may see a list in it."""
+    empty = (start for start in pragmas if _EMPTY_BLOCK.match(code, start))
+    firsts = (start for start in empty if code[:start].rstrip().endswith("{"))
+    return edited(code, ((start, start + 1, ";") for start in firsts))
 
 
 def parse_expression(text: str) -> SyntaxNode:

@@ -1,0 +1,2 @@
+/* Intel's math library had the standard functions, and more that are not here. */
+#include <math.h>
