@@ -2,19 +2,20 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 OFFLOAD_PRAGMA = re.compile(r"^#pragma (offload(?:_transfer|_wait)?\b.*)", re.MULTILINE)
 TARGET_MIC = re.compile(r"\b(?:__)?target(?:__)?\s*\(\s*(?i:mic)\s*(?::[^()]*)?\)")
+CILK_SHARED = re.compile(r"\b_Cilk_shared\b")
+SHARED_REGION = "#pragma cilk_offload"  # This stands before the directive for a `_Cilk_offload`.
+SHARED_FRAME = "__offload_frame"  # This variable has the operands of such a call.
 
 _MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)"([ \d]*)\n', re.MULTILINE)
 _DEFINITION = re.compile(r"^#(?:define|undef) .*", re.MULTILINE)
 _DEFINITION_OR_PRAGMA = re.compile(f"{_DEFINITION.pattern}|{OFFLOAD_PRAGMA.pattern}", re.MULTILINE)
 _SET_ASIDE = re.compile(r'^# (\d+) "<set aside>"\n', re.MULTILINE)
 _EXPANDED = "__offload_pragma"
-
-Edit = tuple[int, int, str]  # The text from one offset up to another, and its replacement.
 
 
 class SourceLine(NamedTuple):
@@ -63,6 +64,7 @@ class Preprocessed:
         pieces = [(m[2], output[m.start() : end]) for m, end in zip(markers, ends, strict=True)]
         system = {m[2] for m in markers if "3" in m[3].split() or m[2].startswith("<b")}
         system -= {file for file, piece in pieces if "#pragma offload" in piece}
+        self.system_files = system
         self._set_aside: list[str] = []
         own: list[str] = []
         for file, piece in pieces:
@@ -80,13 +82,9 @@ class Preprocessed:
         return _SET_ASIDE.sub(lambda found: self._set_aside[int(found[1])], text)
 
 
-def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
-    """The text from `start` to `end`, with edits that do not overlap."""
-    pieces: list[str] = []
-    for first, last, replacement in sorted(edits, key=lambda edit: edit[:2]):
-        pieces += text[start:first], replacement
-        start = last
-    return "".join(pieces) + text[start:end]
+def one_line(text: str) -> str:
+    """Code without its line breaks, line markers and pragmas."""
+    return re.sub(r"^#.*|\n", " ", text, flags=re.MULTILINE)
 
 
 def _with_expanded_pragmas(output: str, expand: Callable[[str], str]) -> str:
