@@ -6,6 +6,7 @@ defined. GCC does both, on text that has been through these stages:
     flags, libraries     Intel's command line -> GCC's
     preprocessed         a source -> its preprocessed text, less the system's headers
     shared_calls         a `_Cilk_offload` -> a directive
+    card_code            a file with the card's intrinsics -> the arms that stand in for them
     unit, marks          that text -> its directives and its device globals
     host_calls           a directive -> a call of the C interface
     outlining            a region -> a function of the device code

@@ -1,5 +1,6 @@
 """Compiles one source file, into a host object that carries its device code."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -7,11 +8,17 @@ import sys
 from pathlib import Path
 
 from offload.compiler.frontends.c.reading.source_text import prototyped
-from offload.driver import dialect, libraries
+from offload.driver import card_code, dialect, libraries
 from offload.driver.flags import CommandLine, SourceFile
 from offload.driver.initialisers import with_attributes_first, with_safe_jumps
 from offload.driver.objects import CARRIED_SECTION, DeviceObject, included
-from offload.driver.preprocessed import CILK_SHARED, OFFLOAD_PRAGMA, TARGET_MIC, Preprocessed
+from offload.driver.preprocessed import (
+    CILK_SHARED,
+    OFFLOAD_PRAGMA,
+    TARGET_MIC,
+    Preprocessed,
+    SourceLine,
+)
 from offload.driver.rewriting import rewrite, without_directives
 from offload.driver.shared_calls import as_directives
 from offload.driver.shared_functions import function_facts
@@ -33,6 +40,9 @@ _UNDECLARED_INTRINSIC = re.compile(r"^(.*?:\d+):\d+: warning: implicit decl.*?(_
 _UNKNOWN_INTRINSIC = re.compile(r"^(.*?:\d+):.*?(?:implicit decl.*?|error: .)(_mm\w+)", re.M)
 _REGISTERS_A_MEMBER = re.compile(r"__offload_it\.__address = [^;]*::")
 _FIRST_ERROR = re.compile(r"^(.*?:\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
+_NEEDS_THE_CARD = (
+    "only the __MIC__ arm does this work, so a device ends the program if it gets here"
+)
 
 
 class Compilation:
@@ -139,9 +149,10 @@ class Compilation:
 
     def _with_device_code(self, host: Preprocessed) -> str:
         """The host's text. If the code under `__MIC__` cannot be built, the other arm stands in."""
-        unit = TranslationUnit(host.text, self._is_cpp)
+        unit, card = TranslationUnit(host.text, self._is_cpp), None
         try:
-            return self._build_device(unit, self._read([*_DEVICE_MACROS, *self._line.device], True))
+            card = self._read([*_DEVICE_MACROS, *self._line.device, *self._cards_headers()], True)
+            return self._build_device(unit, card)
         except ToolFailed as error:
             reason = _FIRST_ERROR.search(str(error))
             lacks_headers = libraries.implied_headers(str(error)).difference(self._headers)
@@ -151,13 +162,37 @@ class Compilation:
                 # The plain text shows a mistake that is on both sides once, and most clearly.
                 self._translate(host, without_directives(host.text), ["-fsyntax-only"], quiet=True)
                 raise
-            text = self._build_device(unit, self._read(self._line.device, quiet=True))
+            text, ends = self._build_other_arms(unit, card)
             where, what = reason.groups() if reason else (self._source.path, str(error))
             if intrinsic := _UNKNOWN_INTRINSIC.search(str(error)):
                 where, what = intrinsic[1], f"no compiler here has {intrinsic[2]}"
             message = f"this file's device code is built without __MIC__, because with it: {what}"
             note(where, message, "warning")
+            for line in ends:
+                note(line, _NEEDS_THE_CARD, "warning")
             return text
+
+    def _cards_headers(self) -> list[str]:
+        """Empty files stand in for these, so that the code under `__MIC__` can at least be read."""
+        folder = self._folder / "card"
+        folder.mkdir(exist_ok=True)
+        for name in card_code.HEADERS:
+            (folder / name).touch()
+        return ["-idirafter", str(folder)]
+
+    def _build_other_arms(
+        self, host: TranslationUnit, card: Preprocessed | None
+    ) -> tuple[str, list[SourceLine]]:
+        """The host's text, and the lines at which device code ends the program."""
+        plain = self._read(self._line.device, quiet=True)
+        if card is None:
+            return self._build_device(host, plain), []
+        stubs = card_code.Stubs(*(TranslationUnit(s.text, self._is_cpp) for s in (plain, card)))
+        with contextlib.suppress(ToolFailed):  # An arm may need what only `__MIC__` declares.
+            plain.text, ends = stubs.filled(takes_cards_arms=True)
+            return self._build_device(host, plain), ends
+        plain.text, ends = stubs.filled(takes_cards_arms=False)
+        return self._build_device(host, plain), ends
 
     def _build_device(self, host: TranslationUnit, source: Preprocessed) -> str:
         line, output = self._line, self._folder / "device.o"

@@ -36,6 +36,9 @@ __OFFLOAD_INLINE int __offload_register(struct __offload_symbol *__symbol) {
 __OFFLOAD_HIDDEN int __offload_issue(const char *__description, const char *__instance,
                                      const long long *__words, __SIZE_TYPE__ __size);
 
+/* Device code calls this where only the card could have gone on. */
+__OFFLOAD_HIDDEN void __offload_needs_the_card(const char *__file, int __line);
+
 #ifdef __INTEL_OFFLOAD
 __OFFLOAD_HIDDEN long long __offload_query(const char *__name, long long __first, long long __second);
 extern __OFFLOAD_HIDDEN int __offload_device_number, __offload_physical_number;
@@ -116,6 +119,10 @@ __OFFLOAD_INLINE void _mm_free(const volatile void *__memory) { __builtin_free((
 /* The card had these two in place of the pause instruction. */
 #define _mm_delay_32(cycles) ((void)0)
 #define _mm_delay_64(cycles) ((void)0)
+/* These were hints to the card's caches. */
+#define _mm_clevict(pointer, level) ((void)(pointer))
+#define _mm_vprefetch1(pointer, hint) ((void)(pointer))
+#define _mm_vprefetch2(pointer, hint) ((void)(pointer))
 
 #define __assume(condition) ((void)0)
 #define __assume_aligned(pointer, alignment) ((void)0)

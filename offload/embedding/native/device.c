@@ -35,6 +35,14 @@ void exit(int status) {
 
 int __cxa_atexit(void (*destructor)(void *), void *object, void *module) { return 0; }
 
+void __offload_needs_the_card(const char *file, int line) {
+    fprintf(stderr,
+            "offload error: %s:%d: only the __MIC__ arm does this work, and no compiler here can "
+            "build it. Write the other arm with plain loops.\n",
+            file, line);
+    exit(1);
+}
+
 // A coprocessor has no devices, signals or streams of its own.
 long long __offload_query(const char *name, long long first, long long second) { return 0; }
 

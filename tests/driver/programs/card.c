@@ -1,0 +1,56 @@
+// Code for the card, with the kinds of arm that stand beside it for the host's compiler.
+#include <stdio.h>
+#include <string.h>
+
+#pragma offload_attribute(push, target(mic))
+#ifdef __MIC__
+#include <micvec.h>
+#define WIDTH 16
+#else
+#define WIDTH 1
+#endif
+
+int width(void) { return WIDTH; }
+
+// Its other arm does the same work, in steps of the other width.
+void doubled(float *a) {
+#ifdef __MIC__
+    _mm512_packstorelo_ps(a, _mm512_add_ps(_mm512_load_ps(a), _mm512_load_ps(a)));
+#else
+    a[0] *= 2;
+#endif
+}
+
+float sum(const float *a, int n) {
+#ifdef __MIC__
+    float total = 0;
+    for (int i = 0; i < n; i++) total += a[i], _mm_clevict(a + i, 0);
+    return total;
+#else
+    return 0.0f;
+#endif
+}
+
+#ifdef __MIC__
+float first(float *a) { return _mm512_reduce_gmax_ps(_mm512_load_ps(a)); } // first
+#else
+float first(float *a) { puts("not on the card"); return -1; }
+#endif
+#pragma offload_attribute(pop)
+
+int main(int count, char **words) {
+    float a[64], total = 0;
+    int use_first = !strcmp(words[1], "first"), use_loop = !strcmp(words[1], "loop");
+    for (int i = 0; i < 64; i++) a[i] = i;
+#pragma offload target(mic)
+    {
+        for (int i = 0; i < 64; i += width()) doubled(a + i);
+        total = use_first ? first(a) : sum(a, 64);
+        for (int i = 0; i < 64 * use_loop; i += 16) { // loop
+#ifdef __MIC__
+            _mm512_packstorehi_ps(a + i, _mm512_setzero_ps());
+#endif
+        }
+    }
+    printf("%g\n", total);
+}
