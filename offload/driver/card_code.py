@@ -1,13 +1,14 @@
 """Device code for a file whose `__MIC__` arms need what only the card had.
 
 Such a file is read without `__MIC__`, all of it, so that its macros and its functions agree with
-each other. That is wrong where the other arm is a stub, such as `return 0;`. There the card's arm
-takes its place if it can, and otherwise the program ends when it gets there.
+each other. That is wrong where the other arm is missing, or is a stub such as `return 0;`. There
+the card's arm takes its place if it can, and otherwise the program ends when it gets there.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from offload.compiler.frontends.c.reading.macros import NAME
 from offload.compiler.frontends.c.reading.parsing import Edit, edited
@@ -20,71 +21,152 @@ HEADERS = ("micvec.h", "dvec.h", "fvec.h", "ivec.h", "zmmintrin.h", "lmmintrin.h
 _CARD_WORD = re.compile(r"\b(?:_mm512_\w+|__m512\w*|_MM_(?!HINT)\w+|__mmask\d*|[FI]\w*vec\d+)\b")
 _WORK = ("for_statement", "for_range_loop", "while_statement", "do_statement", "update_expression")
 _COMPLAINT = re.compile(r"(std::)?(f?printf|f?puts|fflush|perror|_?exit|abort|__assert_fail)")
+_PURE_INTRINSIC = re.compile(r"_mm(?!.*(store|scatter))\w+|[FI]\w*vec\d+")
 _NOTHING = re.compile(r"\(?\s*(-\s*1|0\.?0*[fFlLuU]*|false|nullptr|__null|\(void\s*\*\)\s*0)\s*\)?")
 
 
-class Stubs:
-    """The functions and blocks of a file that do their work only under `__MIC__`."""
+class Arm(NamedTuple):
+    """The statements of a block that only one reading has, between two that both have."""
+
+    start: int  # This is before the pragmas of the first statement.
+    statements: list[SyntaxNode]
+    following: SyntaxNode | None
+
+    @property
+    def end(self) -> int:
+        return self.statements[-1].end if self.statements else self.start
+
+
+class MissingArms:
+    """The places in a file that do their work only under `__MIC__`."""
 
     def __init__(self, plain: TranslationUnit, card: TranslationUnit) -> None:
         self._plain, self._card = plain, card
         self._cards_own = card.names.named.keys() - plain.names.named.keys()
-        self._pairs: list[tuple[SyntaxNode, SyntaxNode]] = []
         twins = dict(_blocks(card))
+        self._pairs: list[tuple[Arm, Arm]] = []
         for key, block in _blocks(plain):
-            is_inner = self._pairs and self._pairs[-1][0].holds(block)
-            twin = None if is_inner else twins.get(key)
-            if twin and _is_stub(block) and _words(block) != _words(twin):
-                self._pairs.append((block, twin))
+            is_inner = any(arm.start <= block.start < arm.end for arm, _ in self._pairs)
+            if not is_inner and key in twins and _words(block) != _words(twins[key]):
+                self._pairs += self._missing(block, twins[key])
 
     def filled(self, takes_cards_arms: bool) -> tuple[str, list[SourceLine]]:
-        """The plain text without its stubs, and the lines at which the program would end."""
+        """The new plain text, and the lines at which it would end the program."""
         edits: list[Edit] = []
         ends = []
-        for stub, twin in self._pairs:
-            line = self._card.lines.at(twin.start)
-            if takes_cards_arms and not self._needs_the_card(twin):
-                text = line.marker() + self._card.text[twin.start : twin.end]
-                edits.append((stub.start, stub.end, text + self._plain.lines.at(stub.end).marker()))
-            elif not _is_stub(twin):
+        for own, cards in self._pairs:
+            text = self._card.text[cards.start : cards.end]
+            needs_the_card = _CARD_WORD.search(text) or self._cards_own & {*NAME.findall(text)}
+            if takes_cards_arms and not needs_the_card:
+                before, after = self._card.lines.at(cards.start), self._plain.lines.at(own.end)
+                edits.append((own.start, own.end, before.marker() + text + after.marker()))
+            elif _has_an_effect(cards):
+                ends.append(line := self._card.lines.at(cards.statements[0].start))
                 call = f'__offload_needs_the_card("{line.file}", {line.line});'
-                edits.append((stub.start + 1, stub.start + 1, call))
-                ends.append(line)
+                edits.append((own.start, own.start, call))
         return edited(self._plain.text, edits), ends
 
-    def _needs_the_card(self, body: SyntaxNode) -> bool:
-        names = NAME.findall(body.text)
-        return bool(_CARD_WORD.search(body.text)) or not self._cards_own.isdisjoint(names)
+    def _missing(self, block: SyntaxNode, twin: SyntaxNode) -> Iterator[tuple[Arm, Arm]]:
+        """Each arm of the card's for which the plain block has no work of its own."""
+        is_stub = _is_stub(block) and not _holds_a_directive(self._plain, block.start, block.end)
+        common = set() if is_stub else _lines(self._plain, block) & _lines(self._card, twin)
+        owns, cards = _arms(self._plain, block, common), _arms(self._card, twin, common)
+        for key in (key for key in cards if key in owns and cards[key].statements):
+            own, arm = owns[key], cards[key]
+            stores = any(any(each.walk("assignment_expression")) for each in own.statements)
+            is_idle = is_stub or (all(map(_only_complains, own.statements)) and not stores)
+            is_movable = not _holds_a_directive(self._card, arm.start, arm.end)
+            if is_idle and is_movable and not _is_a_short_cut(arm, own):
+                yield own, arm
 
 
 def _blocks(unit: TranslationUnit) -> Iterator[tuple[object, SyntaxNode]]:
-    """Each block that holds no directive, with a key that both readings share."""
+    """Each block, with a key that both readings share."""
     seen: Counter[object] = Counter()
     for block in unit.root.walk("compound_statement"):
         # Each arm may have its own definition of a function.
         head = block.user.get("declarator")
         key = tuple(_words(head)) if head else unit.lines.at(block.start)
         seen[key] += 1
-        if not any(block.start < site.start < block.end for site in unit.sites):
-            yield (key, seen[key]), block
+        yield (key, seen[key]), block
+
+
+def _lines(unit: TranslationUnit, block: SyntaxNode) -> set[SourceLine]:
+    return {unit.lines.at(each.start) for each in block.children}
+
+
+def _arms(unit: TranslationUnit, block: SyntaxNode, common: set[SourceLine]) -> dict[object, Arm]:
+    """A block's arms, each under the line of the statement after it."""
+    arms: dict[object, Arm] = {}
+    start = block.start + 1
+    statements: list[SyntaxNode] = []
+    for each in block.children:
+        if (line := unit.lines.at(each.start)) in common:
+            arms.setdefault(line, Arm(start, statements, each))
+            start, statements = each.end, []
+        else:
+            statements.append(each)
+    return arms | {None: Arm(start, statements, None)}
+
+
+def _holds_a_directive(unit: TranslationUnit, start: int, end: int) -> bool:
+    return any(start <= site.start < end for site in unit.sites)
 
 
 def _words(node: SyntaxNode) -> list[str]:
     return re.findall(r"\w+|\S", one_line(node.text))
 
 
-def _is_stub(body: SyntaxNode) -> bool:
-    """Whether a block at most complains, and gives a result that stands for nothing."""
-    if body.has_error or any(body.walk(*_WORK, "new_expression", "delete_expression")):
+def _is_stub(node: SyntaxNode) -> bool:
+    """Whether some code at most complains, and gives a result that stands for nothing."""
+    stores = list(node.walk("assignment_expression"))
+    if node.has_error or any(node.walk(*_WORK, "new_expression", "delete_expression")):
         return False
-    stores = list(body.walk("assignment_expression"))
     if any(each["left"].kind != "identifier" for each in stores):
         return False
-    calls = (each["function"].text for each in body.walk("call_expression"))
+    calls = (each["function"].text for each in node.walk("call_expression"))
     values = [each["right"] for each in stores]
-    values += [each["value"] for each in body.walk("init_declarator") if each.get("value")]
-    own = {each.text for node in body.walk("declaration") for each in node.walk("identifier")}
-    results = (each for node in body.walk("return_statement") for each in node.children)
+    values += [each["value"] for each in node.walk("init_declarator") if each.get("value")]
+    own = {each.text for found in node.walk("declaration") for each in found.walk("identifier")}
+    results = (each for found in node.walk("return_statement") for each in found.children)
     values += [each for each in results if each.bare.text not in own]
     is_empty = (_NOTHING.fullmatch(one_line(each.text).strip()) for each in values)
     return all(map(_COMPLAINT.fullmatch, calls)) and all(is_empty)
+
+
+def _only_complains(statement: SyntaxNode) -> bool:
+    return statement.kind != "declaration" and _is_stub(statement)
+
+
+def _is_a_short_cut(cards: Arm, own: Arm) -> bool:
+    """Whether the code after an arm does all of the work that the arm leaves."""
+    after, last = own.following, cards.statements[-1]
+    if after is None or own.statements:
+        return False
+    if last.kind == "return_statement":
+        return True
+    resumes = after.kind in ("for_statement", "while_statement") and not after.get("initializer")
+    condition = after.get("condition") if resumes else None
+    return condition is not None and not _assigned(cards).isdisjoint(_words(condition))
+
+
+def _assigned(arm: Arm) -> set[str]:
+    """The variables that an arm assigns, or assigns through."""
+    kinds = "assignment_expression", "update_expression"
+    stores = (each for statement in arm.statements for each in statement.walk(*kinds))
+    targets = (each.get("left") or each["argument"] for each in stores)
+    return {name.text for each in targets for name in [*each.walk("identifier")][:1]}
+
+
+def _has_an_effect(cards: Arm) -> bool:
+    """Whether an arm does more than prepare values for other arms of the card's."""
+    nodes = [each for statement in cards.statements for each in statement.walk()]
+    calls = (each["function"].text for each in nodes if each.kind == "call_expression")
+    if not all(_PURE_INTRINSIC.fullmatch(each) or _COMPLAINT.fullmatch(each) for each in calls):
+        return True
+    if any(each.kind == "return_statement" and each.children for each in nodes):
+        return True
+    function = cards.statements[0].inside("function_definition") or cards.statements[0]
+    declarations = (each for each in function.walk("declaration") if _CARD_WORD.search(each.text))
+    vectors = (each.get("declarator") or each for d in declarations for each in d.all("declarator"))
+    return bool(_assigned(cards) - {each.text for each in vectors})

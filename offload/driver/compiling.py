@@ -187,11 +187,13 @@ class Compilation:
         plain = self._read(self._line.device, quiet=True)
         if card is None:
             return self._build_device(host, plain), []
-        stubs = card_code.Stubs(*(TranslationUnit(s.text, self._is_cpp) for s in (plain, card)))
+        arms = card_code.MissingArms(
+            *(TranslationUnit(s.text, self._is_cpp) for s in (plain, card))
+        )
         with contextlib.suppress(ToolFailed):  # An arm may need what only `__MIC__` declares.
-            plain.text, ends = stubs.filled(takes_cards_arms=True)
+            plain.text, ends = arms.filled(takes_cards_arms=True)
             return self._build_device(host, plain), ends
-        plain.text, ends = stubs.filled(takes_cards_arms=False)
+        plain.text, ends = arms.filled(takes_cards_arms=False)
         return self._build_device(host, plain), ends
 
     def _build_device(self, host: TranslationUnit, source: Preprocessed) -> str:

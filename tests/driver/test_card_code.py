@@ -15,11 +15,11 @@ def messages(shared_workshop):
 
 def test_a_stub_gives_way_to_an_arm_that_can_be_built(shared_workshop, messages):
     assert "this file's device code is built without __MIC__" in messages
-    assert messages.count(ONLY_THE_CARD) == 2
-    assert shared_workshop.output("./card", "sum") == f"{2 * sum(range(64))}\n"
+    assert messages.count(ONLY_THE_CARD) == 3
+    assert shared_workshop.output("./card", "sum") == f"{64 - 2 * sum(range(64))}\n"
 
 
-@pytest.mark.parametrize("case", ["first", "loop"])
+@pytest.mark.parametrize("case", ["first", "loop", "bulk"])
 def test_a_stub_never_stands_in_for_intrinsics(shared_workshop, messages, case):
     line = next(n for n, text in enumerate(LINES, 1) if text.endswith(f"// {case}"))
     assert f"card.c:{line}: warning: {ONLY_THE_CARD}" in messages
@@ -47,5 +47,5 @@ def test_an_arm_that_needs_the_cards_declarations_ends_the_program(workshop):
         }
         """,
     )
-    assert f"a.cpp:8: warning: {ONLY_THE_CARD}" in workshop.cc("a.cpp")
+    assert f"a.cpp:10: warning: {ONLY_THE_CARD}" in workshop.cc("a.cpp")
     assert ONLY_THE_CARD in workshop.run("./a.out").stderr

@@ -36,19 +36,47 @@ float first(float *a) { return _mm512_reduce_gmax_ps(_mm512_load_ps(a)); } // fi
 #else
 float first(float *a) { puts("not on the card"); return -1; }
 #endif
+
+// The second loop starts where the first has stopped, so it can do all of the work.
+void negated(float *a, int n) {
+    int i = 0;
+#ifdef __MIC__
+    __m512 zero = _mm512_setzero_ps();
+#endif
+    if (n < 1) return;
+#ifdef __MIC__
+    for (; i + 16 <= n; i += 16) _mm512_store_ps(a + i, _mm512_sub_ps(zero, _mm512_load_ps(a + i)));
+#endif
+    for (; i < n; i++) a[i] = -a[i];
+}
+
+// This one does only the rest.
+void cleared(float *a, int n) {
+    int bulk = n / 16 * 16;
+#ifdef __MIC__
+    for (int i = 0; i < bulk; i += 16) _mm512_storenr_ps(a + i, _mm512_setzero_ps()); // bulk
+#endif
+    a[bulk : n - bulk] = 0;
+}
 #pragma offload_attribute(pop)
 
 int main(int count, char **words) {
     float a[64], total = 0;
     int use_first = !strcmp(words[1], "first"), use_loop = !strcmp(words[1], "loop");
+    int use_bulk = !strcmp(words[1], "bulk");
     for (int i = 0; i < 64; i++) a[i] = i;
 #pragma offload target(mic)
     {
         for (int i = 0; i < 64; i += width()) doubled(a + i);
-        total = use_first ? first(a) : sum(a, 64);
-        for (int i = 0; i < 64 * use_loop; i += 16) { // loop
+        if (use_bulk) cleared(a, 60);
+        negated(a, 64);
 #ifdef __MIC__
-            _mm512_packstorehi_ps(a + i, _mm512_setzero_ps());
+        for (int i = 0; i < 64; i++) a[i] += 1;
+#endif
+        total = use_first ? first(a) : sum(a, 64);
+        for (int i = 0; i < 64 * use_loop; i += 16) {
+#ifdef __MIC__
+            _mm512_packstorehi_ps(a + i, _mm512_setzero_ps()); // loop
 #endif
         }
     }
