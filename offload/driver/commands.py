@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offload.driver import flags
-from offload.driver.compiling import Compilation
+from offload.driver.compiling import INTEL_VERSION, Compilation
 from offload.driver.flags import CommandLine, SourceFile
 from offload.driver.linking import Link
 from offload.driver.tools import COMPILERS, EMBEDDING, SourceError, Toolchain, ToolFailed, note
@@ -46,7 +46,7 @@ def cc(arguments: Sequence[str], name: str = "icc") -> int:
     """Does what Intel's compiler of that name would do, and gives the exit status."""
     try:
         with tempfile.TemporaryDirectory(prefix="offload-cc-") as folder:
-            _run(flags.read(arguments, LANGUAGES[name]), Toolchain(), Path(folder))
+            _run(name, flags.read(arguments, LANGUAGES[name]), Toolchain(), Path(folder))
     except ToolFailed as error:
         sys.stderr.write(str(error))
         return 1
@@ -63,8 +63,10 @@ def build(command: Sequence[str]) -> int:
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
 
-def _run(line: CommandLine, tools: Toolchain, folder: Path) -> None:
+def _run(name: str, line: CommandLine, tools: Toolchain, folder: Path) -> None:
     if not line.inputs:  # The command asks for something like the version.
+        if line.compiler in ([], ["--version"]) and line.language != "fortran":
+            print(f"{name} (ICC) {INTEL_VERSION}, as offload stands in for it, with:", flush=True)
         tools.run(COMPILERS[line.language], line.compiler or ["--version"])
         return
     if line.stage in ("-c", "-S") and line.output and len(line.sources) > 1:

@@ -22,9 +22,13 @@ from offload.driver.preprocessed import (
 from offload.driver.rewriting import rewrite, without_directives
 from offload.driver.shared_calls import as_directives
 from offload.driver.shared_functions import function_facts
-from offload.driver.tools import COMPILERS, Toolchain, ToolFailed, note
+from offload.driver.tools import COMPILERS, SourceError, Toolchain, ToolFailed, note
 from offload.driver.unit import TranslationUnit, global_key
 
+# Sources often keep their directives for Intel's compiler. Version 17 was the last for the card.
+INTEL_VERSION = "17.0.0 20160721"
+_INTEL_MACROS = ("-D__INTEL_COMPILER=1700", "-D__ICC=1700", "-D__INTEL_COMPILER_UPDATE=0",
+                 "-D__INTEL_COMPILER_BUILD_DATE=20160721")  # fmt: skip
 _DEVICE_MACROS = ("-D__MIC__=1", "-D__TARGET_ARCH_MIC=1")
 # These give GCC the defaults and the leniencies of Intel's compilers. The user's own come later.
 _DEFAULTS = ("-fPIC", "-fno-semantic-interposition", "-fno-strict-aliasing", "-fno-math-errno")
@@ -36,7 +40,9 @@ _LENIENCIES = {
 _STANDARDS = {"c": ("-std=gnu11", "-fgnu89-inline"), "c++": ("-std=gnu++14",)}
 _CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b")
 _INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
-_UNDECLARED_INTRINSIC = re.compile(r"^(.*?:\d+):\d+: warning: implicit decl.*?(_mm\w+)", re.M)
+_UNDECLARED = re.compile(
+    rf"^(.*?:\d+):\d+: warning: implicit declaration of function .(_mm\w+|{libraries.IMF})\b", re.M
+)
 _UNKNOWN_INTRINSIC = re.compile(r"^(.*?:\d+):.*?(?:implicit decl.*?|error: .)(_mm\w+)", re.M)
 _REGISTERS_A_MEMBER = re.compile(r"__offload_it\.__address = [^;]*::")
 _FIRST_ERROR = re.compile(r"^(.*?:\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
@@ -56,6 +62,8 @@ class Compilation:
             self._source = source._replace(path=str(folder / "stdin"))
             (folder / "stdin").write_bytes(sys.stdin.buffer.read())
         self._headers: list[str] = []
+        self._is_intel = "-U__INTEL_COMPILER" not in line.preprocessor
+        self._is_retry = False  # The preprocessor's warnings are printed only the first time.
         given = [
             option
             for option in line.compiler
@@ -76,6 +84,8 @@ class Compilation:
         """Runs the preprocessor, with more options."""
         line, source = self._line, self._source
         macros = [] if line.offload == "none" else ["-D__INTEL_OFFLOAD=1"]
+        if not any(option.startswith("-D__INTEL_COMPILER=") for option in line.preprocessor):
+            macros += _INTEL_MACROS * self._is_intel
         known = [*self._options, *macros, *line.preprocessor, *libraries.include_options()]
         known += [f"-include{header}" for header in self._headers]
         try:
@@ -86,11 +96,34 @@ class Compilation:
 
     def compile(self, output: str, dependencies: list[str]) -> None:
         """Writes the object, or the assembly code with -S."""
+        try:
+            self._compile_with_headers(output, dependencies)
+        except ToolFailed as error:
+            if isinstance(error, SourceError) or not self._is_intel:
+                raise
+            self._is_intel, self._headers = False, []
+            try:
+                self._compile_with_headers(output, dependencies)
+            except ToolFailed:
+                raise error from None
+            where, what = self._first_error(error)
+            message = f"this file is built without __INTEL_COMPILER, because with it: {what}"
+            note(where, message, "warning")
+
+    def _first_error(self, error: ToolFailed) -> tuple[str, str]:
+        """The place of a failure, and its reason."""
+        if intrinsic := _UNKNOWN_INTRINSIC.search(str(error)):
+            return intrinsic[1], f"no compiler here has {intrinsic[2]}"
+        found = _FIRST_ERROR.search(str(error))
+        return (found[1], found[2]) if found else (self._source.path, str(error))
+
+    def _compile_with_headers(self, output: str, dependencies: list[str]) -> None:
         while True:
             try:
                 self._compile(output, dependencies)
                 return
             except ToolFailed as error:
+                self._is_retry = True
                 if not self._add_headers(str(error)):
                     raise
 
@@ -101,7 +134,7 @@ class Compilation:
         return bool(new)
 
     def _compile(self, output: str, dependencies: list[str]) -> None:
-        host = self._read(dependencies, quiet=bool(self._headers))
+        host = self._read(dependencies, quiet=self._is_retry)
         patterns = OFFLOAD_PRAGMA, TARGET_MIC, CILK_SHARED, _CALLS_THE_RUNTIME
         has_device_code = any(pattern.search(host.text) for pattern in patterns)
         text = without_directives(host.text)
@@ -119,7 +152,7 @@ class Compilation:
         source = Preprocessed(path.read_bytes().decode("latin-1"), self._expand)
         libraries.check_mkl(source)
         source.text = as_directives(with_attributes_first(source.text), self._is_cpp)
-        source.text = dialect.without_array_notation(source.text)
+        source.text = dialect.with_standard_openmp(dialect.without_array_notation(source.text))
         if self._is_cpp:
             source.text = dialect.with_final_returns(with_safe_jumps(source.text))
         elif OFFLOAD_PRAGMA.search(source.text):
@@ -142,8 +175,8 @@ class Compilation:
         if self._is_cpp and _REGISTERS_A_MEMBER.search(text):
             needed.append("-fno-access-control")  # That code stands outside the member's class.
         warnings = self._tools.run(self._compiler, [*needed, *self._options, *options, path], True)
-        # In C an intrinsic that does not exist is only a warning, until the link.
-        if found := _UNDECLARED_INTRINSIC.search(warnings):
+        # In C, a use of one of Intel's functions with no declaration is only a warning.
+        if found := _UNDECLARED.search(warnings):
             raise ToolFailed(f"{found[1]}: error: '{found[2]}' was not declared\n")
         sys.stderr.write("" if quiet else warnings)
 
@@ -154,7 +187,6 @@ class Compilation:
             card = self._read([*_DEVICE_MACROS, *self._line.device, *self._cards_headers()], True)
             return self._build_device(unit, card)
         except ToolFailed as error:
-            reason = _FIRST_ERROR.search(str(error))
             lacks_headers = libraries.implied_headers(str(error)).difference(self._headers)
             if lacks_headers:
                 raise
@@ -163,9 +195,7 @@ class Compilation:
                 self._translate(host, without_directives(host.text), ["-fsyntax-only"], quiet=True)
                 raise
             text, ends = self._build_other_arms(unit, card)
-            where, what = reason.groups() if reason else (self._source.path, str(error))
-            if intrinsic := _UNKNOWN_INTRINSIC.search(str(error)):
-                where, what = intrinsic[1], f"no compiler here has {intrinsic[2]}"
+            where, what = self._first_error(error)
             message = f"this file's device code is built without __MIC__, because with it: {what}"
             note(where, message, "warning")
             for line in ends:

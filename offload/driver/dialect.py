@@ -15,10 +15,10 @@ _EXTENSION = re.compile(
     # The address of a variable in a region is taken, which `register` would forbid.
     r"|(?P<dropped>\bregister\b(?![^;\n]*\b_*asm_*\b)|\b_Cilk_shared\b)"
     r"|\b(?P<integer>__int(?:8|16|32|64))\b(?!\s*;)"
-    # GCC wants constants listed under default(none), and Intel did not.
-    r"|(?P<openmp>^#pragma omp .*)",
-    re.MULTILINE,
+    # Intel's took any integer for the hint.
+    r"|\b(?P<prefetch>_mm_prefetch)\b"
 )
+_OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _ATTRIBUTE = re.compile(rf"(\w+)\s*({BRACKETED})?")
 _RENAMED = {
     "align": "aligned",
@@ -72,6 +72,16 @@ def for_gcc(text: str) -> str:
     return _VOID_MAIN.sub(r"\1int \2", _EXTENSION.sub(_translated, text))
 
 
+def with_standard_openmp(text: str) -> str:
+    """Rewrites the clauses on which Intel was lenient."""
+
+    def standard(pragma: re.Match[str]) -> str:
+        # GCC wants constants listed under default(none), and Intel did not.
+        return _LINEAR.sub(_one_step_each, _DEFAULT_NONE.sub("default(shared)", pragma[0]))
+
+    return _OPENMP.sub(standard, text)
+
+
 def _one_step_each(clause: re.Match[str]) -> str:
     """Intel took `linear(a:1, b:2)`, and OpenMP has one step to a clause."""
     return re.sub(r"(:[^,()]+),", r"\1) linear(", clause[0])
@@ -83,8 +93,8 @@ def _translated(found: re.Match[str]) -> str:
     if name := found["integer"]:
         is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)
         return name if is_defined else _INTEGERS[name]
-    if found["openmp"]:
-        return _LINEAR.sub(_one_step_each, _DEFAULT_NONE.sub("default(shared)", found[0]))
+    if found["prefetch"]:
+        return "__offload_prefetch"
     if not found["keyword"]:
         return found[0]
     is_declspec, words = found["keyword"] == "__declspec", TARGET_MIC.sub("", found["words"])

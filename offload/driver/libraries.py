@@ -35,9 +35,11 @@ _LIBRARIES = {
     r"tbb/.*": "the TBB library. Install libtbb-dev",
     r"mpi\.h": "an MPI library. Install one, and compile with its wrapper, such as mpicc",
     r"(micvec|[dfi]vec|zmmintrin|lmmintrin)\.h": "Intel's compiler. Write the plain loops",
-    r"cilk/.*": "Cilk Plus, of which there are only the keywords and array notation",
+    r"cilk/.*": "Cilk Plus, which here has only keywords, array notation and simple reducers",
 }
 
+# Intel's math.h declared these too.
+IMF = r"(?:cdfnorm(?:inv)?|erfc?inv|inv(?:sqrt|cbrt)|pow2o3|pow3o2|cot|(?:sin|cos|tan)d)f?"
 # Intel's headers, and older ones of GCC, included these. Old sources use them with no #include.
 _IMPLIED_HEADERS = {
     "unistd.h": r"sysconf|_SC_\w+|u?sleep|get(pid|opt|hostname|cwd|pagesize)|opt(arg|ind)|access"
@@ -50,6 +52,7 @@ _IMPLIED_HEADERS = {
     "stdio.h": r"s?n?f?printf|FILE|std(out|err)",
     "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?|is(nan|inf|finite|normal)|signbit",
     "sys/time.h": r"gettimeofday",
+    "offload_imf.h": IMF,
 }
 _UNDECLARED = re.compile(
     r"error: (?:unknown type name .(\w+)|.(\w+). (?:was not declared|undeclared|does not name a"

@@ -1,5 +1,6 @@
 """Sources that Intel's compilers accepted, and GCC by itself does not."""
 
+import numpy as np
 import pytest
 
 MARK = "__attribute__((target(mic)))"
@@ -116,3 +117,100 @@ def test_the_older_math_headers(workshop):
     for source, status in (("a.cpp", 1), ("b.c", 2)):
         assert workshop.cc(source) == ""
         assert workshop.run("./a.out").returncode == status
+
+
+def test_a_directive_may_be_kept_for_intels_compiler(workshop, capfd):
+    workshop.write(
+        "a.c",
+        """
+        int main() {
+            int place = 0;
+        #if __INTEL_COMPILER >= 1300
+            #pragma offload target(mic)
+        #endif
+            place = _Offload_get_device_number() + 2;
+            return place;
+        }""",
+    )
+    assert "without __INTEL_COMPILER" not in workshop.cc("a.c")
+    assert workshop.run("./a.out").returncode == 2
+    workshop.cc("-U__INTEL_COMPILER", "a.c")
+    assert workshop.run("./a.out").returncode == 1
+    workshop.cc("--version")
+    assert capfd.readouterr().out.startswith("icc (ICC) 17.")
+
+
+@pytest.mark.emulated
+def test_the_arm_for_other_compilers_stands_in_for_one_that_gcc_cannot_build(workshop):
+    arms = "#ifdef __INTEL_COMPILER\nreturn __intel_only;\n#else\nreturn 3;\n#endif"
+    workshop.write("a.c", f"#warning once\nint main() {{\n{arms}\n}}")
+    messages = workshop.cc("a.c")
+    assert "a.c:4: warning: this file is built without __INTEL_COMPILER" in messages
+    assert messages.count("warning: #warning once") == 1
+    assert workshop.run("./a.out").returncode == 3
+
+
+@pytest.mark.parametrize("suffix", ["c", "cpp"])
+def test_intels_own_math_functions(workshop, suffix):
+    special = pytest.importorskip("scipy.special")
+    x = np.array([1e-300, 1e-9, 0.01, 0.25, 0.4999, 0.5001, 0.75, 0.999, 1 - 1e-12, 0, 1])
+    expected = {
+        "erfinv(-x[i])": special.erfinv(-x),
+        "erfcinv(2 * x[i])": special.erfcinv(2 * x),
+        "cdfnorminv(x[i])": special.ndtri(x),
+        "cdfnorm(-9 * x[i])": special.ndtr(-9 * x),
+        "invsqrt(1 + x[i])": (1 + x) ** -0.5,
+        "pow2o3(-8 - x[i])": (8 + x) ** (2 / 3),
+        "sind(-720 * x[i])": special.sindg(-720 * x),
+        "cosd(360 * x[i])": special.cosdg(360 * x),
+    }
+    stores = "".join(f"y[{n}][i] = {call}; " for n, call in enumerate(expected))
+    workshop.write(
+        f"a.{suffix}",
+        f"""
+        #include <math.h>
+        #include <stdio.h>
+        int main() {{
+            double x[] = {{{", ".join(map(repr, x.tolist()))}}}, y[{len(expected)}][{x.size}];
+            #pragma offload target(mic) out(y)
+            #pragma omp parallel for
+            for (int i = 0; i < {x.size}; i++) {{ {stores} }}
+            for (int i = 0; i < sizeof y / 8; i++) printf("%.17g ", y[i / {x.size}][i % {x.size}]);
+        }}""",
+    )
+    assert workshop.cc("-openmp", f"a.{suffix}") == ""
+    printed = np.array(workshop.output("./a.out", OFFLOAD_KERNELS="1").split(), float)
+    np.testing.assert_allclose(printed, np.ravel([*expected.values()]), rtol=1e-12)
+
+
+def test_reducers_affinity_masks_and_prefetches(workshop):
+    workshop.write(
+        "a.cpp",
+        """
+        #include <cilk/cilk.h>
+        #include <cilk/reducer_max.h>
+        #include <cilk/reducer_opadd.h>
+        #include <omp.h>
+        #include <stdio.h>
+        int main() {
+            #pragma offload target(mic)
+            {
+                cilk::reducer_opadd<int> sum(100);
+                cilk::reducer<cilk::op_mul<long>> product;
+                cilk::reducer<cilk::op_max<int>> most;
+                CILK_C_REDUCER_OPADD(halves, double, 1);
+                cilk_for (int i = 1; i < 6; i++) {
+                    sum += i, *product *= i, most->calc_max(-i), REDUCER_VIEW(halves) += 0.5;
+                    _mm_prefetch(&i, 1);
+                }
+                kmp_affinity_mask_t mask;
+                kmp_create_affinity_mask(&mask);
+                kmp_set_affinity_mask_proc(239, &mask);
+                printf("%d %ld %d %g ", sum.get_value(), product.get_value(), most.get_value(),
+                       halves.value);
+                printf("%d%d", kmp_get_affinity_mask_proc(239, &mask), kmp_set_affinity(&mask));
+            }
+        }""",
+    )
+    assert "warning" not in workshop.cc("-openmp", "a.cpp")
+    assert workshop.output("./a.out") == "115 120 -1 3.5 10"

@@ -1,2 +1,2 @@
-/* Intel's math library had the standard functions, and more that are not here. */
+/* Intel's math library. What it had beyond the standard is in offload_imf.h. */
 #include <math.h>

@@ -119,6 +119,9 @@ __OFFLOAD_INLINE void _mm_free(const volatile void *__memory) { __builtin_free((
 /* The card had these two in place of the pause instruction. */
 #define _mm_delay_32(cycles) ((void)0)
 #define _mm_delay_64(cycles) ((void)0)
+__OFFLOAD_INLINE void __offload_prefetch(const volatile void *__memory, int __hint) {
+    __builtin_prefetch((const void *)__memory);
+}
 /* These were hints to the card's caches. */
 #define _mm_clevict(pointer, level) ((void)(pointer))
 #define _mm_vprefetch1(pointer, hint) ((void)(pointer))
