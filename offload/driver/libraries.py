@@ -53,7 +53,16 @@ _IMPLIED_HEADERS = {
     "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?|is(nan|inf|finite|normal)|signbit",
     "sys/time.h": r"gettimeofday",
     "offload_imf.h": IMF,
+    "algorithm": r"std::((stable_)?sort|min|max|(min|max)_element|find(_if)?|count(_if)?|reverse"
+    r"|copy|fill(_n)?|unique|for_each|transform|(lower|upper)_bound|random_shuffle|remove(_if)?)",
+    "numeric": r"std::(accumulate|iota|inner_product|partial_sum)",
+    "functional": r"std::(function|bind)",
+    "limits": r"std::numeric_limits",
+    "memory": r"std::((shared|unique)_ptr|make_shared)",
+    "stdexcept": r"std::(\w+_error|invalid_argument|out_of_range)",
 }
+_IN_STD = {"stddef.h", "stdint.h", "stdlib.h", "string.h", "stdio.h", "math.h"}
+_NOT_IN_STD = re.compile(r"error: .(\w+). (?:is not a member of|in namespace) .std\b")
 _UNDECLARED = re.compile(
     r"error: (?:unknown type name .(\w+)|.(\w+). (?:was not declared|undeclared|does not name a"
     r"|has not been declared))|there are no arguments to .(\w+)"
@@ -118,6 +127,13 @@ def mkl_options() -> list[str]:
 def implied_headers(messages: str) -> set[str]:
     """The headers that declare the names that the compiler has not found."""
     names = ["".join(groups) for groups in _UNDECLARED.findall(messages)]
+    members = _NOT_IN_STD.findall(messages)
+    # C++ has a header such as cstring, whose names are in std, for each such as string.h.
+    found = {f"c{each.removesuffix('.h')}" for each in _declaring(members) & _IN_STD}
+    return found | _declaring(names + [f"std::{each}" for each in members])
+
+
+def _declaring(names: list[str]) -> set[str]:
     pairs = _IMPLIED_HEADERS.items()
     return {header for header, known in pairs for name in names if re.fullmatch(known, name)}
 

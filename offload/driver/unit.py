@@ -106,8 +106,7 @@ class TranslationUnit:
     def __init__(self, text: str, is_cpp: bool) -> None:
         self.text, self.is_cpp = text, is_cpp
         self.lines = LineMap(text)
-        # The grammar has no complex types. A qualifier of the same length keeps the offsets.
-        self.root = parse(re.sub(r"\b_Complex\b", "volatile", text))
+        self.root = parse(text, reads_complex=True)
         self.names = SymbolTable(self.root)
         self._target_marks, self.shared_marks = Marks(text, TARGET_MIC), Marks(text, CILK_SHARED)
         seen: Counter[SourceLine] = Counter()

@@ -214,3 +214,20 @@ def test_reducers_affinity_masks_and_prefetches(workshop):
     )
     assert "warning" not in workshop.cc("-openmp", "a.cpp")
     assert workshop.output("./a.out") == "115 120 -1 3.5 10"
+
+
+@pytest.mark.emulated
+def test_array_notation_takes_complex_types(workshop):
+    statement = "a[:] = (float _Complex)(1 + __sec_implicit_index(0) * I);"
+    body = f"float complex a[4]; {statement} return cimagf(__sec_reduce_add(a[:]));"
+    workshop.write("a.c", f"#include <complex.h>\nint main() {{ {body} }}")
+    workshop.cc("a.c")
+    assert workshop.run("./a.out").returncode == 6
+
+
+@pytest.mark.emulated
+def test_the_standard_headers_that_older_ones_included(workshop):
+    body = "int a[] = {7, 5}, b[2]; std::sort(a, a + 2); std::memcpy(b, a, 8); return b[0];"
+    workshop.write("a.cpp", f"#include <new>\nstd::function<void()> f;\nint main() {{ {body} }}")
+    workshop.cc("a.cpp")
+    assert workshop.run("./a.out").returncode == 5

@@ -43,7 +43,7 @@ def rewrite(text: str) -> tuple[str, list[Untranslatable]]:
     """As `to_loops`, but a statement that cannot be rewritten is left, and its error returned."""
     if not any(sections_in(_CONTROL_LINE.sub("", text))):
         return text, []
-    root, numbers = parse(text), itertools.count()
+    root, numbers = parse(text, reads_complex=True), itertools.count()
     edits: list[tuple[int, int, str]] = []
     problems, done = [], 0
     for offset in sorted(root.source.sections):

@@ -86,8 +86,11 @@ def _blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text) if "\n" in text else " " * len(text)
 
 
-def parse(text: str) -> SyntaxNode:
-    """The tree of preprocessed text, with each pragma on the statement that it governs."""
+def parse(text: str, reads_complex: bool = False) -> SyntaxNode:
+    """The tree of preprocessed text, with each pragma on the statement that it governs.
+
+    The grammar has no complex types. With `reads_complex`, `_Complex` passes for a qualifier.
+    """
     source, whole = SourceText(""), SourceText(text)
     pragmas: list[tuple[int, str]] = []
 
@@ -111,6 +114,7 @@ def parse(text: str) -> SyntaxNode:
             source.directives.setdefault(offset, []).append(directive)
     code = _with_plain_blocks(code, [start for start, _ in pragmas])
     code = KEYWORD.sub(lambda found: found[0].upper() if found[1] else found[0], code)
+    code = re.sub(r"\b_Complex\b", "volatile", code) if reads_complex else code
     return SyntaxNode(_raw_tree(_mask_sections(code, source)), source, None, None, 0)
 
 
