@@ -30,6 +30,23 @@ _SLOW_BUILD = (
     "this region reaches {} lines of code, so its kernels may take minutes to build, both now and "
     "at the first run on a GPU"
 )
+# The front end reads no system header. This stands in for those that have clocks.
+_CLOCKS = """# 1 "<clocks>"
+struct timeval { long tv_sec, tv_usec; };
+struct timespec { long tv_sec, tv_nsec; };
+struct timezone { int tz_minuteswest, tz_dsttime; };
+static int gettimeofday(struct timeval *now, struct timezone *zone) {
+    long time = __offload_nanoseconds(0);
+    now->tv_sec = time / 1000000000, now->tv_usec = time % 1000000000 / 1000;
+    if (zone) zone->tz_minuteswest = zone->tz_dsttime = 0;
+    return 0;
+}
+static int clock_gettime(int clock, struct timespec *now) {
+    long time = __offload_nanoseconds(clock);
+    now->tv_sec = time / 1000000000, now->tv_nsec = time % 1000000000;
+    return -(time < 0);
+}
+"""
 
 
 class StaysOnTheCpu(Exception):
@@ -41,7 +58,10 @@ class LinkedSource:
 
     def __init__(self, device_object: DeviceObject) -> None:
         self.facts, self.code = device_object.source, device_object.code
-        text = self.facts["text"]
+        text = _CLOCKS + self.facts["text"]
+        self.regions = [
+            each | {"offset": len(_CLOCKS) + each["offset"]} for each in self.facts["regions"]
+        ]
         if not self.facts["has_openmp"]:
             text = _OPENMP.sub(lambda found: " " * len(found[0]), text)
         self.lines = LineMap(text)
@@ -66,7 +86,7 @@ class KernelMaker:
         """The C bodies, in the format of `embedding/kernels.py`. Each other region gets a note."""
         noted: set[object] = set()
         for source in self._linked:
-            for region in source.facts["regions"]:
+            for region in source.regions:
                 where = source.lines.at(region["offset"])
                 instances = source.instances(region["name"]) if region["is_template"] else [""]
                 for instance in instances:

@@ -113,3 +113,15 @@ def test_without_mkl_one_message_says_how_to_get_it(workshop, with_openblas, hea
     messages = workshop.cc("-c", "a.c", fails=True)
     assert "pip install mkl-devel" in messages
     assert words in messages and messages.count("error:") == 1
+
+
+@pytest.mark.parametrize("compiler", ["icc", "icpc"])
+def test_clocks_and_fortran_blas_leave_a_region_its_kernels(shared_workshop, compiler):
+    try:
+        libraries.mkl_options()
+    except OffloadError as error:
+        pytest.skip(str(error))
+    assert shared_workshop.cc(f"--as={compiler}", "-mkl", "-qopenmp", "library_calls.c") == ""
+    for kernels in "01":
+        done = shared_workshop.run("./a.out", OFFLOAD_KERNELS=kernels)
+        assert (done.returncode, done.stderr, done.stdout.count(" ok\n")) == (0, "", 2), done.stdout

@@ -32,6 +32,7 @@ from offload.porting.reading.c_place import (
 from offload.porting.reading.c_unit import Unit
 from offload.porting.reading.model import Obstacle
 from offload.porting.regions.excerpts import Edit, SourceRow, excerpt, rows_of
+from offload.porting.regions.fortran_blas import as_cblas
 from offload.porting.regions.instances import Bindings
 
 Finder = Callable[[str], Sequence[tuple[Unit, FunctionSymbol]]]
@@ -274,6 +275,7 @@ class Gathering:
             return
         for text, (home, function) in distinct.items():
             self._include(text, home, function)
+        passage.edits += () if distinct else as_cblas(call)
         passage.calls += [(call, name.text)] * bool(distinct)
 
     def _include(self, text: str, unit: Unit, function: FunctionSymbol) -> None:

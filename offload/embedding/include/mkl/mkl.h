@@ -4,3 +4,4 @@
 #include <mkl_service.h>
 #include <mkl_spblas.h>
 #include <mkl_vsl.h>
+#include <offload_mkl_clock.h>

@@ -7,6 +7,7 @@
 #error "mkl.h needs MKL or OpenBLAS, and neither is installed. Run `pip install mkl-devel`, or install libopenblas-dev."
 #endif
 #include <cblas.h>
+#include <offload_mkl_clock.h>
 #include <offload_mkl_mic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,10 +64,5 @@ __OFFLOAD_INLINE void *mkl_calloc(size_t __count, size_t __size, int __alignment
 __OFFLOAD_INLINE void mkl_free(void *__memory) { free(__memory); }
 __OFFLOAD_INLINE void mkl_free_buffers(void) {}
 __OFFLOAD_INLINE void mkl_set_dynamic(int __on) {}
-__OFFLOAD_INLINE double dsecnd(void) {
-    struct timeval __now;
-    gettimeofday(&__now, 0);
-    return __now.tv_sec + 1e-6 * __now.tv_usec;
-}
 
 #endif

@@ -13,6 +13,7 @@ int fprintf(OflFile *, const char *, ...);
 int fflush(OflFile *);
 char *getenv(const char *);
 int atoi(const char *);
+int ofl_clock_gettime(int clock, long *now) __asm__("clock_gettime");
 }
 
 namespace lib::user {
@@ -119,6 +120,7 @@ inline ofl::Size strlen(const char *text) { return __builtin_strlen(ofl::readabl
 inline ofl::Any malloc(ofl::Size size) { return {ofl::allocate(size)}; }
 inline ofl::Any _mm_malloc(ofl::Size size, ofl::Size) { return malloc(size); }
 inline ofl::Any mkl_malloc(ofl::Size size, int) { return malloc(size); }
+inline ofl::Any MKL_malloc(ofl::Size size, int) { return malloc(size); }
 inline ofl::Any memalign(ofl::Size, ofl::Size size) { return malloc(size); }
 inline ofl::Any aligned_alloc(ofl::Size, ofl::Size size) { return malloc(size); }
 inline ofl::Any calloc(ofl::Size count, ofl::Size size) {
@@ -128,6 +130,7 @@ inline ofl::Any calloc(ofl::Size count, ofl::Size size) {
 inline void free(ofl::Flat memory) { ofl::release(memory.at); }
 inline void _mm_free(ofl::Flat memory) { free(memory); }
 inline void mkl_free(ofl::Flat memory) { free(memory); }
+inline void MKL_free(ofl::Flat memory) { free(memory); }
 
 inline void kmp_set_defaults(const char *settings) {
     if (!__builtin_strstr(settings, "NUM_THREADS")) return;
@@ -137,6 +140,11 @@ inline double omp_get_wtime() {
     double seconds;
     ofl::ask(ofl::Clock, nullptr, &seconds);
     return seconds;
+}
+inline long __offload_nanoseconds(int clock) {
+    long now[2] = {};
+    omp_get_wtime();  // This waits for the kernels.
+    return ofl_clock_gettime(clock, now) ? -1 : now[0] * 1000000000 + now[1];
 }
 
 #define OFL_BLAS(p, T)                                                                             \

@@ -59,9 +59,9 @@ PURE = frozenset(
 )
 PRINTING = frozenset({"printf", "fprintf", "puts", "putchar", "fflush", "assert"})
 ALLOCATING = frozenset(
-    {"malloc", "calloc", "_mm_malloc", "memalign", "aligned_alloc", "mkl_malloc"}
+    {"malloc", "calloc", "_mm_malloc", "memalign", "aligned_alloc", "mkl_malloc", "MKL_malloc"}
 )
-FREEING = frozenset({"free", "_mm_free", "mkl_free"})
+FREEING = frozenset({"free", "_mm_free", "mkl_free", "MKL_free"})
 BLAS = frozenset(
     f"cblas_{precision}{name}"
     for precision in "sd"
@@ -74,12 +74,13 @@ TEAM_SIZES = frozenset({"omp_get_max_threads", "omp_set_num_threads"})
 HOST_ONLY = frozenset(
     {*ALLOCATING, *FREEING, *BLAS, *TEAM_SIZES, "omp_get_wtime", "exit", "abort", "fprintf"}
     | {"memmove", "strlen", "omp_set_dynamic", "omp_set_nested", "kmp_set_defaults"}
+    | {"__offload_nanoseconds"}  # The clocks of `offload cc` call this, so programs hold its name.
 )
 FUNCTIONS = PURE | PRINTING | HOST_ONLY | TEAM_QUERIES | {"swap", "memcpy", "memset"}
 
 RESULTS = {
     **{name + "f": FLOAT for name in MATHEMATICS},
-    **dict.fromkeys(["labs", "llabs", "sysconf"], LONG),
+    **dict.fromkeys(["labs", "llabs", "sysconf", "__offload_nanoseconds"], LONG),
     **{name + f: LONG for name in ("lround", "llround", "lrint") for f in ("", "f")},
     **dict.fromkeys([*TEAM_QUERIES, "omp_get_max_threads", "omp_get_num_procs"], INT),
     **{"isnan": INT, "isinf": INT, "isfinite": INT, "omp_get_wtime": DOUBLE, "strlen": SIZE},
