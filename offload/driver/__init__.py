@@ -15,6 +15,7 @@ defined. GCC does both, on text that has been through these stages:
     initialisers         initialisers that only Intel took -> those that GCC takes
     dialect              Intel's extensions -> GCC's
     compiling, objects   a source -> a host object that carries its device object
+    system_library       the C library's clocks and assertions -> the forms that C bodies can have
     kernels              all the regions of a program -> C bodies, where they can have kernels
     shared_functions     a program's functions -> an error, if one side could call the other's
     linking              objects -> a program that carries its device code

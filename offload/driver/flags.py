@@ -54,6 +54,8 @@ _TRANSLATED = {
     r"-march=(kn[lcm]|core-avx.*)": ["-march=native"],
     r"-restrict": ["-Drestrict=__restrict__"],
     r"-c99": ["-std=gnu99"],
+    # Intel's math.h declared C99's functions all the same.
+    r"-std=(c89|c90)": ["-std=iso9899:1990", "-D_ISOC99_SOURCE"],
     r"-Kc\+\+": ["-x", "c++"],
     # A region in C++ becomes a lambda.
     r"-std=(c|gnu)\+\+(98|03)": ["-std=gnu++11"],
@@ -87,6 +89,7 @@ class CommandLine:
     dependencies: list[str] = field(default_factory=list)
     compiler: list[str] = field(default_factory=list)
     device: list[str] = field(default_factory=list)  # More options for the device code alone.
+    device_libraries: list[str] = field(default_factory=list)  # These are its -L and -l options.
     # The sources, objects, libraries and linker options, in their order.
     inputs: list[SourceFile | str] = field(default_factory=list)
     offload: str = "mandatory"  # This is "mandatory", "optional" or "none".
@@ -165,8 +168,11 @@ def _add(line: CommandLine, option: str, value: str) -> None:
     elif re.fullmatch(r"-q?offload-attribute-target=mic", option):
         line.marks_everything = True
     elif device := _DEVICE_OPTIONS.fullmatch(option):
-        if device[1] == "compiler":
-            line.device += read(shlex.split(device[2].strip('"')), line.language).preprocessor
+        own = read(shlex.split(device[2].strip('"')), line.language)
+        line.device += own.preprocessor * (device[1] == "compiler")
+        given = (each for each in own.inputs if isinstance(each, str))
+        line.device_libraries += (each for each in given if each.startswith(("-L", "-l")))
+        line.uses_mkl |= own.uses_mkl
     elif re.fullmatch(r"-q?mkl(=.*)?|-lmkl_.*|-Wl,.*libmkl_.*", option):
         line.uses_mkl = True
     elif re.fullmatch(r"-offload-build|-q?openmp-report.*", option):

@@ -15,6 +15,7 @@ from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol
 from offload.compiler.frontends.c.stored import gpu_code
 from offload.driver.objects import DeviceObject
 from offload.driver.preprocessed import LineMap
+from offload.driver.system_library import CLOCKS, with_plain_assertions
 from offload.driver.tools import note
 from offload.driver.unit import global_key
 from offload.errors import OffloadError
@@ -30,23 +31,6 @@ _SLOW_BUILD = (
     "this region reaches {} lines of code, so its kernels may take minutes to build, both now and "
     "at the first run on a GPU"
 )
-# The front end reads no system header. This stands in for those that have clocks.
-_CLOCKS = """# 1 "<clocks>"
-struct timeval { long tv_sec, tv_usec; };
-struct timespec { long tv_sec, tv_nsec; };
-struct timezone { int tz_minuteswest, tz_dsttime; };
-static int gettimeofday(struct timeval *now, struct timezone *zone) {
-    long time = __offload_nanoseconds(0);
-    now->tv_sec = time / 1000000000, now->tv_usec = time % 1000000000 / 1000;
-    if (zone) zone->tz_minuteswest = zone->tz_dsttime = 0;
-    return 0;
-}
-static int clock_gettime(int clock, struct timespec *now) {
-    long time = __offload_nanoseconds(clock);
-    now->tv_sec = time / 1000000000, now->tv_nsec = time % 1000000000;
-    return -(time < 0);
-}
-"""
 
 
 class StaysOnTheCpu(Exception):
@@ -58,9 +42,9 @@ class LinkedSource:
 
     def __init__(self, device_object: DeviceObject) -> None:
         self.facts, self.code = device_object.source, device_object.code
-        text = _CLOCKS + self.facts["text"]
+        text = CLOCKS + with_plain_assertions(self.facts["text"])
         self.regions = [
-            each | {"offset": len(_CLOCKS) + each["offset"]} for each in self.facts["regions"]
+            each | {"offset": len(CLOCKS) + each["offset"]} for each in self.facts["regions"]
         ]
         if not self.facts["has_openmp"]:
             text = _OPENMP.sub(lambda found: " " * len(found[0]), text)

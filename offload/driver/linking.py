@@ -23,6 +23,12 @@ _IMPLIED = ("-Wl,-z,muldefs", "-pthread", "-Wl,--as-needed", "-lstdc++", "-lgomp
 _STUBS = "void *__offload_symbols, *__offload_device_number, *__offload_physical_number;\n" + (
     "void __offload_issue(void) {}\nvoid __offload_query(void) {}\n"
 )
+_UNDEFINED = re.compile(r"undefined reference to .(\w+)")
+_ONLY_ON_THE_DEVICE = """void {0}(void) {{
+    dprintf(2, "offload error: the host has called {0}, which only the device code defines\\n");
+    exit(1);
+}}
+"""
 # A program may replace these on purpose.
 _ALLOCATOR = re.compile(r"_.*|\w*(alloc|memalign|free)\w*")
 _SHARED_LIBRARY = re.compile(r".*\.so[.\d]*")
@@ -89,7 +95,32 @@ class Link:
         # A library may come before the objects that need it, as Intel's compilers allowed.
         arguments = [*self._line.compiler, "-Wl,--no-as-needed", *self._inputs, *more]
         implied = () if "-r" in arguments else _IMPLIED
-        self._tools.run(COMPILERS[self._line.language], [*arguments, *implied, "-o", output], quiet)
+        arguments += [*implied, "-o", output]
+        try:
+            self._tools.run(COMPILERS[self._line.language], arguments, quiet)
+        except ToolFailed:
+            if not self._stand_in_for_device_functions(arguments):
+                raise
+            self._link(more, output, quiet)
+
+    def _stand_in_for_device_functions(self, arguments: list[object]) -> bool:
+        """Defines the functions that only the device code has, and says whether there were any.
+
+        The host has a copy of each region, which calls them, though it may never run.
+        """
+        try:
+            self._tools.run(COMPILERS[self._line.language], [*arguments, "-Wl,--no-demangle"], True)
+        except ToolFailed as error:
+            missing = set(_UNDEFINED.findall(str(error)))
+        else:
+            return False
+        objects = sorted(self._folder.glob("device*.o"))
+        names = sorted(missing & self._tools.functions(objects)) if objects else []
+        if names:
+            definitions = "#include <stdio.h>\n#include <stdlib.h>\n"
+            definitions += "".join(map(_ONLY_ON_THE_DEVICE.format, names))
+            self._inputs.append(str(self._compile(f"absent{len(self._inputs)}", definitions, ())))
+        return bool(names)
 
     def _files(self) -> dict[str, Path]:
         """The objects and libraries among the inputs, less those in the system's folders."""
@@ -130,10 +161,25 @@ class Link:
                 *("-Wl,--gc-sections", f"-Wl,--version-script={exports}", "-Wl,--as-needed"),
                 *(option for option in self._line.compiler if option.startswith("-fsanitize")),
                 *shared,
+                *self._device_libraries(),
                 *_IMPLIED,
             ],
         )
         return image
+
+    def _device_libraries(self) -> list[str]:
+        """The options for the libraries of the device code alone, less those built for the card."""
+        given = self._line.device_libraries
+        folders = [word for word in (*given, *self._inputs) if word.startswith("-L")]
+        options = [*folders]
+        for word in (each for each in given if each.startswith("-l")):
+            try:
+                trial = ["-shared", *folders, word, "-o", self._folder / "trial.so"]
+                self._tools.run("gcc", trial, quiet=True)
+                options.append(word)
+            except ToolFailed:
+                note(self._output, f"the device code is linked without {word}, which is not here")
+        return options
 
     def _is_linked(self, member: DeviceObject) -> bool:
         """Whether the host's link takes the member of an archive that carries this device code."""

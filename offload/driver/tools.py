@@ -40,10 +40,17 @@ class Toolchain:
 
     def symbols(self, path: object, *options: str) -> list[str]:
         """The dynamic symbols of a program that have no version, and so are not the C library's."""
+        return [row[0] for row in self._nm("--dynamic", *options, path) if "@" not in row[0]]
+
+    def functions(self, objects: Sequence[Path]) -> set[str]:
+        """The functions that some object files define."""
+        return {row[0] for row in self._nm(*objects) if row[1:2] in (["T"], ["t"], ["W"])}
+
+    def _nm(self, *arguments: object) -> list[list[str]]:
         self._require("nm")
-        command = ["nm", "--dynamic", "--format=posix", *options, str(path)]
+        command = ["nm", "--format=posix", *map(str, arguments)]
         rows = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-        return [row.split()[0] for row in rows if "@" not in row]
+        return [row.split() for row in rows if row]
 
     def _require(self, tool: str) -> None:
         if shutil.which(tool) is None:

@@ -9,9 +9,12 @@ from offload.errors import CheckError, NotPresentError, OffloadError
 from offload.runtime.sites import format_site
 
 
-def finding(error: CheckError) -> str:
-    """A finding of checking mode, without its advice. It has counted in bytes, not in elements."""
-    return re.sub(r"\belement", "byte", str(error).rpartition("\n")[0] or str(error))
+def worded(error: BaseException) -> str:
+    """An error's text. A finding loses its advice, and has counted in bytes, not in elements."""
+    if isinstance(error, CheckError):
+        return re.sub(r"\belement", "byte", str(error).rpartition("\n")[0] or str(error))
+    # The lines of a C body are not those of the program's own source.
+    return re.sub(r"the assertion on line \d+ of the C source", "an assertion", str(error))
 
 
 def table_error(

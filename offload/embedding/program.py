@@ -28,7 +28,6 @@ from offload.embedding.issuing import BoundDirective, RegionCode
 from offload.embedding.kernels import RegionKernels, load_kernels
 from offload.embedding.process import process
 from offload.errors import (
-    CheckError,
     DeviceUnavailableError,
     NotPresentError,
     OffloadError,
@@ -233,6 +232,5 @@ def _report(error: BaseException, description: Description | None) -> int:
     if not isinstance(error, OffloadError):
         traceback.print_exception(error)
     where = f"{description.where}: " if description else ""
-    text = messages.finding(error) if isinstance(error, CheckError) else error
-    print(f"offload error: {where}{text}", file=sys.stderr, flush=True)
+    print(f"offload error: {where}{messages.worded(error)}", file=sys.stderr, flush=True)
     return FATAL

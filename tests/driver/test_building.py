@@ -244,3 +244,27 @@ def test_an_mpi_wrapper_calls_the_driver(workshop, monkeypatch):
 def test_build_passes_on_the_status_and_names_a_missing_command(workshop):
     assert workshop.build("sh", "-c", "command -v icpc xiar && exit 5").returncode == 5
     assert "cannot run no-such-command" in workshop.build("no-such-command").stderr
+
+
+@pytest.mark.parametrize("suffix", ["c", "cpp"])
+def test_a_region_may_call_what_only_the_device_has(workshop, suffix):
+    workshop.write("library.c", "int helper(void) { return 40; }")
+    workshop.output("gcc", "-shared", "-fPIC", "library.c", "-o", "libhelper.so")
+    workshop.write(
+        f"a.{suffix}",
+        """
+        __attribute__((target(mic))) int answer(int more), helper(void) __asm__("helper");
+        #ifdef __MIC__
+        int answer(int more) { return helper() + more; }
+        #endif
+        int main(int count, char **words) {
+            #pragma offload target(mic) if(count == 1)
+            count = answer(2);
+            return count;
+        }""",
+    )
+    messages = workshop.cc(f"a.{suffix}", '-qoffload-option,mic,link,"-L. -lhelper -lfor_the_card"')
+    assert "the device code is linked without -lfor_the_card" in messages
+    assert workshop.run("./a.out", LD_LIBRARY_PATH=".").returncode == 42
+    done = workshop.run("./a.out", "on the host")
+    assert done.returncode == 1 and "which only the device code defines" in done.stderr

@@ -231,3 +231,10 @@ def test_the_standard_headers_that_older_ones_included(workshop):
     workshop.write("a.cpp", f"#include <new>\nstd::function<void()> f;\nint main() {{ {body} }}")
     workshop.cc("a.cpp")
     assert workshop.run("./a.out").returncode == 5
+
+
+@pytest.mark.emulated
+def test_c89_has_the_math_functions_of_c99(workshop):
+    workshop.write("a.c", "#include <math.h>\nint main(int n, char **v) { return log2(n * 8.0); }")
+    workshop.cc("-std=c89", "a.c")
+    assert workshop.run("./a.out").returncode == 3

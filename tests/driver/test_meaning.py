@@ -82,3 +82,58 @@ def test_the_report_and_the_trace_name_the_source(shared_workshop, built):
     assert values[:5] == ["meaning.c", str(line), "Tag 0", "84 (bytes)", "16 (bytes)"]
     assert printed.endswith(f"{case} ok\n")
     assert f"meaning.c:{line}" in (shared_workshop.path / "t.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("declaration", "value"),
+    [
+        ("float complex *a = (void *)data", "a[i]"),
+        ("_Complex float *a = (void *)data", "a[i]"),
+        ("float __attribute__((vector_size(8))) *a = (void *)data", "a[i]"),
+        ("float *a = data; float complex z = I", "z * z * -a[i]"),
+        ("float *a = data; const float __complex__ z = 1i", "z * z * -a[i]"),
+    ],
+)
+def test_a_type_that_kernels_lack_is_never_taken_for_another(workshop, declaration, value):
+    workshop.write(
+        "a.c",
+        f"""
+        #include <complex.h>
+        float z, data[20000];
+        int main() {{
+            {declaration};
+            int n = sizeof data / sizeof *a;
+            data[:] = 3;
+            #pragma offload target(mic) inout(a : length(n))
+            #pragma omp parallel for
+            for (int i = 0; i < n; i++) a[i] += {value};
+            return data[19999];
+        }}""",
+    )
+    assert "runs on the CPU" in workshop.cc("-qopenmp", "a.c")
+    assert workshop.run("./a.out", OFFLOAD_KERNELS="1").returncode == 6
+
+
+@pytest.mark.parametrize("suffix", ["c", "cpp"])
+def test_assertions_leave_a_region_its_kernels(workshop, suffix):
+    workshop.write(
+        f"a.{suffix}",
+        """#include <assert.h>
+        int main(int count, char **words) {
+            static int a[100000];
+            #pragma offload target(mic)
+            {
+                assert(count < 2 && "a (remark");
+                #pragma omp parallel for
+                for (int i = 0; i < 100000; i++) { assert(i >= 0); assert(count); a[i] = i; }
+            }
+            return a[9];
+        }""",
+    )
+    assert workshop.cc("-qopenmp", f"a.{suffix}") == ""
+    assert workshop.run("./a.out", OFFLOAD_KERNELS="1").returncode == 9
+    done = workshop.run("./a.out", "more", OFFLOAD_KERNELS="1")
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"offload error: a.{suffix}:4: an assertion failed\n",
+    )

@@ -24,7 +24,7 @@ class Unit:
     def __init__(self, text: str, cpp: bool, reading: Reading | None = None) -> None:
         """With a `reading`, each line of `text` is one of its rows."""
         self.text, self.cpp, self.reading = text, cpp, reading
-        self.root = parse(text)
+        self.root = parse(text, reads_complex=True)
         self.root.source.is_c = self.root.source.has_c_abs = not cpp
         self.names = SymbolTable(self.root)
         self.flow = Flow()

@@ -1,10 +1,12 @@
 """Gathers what a region needs from its program: types, constants, functions and outer variables."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.macros import NAME
+from offload.compiler.frontends.c.reading.parsing import COMPLEX
 from offload.compiler.frontends.c.reading.tree import (
     FUNCTION,
     RECORDS,
@@ -38,6 +40,7 @@ from offload.porting.regions.instances import Bindings
 Finder = Callable[[str], Sequence[tuple[Unit, FunctionSymbol]]]
 
 _ADDRESS_OF = ("pointer_expression", "&")
+_CHANGES_TYPE = re.compile(r"\b_*(?:vector_size|mode)_*\s*\(")
 
 
 @dataclass(eq=False)
@@ -98,6 +101,9 @@ class Gathering:
         unit = passage.unit
         if symbol.name in unit.names.ambiguous and not symbol.function:
             self.refuse(unit, mention, "name clash", f"two namespaces define {symbol.name}")
+        if is_variable(symbol) and _is_misread(symbol):
+            detail = f"{symbol.name} is complex, or has another type that a C body cannot have"
+            self.refuse(unit, mention, "unsupported type", detail)
         if not is_variable(symbol) or self._is_constant(symbol):
             if symbol not in self._gathered:
                 self._gathered.add(symbol)
@@ -303,6 +309,18 @@ def plain_base(symbol: Symbol) -> str:
     text = base_text(symbol)
     is_scoped = named and named.kind == "qualified_identifier" and name_parts(named)[1].variable
     return text.replace(named.text, name_parts(named)[1].text) if named and is_scoped else text
+
+
+def _is_misread(symbol: Symbol) -> bool:
+    """Whether a declaration says more of a variable's type than is written anew from its tree."""
+    declaration = symbol.declaration
+    values = [each["value"] for each in declaration.walk("init_declarator") if each.get("value")]
+    source, start, end = declaration.source, declaration.start, declaration.end
+    offsets = [each.start for each in declaration.walk("ERROR")]
+    offsets += [found.start() for found in COMPLEX.finditer(source.code, start, end)]
+    offsets += [at for at, text in source.attributes.items() if _CHANGES_TYPE.search(text)]
+    own = (each for each in offsets if start <= each <= end)
+    return any(not any(value.start <= at < value.end for value in values) for at in own)
 
 
 def _as_pointer(user: SyntaxNode, array: Symbol) -> Edit:

@@ -44,6 +44,10 @@ KEYWORD = re.compile(
 )
 _BRACKET = re.compile(rf"{STRING}|::|[][(){{}}?:;]")
 _MAY_HOLD_SECTION = re.compile(r"\[[^;{}:]*+:")
+# A source that is read without the system's headers still has the macro `complex`.
+COMPLEX = re.compile(
+    r"\b(?:_Complex|__complex__|(?:(?<=float )|(?<=double ))complex(?=\s*[\w*]))\b"
+)
 _NOT_BLANK = re.compile(r"\S")
 _EMPTY_BLOCK = re.compile(r"\s*\{[\s{]*\}")
 _GRAMMAR = Language(tree_sitter_cpp.language())
@@ -114,7 +118,8 @@ def parse(text: str, reads_complex: bool = False) -> SyntaxNode:
             source.directives.setdefault(offset, []).append(directive)
     code = _with_plain_blocks(code, [start for start, _ in pragmas])
     code = KEYWORD.sub(lambda found: found[0].upper() if found[1] else found[0], code)
-    code = re.sub(r"\b_Complex\b", "volatile", code) if reads_complex else code
+    if reads_complex:
+        code = COMPLEX.sub(lambda found: "const".ljust(len(found[0])), code)
     return SyntaxNode(_raw_tree(_mask_sections(code, source)), source, None, None, 0)
 
 
