@@ -38,6 +38,9 @@ _LENIENCIES = {
     "c++": ("-fpermissive", "-Wno-narrowing", "-Wno-write-strings", "-Wno-literal-suffix"),
 }  # fmt: skip
 _STANDARDS = {"c": ("-std=gnu11", "-fgnu89-inline"), "c++": ("-std=gnu++14",)}
+_CHANGES_TYPES = re.compile(
+    r"-f(unsigned-char|no-signed-char|short-\w+|pack-struct.*|single-precision-constant)"
+)
 _CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b")
 _INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
 _UNDECLARED = re.compile(
@@ -157,6 +160,7 @@ class Compilation:
             source.text = dialect.with_final_returns(with_safe_jumps(source.text))
         elif OFFLOAD_PRAGMA.search(source.text):
             source.text = prototyped(source.text)
+        source.text = dialect.with_plain_declarations(source.text)
         return source
 
     def _expand(self, text: str) -> str:
@@ -243,6 +247,7 @@ class Compilation:
             "text": source.text,
             "language": self._source.language,
             "has_openmp": "-fopenmp" in self._options,
+            "dialect": [each for each in self._options if _CHANGES_TYPES.fullmatch(each)],
             "regions": new.regions,
             "globals": new.globals,
             "shared": [global_key(each.node, each, prefix) for each in device.shared],

@@ -6,17 +6,22 @@ from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifier
 from offload.compiler.frontends.c.reading.array_notation import to_loops
 from offload.compiler.frontends.c.reading.lines import STRING
 from offload.compiler.frontends.c.reading.parsing import BRACKETED, edited, parse
+from offload.compiler.frontends.c.reading.source_text import declarations_settled, type_names
 from offload.compiler.frontends.c.refusal import Untranslatable
 from offload.driver.preprocessed import TARGET_MIC, LineMap
 from offload.driver.tools import SourceError
 
+# The parser sees a declaration after these words, and GCC never sees them.
+_DECLARATION = "mutable __extension__"
 _EXTENSION = re.compile(
     rf"{STRING}|\b(?P<keyword>__declspec|__attribute__|__attribute)\s*(?P<words>{BRACKETED})"
     # The address of a variable in a region is taken, which `register` would forbid.
-    r"|(?P<dropped>\bregister\b(?![^;\n]*\b_*asm_*\b)|\b_Cilk_shared\b)"
+    rf"|(?P<dropped>\bregister\b(?![^;\n]*\b_*asm_*\b)|\b_Cilk_shared\b|{_DECLARATION})"
     r"|\b(?P<integer>__int(?:8|16|32|64))\b(?!\s*;)"
     # Intel's took any integer for the hint.
     r"|\b(?P<prefetch>_mm_prefetch)\b"
+    # Its arrays were often aligned for the card's vectors unasked.
+    r"|\b(?P<access>_mm512_(?:load|store))(?=_p[sd]\b)"
 )
 _OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _ATTRIBUTE = re.compile(rf"(\w+)\s*({BRACKETED})?")
@@ -48,6 +53,11 @@ def without_array_notation(text: str) -> str:
         return f"{marker}#pragma {found['words']}{marker}" if found["words"] else found[0]
 
     return _PRAGMA_OPERATOR.sub(on_its_own_line, text) if "_Pragma" in text else text
+
+
+def with_plain_declarations(text: str) -> str:
+    """Keeps the parser from taking `double (*rows)[n];` for a call."""
+    return declarations_settled(text, type_names(text), _DECLARATION)
 
 
 def with_final_returns(text: str) -> str:
@@ -93,6 +103,8 @@ def _translated(found: re.Match[str]) -> str:
     if name := found["integer"]:
         is_defined = re.search(rf"\btypedef\b[^;]*\b{name}\s*;", found.string)
         return name if is_defined else _INTEGERS[name]
+    if found["access"]:
+        return f"{found[0]}u"
     if found["prefetch"]:
         return "__offload_prefetch"
     if not found["keyword"]:

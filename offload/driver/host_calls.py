@@ -273,6 +273,11 @@ class DirectiveCall:
         for name in self.site.static_members():
             if name not in self._named_globals:
                 self._add_unnamed(name, "inout", "implicit")
+        if outline.uses_this and self._clauses[self.variables[THIS]]["role"] == "implicit":
+            # The object brings these anyway. With a clause of its own, kernels can find each.
+            for symbol in filter(_is_number_in_an_object, self.site.outer_symbols):
+                if symbol.name not in self.variables:
+                    self._add_unnamed(symbol.name, "inout", "implicit")
         self._fields["region"] = outline.name
         self._fields["parameters"] = [self.variables[name] for name in self.passed]
 
@@ -310,6 +315,8 @@ class DirectiveCall:
     def _add_unnamed(self, name: str, direction: str, role: str) -> None:
         self.variables.setdefault(name.rpartition("::")[2], len(self._clauses))
         data = self._variable(name, [], is_sized=False)
+        if self.site.is_shared:  # A pointer leads to shared memory, and so goes as it is.
+            data.pop("is_pointer", None)
         self._clauses.append({"direction": direction, "role": role, "data": data})
 
 
@@ -343,6 +350,13 @@ def _is_constant(symbol: Symbol) -> bool:
     if symbol.function and symbol.declaration.kind != "enumerator":
         return symbol.node.inside("template_parameter_list") is not None
     return is_read_only(symbol) and symbol.declaration.kind != "field_declaration"
+
+
+def _is_number_in_an_object(symbol: Symbol) -> bool:
+    declaration = symbol.declaration
+    is_member = declaration.kind == "field_declaration" and "static" not in symbol.words
+    is_bit_field = ":" in declaration.text
+    return is_member and bool(symbol.type.code) and not (symbol.type.is_reference or is_bit_field)
 
 
 def _has_no_length(symbol: Symbol) -> bool:

@@ -93,6 +93,8 @@ class KernelMaker:
     def _body(self, source: LinkedSource, region: dict[str, Any], instance: str) -> dict[str, Any]:
         if region["is_shared"]:
             raise StaysOnTheCpu("_Cilk_offload works on the host's memory")
+        for option in (each for other in self._sources for each in other.facts["dialect"]):
+            raise StaysOnTheCpu(f"kernels cannot be built with {option}")
         clauses, place = region["variables"], CPlace(source.unit, region["offset"])
         found = Extraction(place, _template_arguments(instance, place), self._find, ())
         scratch = place.body.scratch - set(region["named"]) if place.body else set()
@@ -119,6 +121,8 @@ class KernelMaker:
             own = {"name": name, "shape": variable.shape}
             if name in found.direct and name in clauses:
                 parameters.append(own | {"clause": clauses[name]})
+            elif variable.symbol.declaration.kind == "field_declaration":
+                raise StaysOnTheCpu(f"no clause names the member {name}")
             else:
                 parameters.append(own | {"global": self._global_key(variable.symbol)})
         moved = [name for name in written if found.variables[name].shape == "pointer"]

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from offload.compiler.frontends.c.analysis.flow import Flow
 from offload.compiler.frontends.c.analysis.symbols import SymbolTable
-from offload.compiler.frontends.c.reading import array_notation, library
+from offload.compiler.frontends.c.reading import array_notation
 from offload.compiler.frontends.c.reading.parsing import parse
 from offload.compiler.frontends.c.reading.preprocess import OFFLOAD, Reading
-from offload.compiler.frontends.c.reading.source_text import declarations_settled, prototyped
+from offload.compiler.frontends.c.reading.source_text import (
+    declarations_settled,
+    prototyped,
+    type_names,
+)
 from offload.compiler.frontends.c.reading.tree import FunctionSymbol, SyntaxNode
 from offload.porting.reading.model import Subprogram
-
-_TYPEDEF = re.compile(r"\btypedef\b[^;{]*?(\w+)\s*;|\b(?:class|typename)\s+(\w+)|\}\s*(\w+)\s*;")
 
 
 class Unit:
@@ -36,8 +38,11 @@ class Unit:
     @classmethod
     def of(cls, reading: Reading, cpp: bool) -> "Unit":
         text = array_notation.rewrite(prototyped("\n".join([*reading.rows, ""])))[0]
-        types = {name for names in _TYPEDEF.findall(text) for name in names}
-        return cls(declarations_settled(text, types | library.TYPES), cpp, reading)
+        return cls(declarations_settled(text, type_names(text)), cpp, reading)
+
+    @cached_property
+    def has_weak_symbols(self) -> bool:
+        return bool(re.search(r"(?:\(|,|#pragma)\s*_*weak_*\b", self.text))
 
     @cached_property
     def row_offsets(self) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from offload.compiler.frontends.c.analysis.symbols import qualifiers
 from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.macros import NAME
 from offload.compiler.frontends.c.reading.parsing import COMPLEX
@@ -33,6 +34,7 @@ from offload.porting.reading.c_place import (
 )
 from offload.porting.reading.c_unit import Unit
 from offload.porting.reading.model import Obstacle
+from offload.porting.regions import lookup
 from offload.porting.regions.excerpts import Edit, SourceRow, excerpt, rows_of
 from offload.porting.regions.fortran_blas import as_cblas
 from offload.porting.regions.instances import Bindings
@@ -68,10 +70,12 @@ class Gathering:
         self.rebound: set[str] = set()  # These pointers are given more than new memory.
         self.whole: set[str] = set()  # These arrays are used as arrays, and not just as pointers.
         self._texts: dict[str, list[str]] = {}
+        self._meanings: dict[str, list[str]] = {}  # All files and scopes share the body's names.
         self._constants: dict[Symbol, bool] = {}
         self._gathered: set[Symbol] = set()
         self.region = Passage(place.unit, place.statement)
         self._pending = [self.region]
+        self._members = lookup.hiding_members(place.unit, place.function)
         for passage in self._pending:
             self._read(passage, passage.node)
 
@@ -84,6 +88,11 @@ class Gathering:
             self.refuse(passage.unit, broken, "syntax", f"cannot parse `{row.strip()[:60]}`")
         for name in named_in(code):
             symbol = name.variable
+            is_plain = name.role != "name" and not (symbol and symbol.function)
+            if passage is self.region and is_plain and name.text in self._members:
+                self.refuse(
+                    passage.unit, name, "C++ objects", f"{name.text} may be a class's member"
+                )
             if symbol and not passage.node.holds(symbol.node):
                 self._symbol(passage, symbol, name)
             if name.role == "name" and (symbol or name.functions):
@@ -104,6 +113,9 @@ class Gathering:
         if is_variable(symbol) and _is_misread(symbol):
             detail = f"{symbol.name} is complex, or has another type that a C body cannot have"
             self.refuse(unit, mention, "unsupported type", detail)
+        meaning = _meaning(symbol)
+        if meaning and self._meanings.setdefault(symbol.name, meaning) != meaning:
+            self.refuse(unit, mention, "name clash", f"{symbol.name} has two different definitions")
         if not is_variable(symbol) or self._is_constant(symbol):
             if symbol not in self._gathered:
                 self._gathered.add(symbol)
@@ -273,12 +285,18 @@ class Gathering:
             return
         own = [(unit, each) for each in name.functions if each.is_defined]
         found = own or self._find(name.text)
+        if own and unit.has_weak_symbols and "static" not in qualifiers(own[0][1].node):
+            found = [*own, *self._find(name.text)]  # The link may choose another file's.
+        found = lookup.visible(name, scope, found) if unit.cpp and not own else found
         fitting = [(u, function) for u, function in found if _may_take(function, call)] or found
         distinct = {" ".join(function.node.text.split()): (u, function) for u, function in fitting}
         if len({u for u, _ in distinct.values()}) > 1 or name.text in unit.names.ambiguous:
             detail = f"{name.text} has several definitions that fit its call"
             self.refuse(unit, call, "ambiguous call", detail)
             return
+        functions = [function for _, function in distinct.values()]
+        if unit.cpp and functions and (doubt := lookup.doubt_about(unit, call, functions)):
+            self.refuse(unit, call, "ambiguous call", doubt)
         for text, (home, function) in distinct.items():
             self._include(text, home, function)
         passage.edits += () if distinct else as_cblas(call)
@@ -309,6 +327,19 @@ def plain_base(symbol: Symbol) -> str:
     text = base_text(symbol)
     is_scoped = named and named.kind == "qualified_identifier" and name_parts(named)[1].variable
     return text.replace(named.text, name_parts(named)[1].text) if named and is_scoped else text
+
+
+def _meaning(symbol: Symbol) -> list[str]:
+    """The words that define a typedef or an enumerator. Every global variable has the same one."""
+    declaration = symbol.declaration
+    if declaration.kind == "enumerator":
+        return declaration.user.text.split()
+    if declaration.kind in ("type_definition", "alias_declaration"):
+        named = declaration.get("type")
+        is_tagged = named and named.kind in RECORDS and named.get("name")
+        # One file may have the body of a structure that another only names.
+        return re.sub(r"\{.*\}" if is_tagged else "$", " ", declaration.text, flags=re.S).split()
+    return ["variable"] * (is_variable(symbol) and not symbol.function)
 
 
 def _is_misread(symbol: Symbol) -> bool:

@@ -26,6 +26,7 @@ _OLD_DEFINITION = re.compile(
     r"\b(?!if|while|switch)(\w+)\s*\(\s*(\w+(?:\s*,\s*\w+)*)\s*\)\s*"
     r"((?:\w+[ \t*]++[\w \t*,\[\]]++;\s*+)++)\{"
 )
+_TYPEDEF = re.compile(r"\btypedef\b[^;{]*?(\w+)\s*;|\b(?:class|typename)\s+(\w+)|\}\s*(\w+)\s*;")
 _DECLARED = re.compile(r"[\s*]*\b(\w+)\s*(?:\[[^]]*\]\s*)*$")
 _TOKEN = re.compile(rf"{_PRAGMA}|{STRING}|{HINT}|\w+|\S")
 _OPERAND = re.compile(r"\s*[-+*&(]")
@@ -105,11 +106,16 @@ def _names(draft: SyntaxNode) -> tuple[set[str], set[str]]:
     return types, variables - functions
 
 
-def declarations_settled(text: str, types: Collection[str]) -> str:
+def type_names(text: str) -> set[str]:
+    """The names that may be types in some preprocessed text."""
+    return {name for names in _TYPEDEF.findall(text) for name in names if name} | library.TYPES
+
+
+def declarations_settled(text: str, types: Collection[str], mark: str = "mutable") -> str:
     """Marks each `T (*x)[n]` as a declaration, since the parser would take it for a call."""
     return re.sub(
-        rf"([;{{}}](?:\s|{_PRAGMA})*+)(?=(\w+)\s*\(\s*[*&][\w\s]+\)\s*[\[(])",
-        lambda found: f"{found[1]}mutable " if found[2] in types else found[0],
+        rf"{STRING}|([;{{}}](?:\s|{_PRAGMA})*+)(?=(\w+)\s*\(\s*[*&][\w\s]+\)\s*[\[(])",
+        lambda found: f"{found[1]}{mark} " if found[2] in types else found[0],
         text,
     )
 

@@ -1,0 +1,75 @@
+// Names whose meaning depends on C++'s classes, namespaces and overloads.
+#include <algorithm>
+#include <cmath>
+
+#include "cases.h"
+
+static double values[20000];
+#define FILL(value) \
+    _Pragma("offload target(mic) out(a : length(20000))") _Pragma("omp parallel for") \
+    for (int i = 0; i < 20000; i++) a[i] = value
+#define GIVES(call, value) CHECK((call(values), values[19999] == value))
+
+#pragma offload_attribute(push, target(mic))
+typedef double real;
+double factor = 5;
+double *weights;
+double rule(double x) { return -x; }
+double late(double) { return 1; }
+int max(int a, int b) { return a > b ? a : b; }
+namespace fast {
+double sqrt(double) { return 40; }
+double twice(double x) { return 2 * x; }
+}
+
+struct Base {
+    typedef int real;
+    double factor, *weights;
+    static double rule(double x) { return 100 * x; }
+    void own(double *a) { FILL(factor); }
+    void own_pointer(double *a) { FILL(weights[1]); } // In doubt.
+    struct Inner { void outer_type(double *a); };
+};
+#pragma offload_attribute(pop)
+
+void Base::Inner::outer_type(double *a) { FILL((real)2.5); } // In doubt.
+
+struct Derived : Base {
+    void inherited(double *a) { FILL(factor + 1); } // In doubt.
+    void method(double *a) { FILL(rule(1.0)); } // In doubt.
+    void local(double *a) { double factor = 3; FILL(factor); }
+};
+
+CASE(a_member_hides_a_global) {
+    Derived object;
+    object.factor = 17, object.weights = ramp(2);
+    GIVES(object.own, 17);
+    object.factor = 18;
+    GIVES(object.own, 18);
+    GIVES(object.own_pointer, 1);
+    GIVES(object.inherited, 19);
+    GIVES(object.method, 100);
+    GIVES(object.local, 3);
+    GIVES(Base::Inner().outer_type, 2);
+}
+
+using namespace std;
+static void both_roots(double *a) { FILL(sqrt(4.0) + fast::sqrt(4.0)); } // In doubt.
+static void qualified(double *a) { FILL(fast::twice(max(i, 3))); }
+static void standard(double *a) { FILL(max(1.5, 2.5)); } // In doubt.
+static void early(double *a) { FILL(late(1)); } // In doubt.
+__attribute__((target(mic))) double late(int) { return 2; }
+static void after(double *a) { FILL(late(1)); }
+
+CASE(namespaces_and_overloads) {
+    GIVES(both_roots, 42);
+    GIVES(qualified, 39998);
+    GIVES(standard, 2.5);
+    GIVES(early, 1);
+    GIVES(after, 2);
+}
+
+int main(int argc, char **argv) {
+    RUN(a_member_hides_a_global);
+    RUN(namespaces_and_overloads);
+}
