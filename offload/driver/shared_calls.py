@@ -72,16 +72,16 @@ def _is_same_on_both_sides(operand: SyntaxNode) -> bool:
     return is_literal or bool(operand.functions)
 
 
-def _with_operands(unit: TranslationUnit, call: SyntaxNode, prefix: str) -> tuple[list[str], str]:
+def _with_operands(unit: TranslationUnit, call: SyntaxNode, name: str) -> tuple[list[str], str]:
     """The text of each operand, and that of the call with numbered names in their places."""
     text, operands = unit.text, _operands(unit, call)
-    edits = [(each.start, each.end, f"{prefix}{n}") for n, each in enumerate(operands)]
+    edits = [(each.start, each.end, name.format(n)) for n, each in enumerate(operands)]
     values = [one_line(text[each.start : each.end]) for each in operands]
     return values, one_line(edited(text, edits, call.start, call.end))
 
 
 def _c_call(unit: TranslationUnit, call: SyntaxNode, directive: str) -> str:
-    values, inner = _with_operands(unit, call, f"{SHARED_FRAME}.__operand")
+    values, inner = _with_operands(unit, call, f"{SHARED_FRAME}.__operand{{}}")
     members = "".join(f"__typeof__(((void)0, {v})) __operand{n}; " for n, v in enumerate(values))
     result = _with_a_value(one_line(unit.text[call.start : call.end]))
     return (
@@ -97,13 +97,21 @@ def _with_a_value(call: str) -> str:
 
 
 def _cpp_call(unit: TranslationUnit, call: SyntaxNode, directive: str) -> str:
-    """The closure holds only references, so the device's version of it has the same layout."""
-    values, inner = _with_operands(unit, call, "__offload_operand")
-    operands = "".join(f"auto &&__offload_operand{n} = ({v}); " for n, v in enumerate(values))
+    """The closure holds only references, so the device's version of it has the same layout.
+
+    The operands and the directive are one expression, so that temporaries last through the call.
+    """
+    values, inner = _with_operands(unit, call, "(*__offload_operand{})")
+    addresses = {
+        f"__offload_operand{n}": f"__offload::__address({v})" for n, v in enumerate(values)
+    }
+    declared = "".join(f"auto {name} = 0 ? {value} : 0; " for name, value in addresses.items())
+    assigned = "".join(f"{name} = {value}, " for name, value in addresses.items())
     return (
-        f"{operands}auto __offload_closure = [&]() -> decltype({inner}) {{ return {inner}; }}; "
+        f"{declared}auto __offload_closure = [&]() -> decltype({inner}) {{ return {inner}; }}; "
         "typedef __offload::_Call<decltype(__offload_closure)> __offload_Call; "
         "__offload_Call __offload_call = {&__offload_closure, 0}; "
-        f"unsigned long {SHARED_FRAME} = (unsigned long)&__offload_call;"
-        f"{directive}__offload::__run<__offload_Call>({SHARED_FRAME}); __offload_call.__result();"
+        f"unsigned long {SHARED_FRAME} = (unsigned long)&__offload_call; {assigned}({{"
+        f"{directive}__offload::__run<__offload_Call>({SHARED_FRAME}); }}); "
+        "__offload_call.__result();"
     )

@@ -148,6 +148,13 @@ class Binding:
         found = (self.coprocessor.entries_in(lo, hi) for lo, hi in self._spans)
         return list(dict.fromkeys(entry for entries in found for entry in entries))
 
+    def preallocated_to_free(self) -> list[Entry]:
+        """The entries that it frees, and whose mirrors device code has allocated."""
+        pairs = zip(self.operands, self._spans, strict=True)
+        spans = (span for (rule, _, _), span in pairs if rule.free_if)
+        entries = (entry for span in spans for entry in self.coprocessor.entries_in(*span))
+        return [each for each in entries if self.coprocessor.mirror_of(each).is_preallocated]
+
     def host_start(self, index: int) -> int:
         """The host address of an operand's first byte."""
         return self._spans[index][0]
@@ -357,7 +364,7 @@ class Binding:
             found = self._find_target(reference.pointer, reference.name if is_named else None)
             is_kept = (is_named or found is None) and self._keeps(clause, key, at)
             target = found or Location(ABSOLUTE, reference.pointer)
-        is_restored = self._goes_back(reference.address)
+        is_restored = not clause.fetches_pointer and self._goes_back(reference.address)
         destination = reference.address if clause.fetches_pointer else None
         own = key, reference.address, 8, at, None, destination, False
         self.variables.append(DeviceVariable(*own, target, is_kept, is_restored))

@@ -104,6 +104,7 @@ class NativeRegion(QueuedBody):
         queue: RegionQueue,
         code: MachineCode | None,
         parameters: Sequence[Location],
+        may_free_a_mirror: bool,
     ) -> None:
         """With no `code`, it only sets variables that are inside its operands."""
         super().__init__(frame, queue)
@@ -111,6 +112,7 @@ class NativeRegion(QueuedBody):
         self._pipeline = ctypes.byref(queue.pipeline)
         # The checks look for the region's writes in the device's own memory.
         self._is_checked = self.coprocessor.runtime.settings.check
+        self._may_free_a_mirror = may_free_a_mirror
 
     def locate(self, plan: TransferPlan, base: int) -> None:
         super().locate(plan, base)
@@ -133,4 +135,5 @@ class NativeRegion(QueuedBody):
             self._code.run(self._pipeline, self._code.function, self.frame.bases[FRAME])
         self.frame.leave()
         for mirror, device in self.mirrors if self._is_checked else ():
-            mirror.give_contents(self.target, device)
+            if not (self._may_free_a_mirror and mirror.is_preallocated):
+                mirror.give_contents(self.target, device)

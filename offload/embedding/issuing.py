@@ -52,12 +52,13 @@ class BoundDirective:
         is_signalled = values.signal is not None or values.stream is not None
         self._binding = binding = Binding(coprocessor, description, values.clauses, is_signalled)
         self._arguments: KernelArguments | None = None
-        if code is not None and code.kernels is not None:
+        # Such memory outlasts its entry, so the contents have to end in the mirror.
+        self._outlasting = binding.preallocated_to_free()
+        if code is not None and code.kernels is not None and not self._outlasting:
             self._arguments = code.kernels.bind(binding, description.where)
         # Only code on the CPU can set a variable that is inside an operand.
-        self._is_native = self._arguments is None and (
-            code is not None or any(each.at.base >= FIRST_OPERAND for each in binding.variables)
-        )
+        is_inside = any(each.at.base >= FIRST_OPERAND for each in binding.variables)
+        self._is_native = self._arguments is None and bool(code or is_inside or self._outlasting)
         self._moves_contents = self._is_native or self._arguments is not None
         for entry in coprocessor.unmirrored() if self._is_native else ():
             binding.claim(entry)
@@ -152,7 +153,7 @@ class BoundDirective:
             return KernelRegion(frame, self._queue, self._arguments)
         if self._is_native:
             code = self._code and self._code.native
-            return NativeRegion(frame, self._queue, code, self._parameters)
+            return NativeRegion(frame, self._queue, code, self._parameters, bool(self._outlasting))
         if frame.has_results:
             return QueuedBody(frame, self._queue)
         if self._binding.makes_static_entry or any(m.will_have_contents for m in self._mirrors):

@@ -34,6 +34,7 @@ class MemoryMirror:
         self.nbytes = nbytes
         self.has_contents = address is not None
         self.will_have_contents = self.has_contents  # That is, once all issued work has run.
+        self.is_preallocated = address == host
         self.is_exposed = False  # Whether device code may have stored a pointer to it.
         self._lock = threading.Lock()
         if address is None:

@@ -12,7 +12,8 @@ from offload.embedding.coprocessor import Coprocessor
 from offload.embedding.description import DataClause, DirectiveValues
 from offload.embedding.frames import POINTER
 from offload.embedding.interface import MEMORY
-from offload.errors import ClauseError
+from offload.embedding.process import process
+from offload.errors import ClauseError, OffloadError, OutOfDeviceMemoryError
 
 Step = Callable[[DirectiveValues], object]
 
@@ -25,10 +26,12 @@ def registers(clause: DataClause) -> bool:
 def carry_out(
     coprocessor: Coprocessor, values: DirectiveValues, run_region: Step, transfer: Step
 ) -> None:
-    """Carries out a directive that `registers` memory. Only its last step is signalled."""
+    """Carries out a directive that `registers` memory. It blocks even if it has a signal."""
     blocking = values._replace(signal=None, stream=None)
     clauses = [_fetching(each) if registers(each) else each for each in values.clauses]
-    run_region(blocking._replace(clauses=clauses))
+    run_region(values._replace(signal=None, clauses=clauses))
+    if values.stream:
+        process().wait(coprocessor, [], values.stream)
     copies = []
     for clause in map(_with_device_value, filter(registers, values.clauses)):
         allocation = clause._replace(direction="nocopy", free_if=False, into=None)
@@ -36,10 +39,16 @@ def carry_out(
         behind = coprocessor.entry_behind(span.lo)
         if behind is not None and behind.count > 0 and not behind.lo <= span.lo <= behind.hi:
             raise ClauseError(f"{clause}: preallocated memory must come from device code's malloc")
-        with coprocessor.adopting(span.lo):
-            transfer(blocking._replace(clauses=[allocation]))
+        try:
+            with coprocessor.adopting(span.lo):
+                transfer(blocking._replace(clauses=[allocation]))
+        except OutOfDeviceMemoryError as error:
+            # The region has run, so `optional` must not let the host run it again.
+            raise OffloadError(f"{clause}: {error}") from None
         copies.append(clause._replace(alloc_if=False, alloc=None))
-    transfer(values._replace(clauses=copies))
+    transfer(blocking._replace(clauses=copies))
+    if values.signal is not None:
+        transfer(values._replace(clauses=[]))
 
 
 def _fetching(clause: DataClause) -> DataClause:

@@ -145,8 +145,6 @@ class NativeProgram:
         def step(code: RegionCode | None) -> preallocated.Step:
             return lambda own: issued.append(self._issue_anew(coprocessor, description, code, own))
 
-        if values.stream:
-            process().wait(coprocessor, [], values.stream)
         on_cpu = code and code._replace(kernels=None)
         preallocated.carry_out(coprocessor, values, step(on_cpu), step(None))
         totals = sum(each.sent for each in issued), sum(each.received for each in issued)

@@ -61,3 +61,25 @@ def test_stored_gpu_code_needs_no_parser(workshop):
     )
     assert (first[1], again[1], other[1]) == ("True", "False", "True")
     assert first[0] == again[0] != other[0]
+
+
+def test_python_may_join_a_thread_that_has_offloaded(workshop):
+    workshop.write(
+        "a.cpp",
+        """
+        #include <future>
+        static std::promise<int> answer, leave;
+        static std::thread worker;
+        static void work() {
+            int x = 41;
+            #pragma offload target(mic)
+            x++;
+            answer.set_value(x), leave.get_future().wait();
+        }
+        extern "C" int start() { worker = std::thread(work); return answer.get_future().get(); }
+        extern "C" void stop() { leave.set_value(0), worker.join(); }""",
+    )
+    workshop.cc("-shared", "a.cpp", "-o", "liba.so")
+    # PyDLL keeps the interpreter's lock during a call.
+    code = "from ctypes import *; print(CDLL('./liba.so').start()); PyDLL('./liba.so').stop()"
+    assert workshop.output(sys.executable, "-c", code, PYTHONPATH=PATH) == "42\n"

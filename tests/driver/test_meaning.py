@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = Path(__file__).parent / "programs"
-SOURCES = {"meaning": "meaning.c", "objects": "objects.cpp"}
+SOURCES = {"meaning": "meaning.c", "objects": "objects.cpp", "lookup": "lookup.cpp"}
 CASES = {
     name: re.findall(r"(?m)^CASE\((\w+)\)", (PROGRAMS / source).read_text())
     for name, source in SOURCES.items()
@@ -20,8 +20,8 @@ def built(shared_workshop):
 
     @functools.cache
     def build(name):
-        if name == "objects":
-            return shared_workshop.cc("-qopenmp", "-Drun=2", "objects.cpp", "-o", name)
+        if name != "meaning":
+            return shared_workshop.cc("-qopenmp", "-Drun=2", SOURCES[name], "-o", name)
         shared_workshop.cc("-qopenmp", "-c", "callees.c")
         shared_workshop.output("ar", "rcs", "libcallees.a", "callees.o")
         return shared_workshop.cc(
@@ -42,9 +42,11 @@ def test_every_case_holds(shared_workshop, built, name, kernels):
 
 
 @pytest.mark.emulated
-def test_the_cases_hold_when_the_device_runs_late(shared_workshop, built):
+@pytest.mark.parametrize(
+    "case", ["a_stream_keeps_its_order", "preallocated_memory_outlasts_its_entry"]
+)
+def test_the_cases_hold_when_the_device_runs_late(shared_workshop, built, case):
     built("meaning")
-    case = "a_stream_keeps_its_order"
     assert shared_workshop.output("./meaning", case, OFFLOAD_EMULATED_SEED="3") == f"{case} ok\n"
 
 
@@ -67,9 +69,17 @@ def test_the_build_names_each_region_that_has_no_kernels(built):
     assert f"objects.cpp:{line_of('sum += (T)i', 'objects.cpp') - 2}:" not in built("objects")
 
 
-def test_checking_mode_finds_nothing_in_a_right_program(shared_workshop, built):
+def test_a_name_in_doubt_keeps_its_region_on_the_cpu(built):
+    lines = (PROGRAMS / "lookup.cpp").read_text().splitlines()
+    in_doubt = {number for number, line in enumerate(lines, 1) if line.endswith("// In doubt.")}
+    assert {*map(int, re.findall(r"lookup\.cpp:(\d+): note", built("lookup")))} == in_doubt
+
+
+@pytest.mark.parametrize(
+    "case", ["kernels_reduce_swap_and_call_other_files", "preallocated_memory_outlasts_its_entry"]
+)
+def test_checking_mode_finds_nothing_in_a_right_program(shared_workshop, built, case):
     built("meaning")
-    case = "kernels_reduce_swap_and_call_other_files"
     done = shared_workshop.run("./meaning", case, OFFLOAD_CHECK="1")
     assert (done.stdout, done.stderr) == (f"{case} ok\n", "")
 
@@ -137,3 +147,21 @@ def test_assertions_leave_a_region_its_kernels(workshop, suffix):
         1,
         f"offload error: a.{suffix}:4: an assertion failed\n",
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "value", "options", "expected"),
+    [
+        ("enum { WIDTH = 1 };", "enum { WIDTH = 50 }; f() { return WIDTH; }", "WIDTH", [], 51),
+        ("typedef int T;", "typedef double T; f() { return (T)1.5 * 2; }", "(T)1.5", [], 4),
+        ("__attribute__((weak)) int f() { return 1; }", "f() { return 2; }", "0", [], 2),
+        ("", "f() { return (char)200 > 0; }", "6", ["-funsigned-char"], 7),
+    ],
+)
+def test_each_file_keeps_its_own_meanings(workshop, ours, theirs, value, options, expected):
+    loop = f"#pragma omp parallel for\nfor (int i = 0; i < 20000; i++) a[i] = f() + {value};"
+    region = f"#pragma offload target(mic)\n{loop}"
+    workshop.write("a.c", f"int f(), a[20000]; {ours}\nint main() {{\n{region}\nreturn a[9]; }}")
+    workshop.write("b.c", theirs.replace("f()", "__attribute__((target(mic))) int f()"))
+    assert "runs on the CPU" in workshop.cc("-qopenmp", *options, "a.c", "b.c")
+    assert workshop.run("./a.out", OFFLOAD_KERNELS="1").returncode == expected

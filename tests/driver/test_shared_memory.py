@@ -33,7 +33,7 @@ def test_the_host_runs_the_call_if_there_is_no_device(workshop):
     ("line", "words"),
     [
         ("typedef int F(); F *_Cilk_shared pointer = side;", "side is reached through a pointer"),
-        ("int (*_Cilk_shared pointer)();", "this _Cilk_shared declaration cannot be read"),
+        ("int (*_Cilk_shared pointer)() = side;", "side is reached through a pointer"),
         (
             "struct _Cilk_shared A { virtual int f() { return side(); } }; "
             "_Cilk_shared int g(A &a) { return a.f(); }",

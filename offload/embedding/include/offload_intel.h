@@ -179,6 +179,13 @@ template <class _Site, class _Lambda> void __define(const _Lambda &) {
 /* This gives the type that `auto` would. */
 template <class _Tp> _Tp __value(_Tp);
 
+/* The address of any value, which for a temporary is good until its full expression ends. */
+template <class _Tp> struct _Plain { typedef _Tp __type; };
+template <class _Tp> struct _Plain<_Tp &> { typedef _Tp __type; };
+template <class _Tp> typename _Plain<_Tp>::__type *__address(_Tp &&__value) {
+    return __builtin_addressof(__value);
+}
+
 /* A call after _Cilk_offload. The device runs its closure, and the host takes its result. */
 template <class _Closure, class _Result = decltype((*(_Closure *)0)())> struct _Call {
     struct _Box { _Result __value; };

@@ -120,7 +120,10 @@ extern __OFFLOAD_HIDDEN void *__dso_handle;
 void __offload_keep_thread_state(void) {
     if (CALL(void *, PyGILState_GetThisThreadState, (void))()) return;
     CALL(int, PyGILState_Ensure, (void))();
+    void *options = CALL(void *, PySys_GetXOptions, (void))();
+    void *is_ours = CALL(void *, PyDict_GetItemString, (void *, const char *))(options, "offload_program");
     void *state = CALL(void *, PyEval_SaveThread, (void))();
-    if (syscall(SYS_gettid) != getpid())
+    // Dropping it takes the interpreter's lock, which a Python program may hold as it joins the thread.
+    if (is_ours && syscall(SYS_gettid) != getpid())
         __cxa_thread_atexit_impl(drop_thread_state, state, &__dso_handle);
 }

@@ -181,6 +181,37 @@ CASE(preallocated_memory_is_the_device_codes_own) {
     CHECK(p[0] == 6 && p[1] == 24 && p[2] == 2);
 }
 
+CASE(preallocated_memory_outlasts_its_entry) {
+    struct { int n; double *p; } s = {0, ramp(4)};
+    double *own, *alias, *back = ramp(4), seen = 0;
+    #pragma offload target(mic:0) inout(s) nocopy(alias) signal(back) \
+        out(s.p[0:4] : into(back[0:4]) preallocated targetptr)
+    {
+        alias = s.p = calloc(s.n = 4, sizeof *alias);
+        alias[1] = 7;
+    }
+    #pragma offload target(mic:0) nocopy(alias) nocopy(own : length(4) ALLOC preallocated targetptr)
+    (own = alias)[1] = 0;
+    #pragma offload_wait target(mic:0) wait(back)
+    CHECK(s.n == 4 && back[1] == 7);
+    #pragma offload target(mic:0) in(own : length(0) FREE targetptr)
+    #pragma omp parallel for
+    for (int i = 0; i < 4; i++) own[i] = 2;
+    #pragma offload target(mic:0) nocopy(alias)
+    seen = alias[1], free(alias);
+    CHECK(seen == 2);
+}
+
+CASE(a_local_may_point_to_rows_of_variable_length) {
+    int n = 100;
+    double (*rows)[n] = malloc(n * sizeof *rows);
+    #pragma offload target(mic) out(rows : length(n))
+    #pragma omp parallel for
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) rows[i][j] = i - j;
+    CHECK(rows[99][2] == 97 && strlen("; int (*p)[2]") == 13);
+}
+
 CASE(members_can_be_named) {
     struct field { int n; double *u; } whole = {3, ramp(3)}, other = {2, ramp(2)}, *s = &other;
     double *host = whole.u, *rows[2] = {ramp(2), ramp(3)};
@@ -439,6 +470,8 @@ int main(int argc, char **argv) {
     RUN(into_and_alloc_move_a_window);
     RUN(targetptr_memory_has_no_host_copy);
     RUN(preallocated_memory_is_the_device_codes_own);
+    RUN(preallocated_memory_outlasts_its_entry);
+    RUN(a_local_may_point_to_rows_of_variable_length);
     RUN(members_can_be_named);
     RUN(members_stay_on_the_device);
     RUN(local_types_and_arrays_reach_the_region);

@@ -36,6 +36,7 @@ int pick(int, const char *text) { return text ? -1 : SIDE; }
 int pick(double &x) { return x = SIDE + 1; }
 template <class T> T scaled(T x) { return x * SIDE; }
 std::string append(int x) { numbers.push_back(x * SIDE); return std::string(40, 'x'); }
+int length(const char *text) { return strlen(text); }
 #pragma offload_attribute(pop)
 
 template <class T> T through_a_template(T x) { return _Cilk_offload scaled<T>(x); }
@@ -66,9 +67,25 @@ CASE(containers_are_shared) {
     CHECK(numbers.size() == 2 && numbers[1] == 200 && text == std::string(40, 'x'));
 }
 
+CASE(temporaries_last_through_a_call) {
+    std::string folder(40, 'a');
+    int size = _Cilk_offload length((folder + "/f").c_str());
+    CHECK(size == 42);
+}
+
+CASE(a_loop_writes_shared_memory_that_a_clause_has_also_sent) {
+    int *marks = (int *)_Offload_shared_malloc(400 * sizeof *marks), own[400];
+    marks[399] = 0;
+    #pragma offload_transfer target(mic) in(marks : length(400) ALLOC)
+    _Cilk_offload _Cilk_for (int i = 0; i < 400; i++) marks[i] = own[i] = i;
+    CHECK(marks[399] == 399 && own[399] == 399);
+}
+
 int main(int argc, char **argv) {
     RUN(objects_are_constructed_once);
     RUN(methods_run_on_the_device);
     RUN(overloads_references_and_templates);
     RUN(containers_are_shared);
+    RUN(temporaries_last_through_a_call);
+    RUN(a_loop_writes_shared_memory_that_a_clause_has_also_sent);
 }
