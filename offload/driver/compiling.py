@@ -178,11 +178,12 @@ class Compilation:
         needed = ["-march=native"] if _INTRINSICS.search(text) else []
         if self._is_cpp and _REGISTERS_A_MEMBER.search(text):
             needed.append("-fno-access-control")  # That code stands outside the member's class.
-        warnings = self._tools.run(self._compiler, [*needed, *self._options, *options, path], True)
+        own = [each for each in self._options if each != "-w"]
+        warnings = self._tools.run(self._compiler, [*needed, *own, *options, path], True)
         # In C, a use of one of Intel's functions with no declaration is only a warning.
         if found := _UNDECLARED.search(warnings):
             raise ToolFailed(f"{found[1]}: error: '{found[2]}' was not declared\n")
-        sys.stderr.write("" if quiet else warnings)
+        sys.stderr.write("" if quiet or "-w" in self._options else warnings)
 
     def _with_device_code(self, host: Preprocessed) -> str:
         """The host's text. If the code under `__MIC__` cannot be built, the other arm stands in."""
@@ -201,7 +202,7 @@ class Compilation:
             text, ends = self._build_other_arms(unit, card)
             where, what = self._first_error(error)
             message = f"this file's device code is built without __MIC__, because with it: {what}"
-            note(where, message, "warning")
+            note(where, f"{message}. Check that its other arms do the same work", "warning")
             for line in ends:
                 note(line, _NEEDS_THE_CARD, "warning")
             return text

@@ -17,7 +17,7 @@ from offload.driver.objects import DeviceObject
 from offload.driver.preprocessed import LineMap
 from offload.driver.system_library import CLOCKS, with_plain_assertions
 from offload.driver.tools import note
-from offload.driver.unit import global_key
+from offload.driver.unit import global_key, is_read_only
 from offload.errors import OffloadError
 from offload.porting.reading.c_place import CPlace
 from offload.porting.reading.c_unit import Unit
@@ -144,6 +144,8 @@ class KernelMaker:
         key = global_key(symbol.node, symbol, owner.facts["prefix"])
         if key in owner.facts["shared"]:
             raise StaysOnTheCpu(f"{symbol.name} is _Cilk_shared, and so in the host's memory")
+        if is_read_only(symbol):
+            raise StaysOnTheCpu(f"the constant {symbol.name} comes from a call, or another file")
         return key
 
 

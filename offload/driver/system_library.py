@@ -23,7 +23,7 @@ static int clock_gettime(int clock, struct timespec *now) {
 """
 
 _ASSERTION = re.compile(r"^.*\b__assert_fail \(.*", re.MULTILINE)
-_FAILURE = re.compile(rf'\b__assert_fail \((?:{STRING}|[^()"])*\)')
+_FAILURE = re.compile(rf'\b__assert_fail \((?:{STRING}|[^()"]|\(\))*\)')
 _STATEMENT = re.compile(r"__extension__ \(\{ if (\(.*?\)) ; else assert\(0\) *; \}\)")
 _REMARK = re.compile(rf'&&\s*(?=")(?:{STRING})(?=\s*\))')
 

@@ -114,9 +114,7 @@ class RegionKernels:
             target = own.target if own else Location(ABSOLUTE, 0)
             is_kept = own is None or own.is_kept
         else:
-            raise OffloadError(
-                f"the global {name} is another file's constant, or lacks target(mic)"
-            )
+            raise OffloadError(f"the global {name} lacks the attribute target(mic)")
         if shape == "pointer" and is_kept and (kept := binding.pointer(key, at)):
             value, entry = kept
             target = Location(binding.claim(entry), 0) if entry else Location(ABSOLUTE, value)

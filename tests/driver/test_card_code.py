@@ -10,7 +10,7 @@ ONLY_THE_CARD = "only the __MIC__ arm does this work"
 
 @pytest.fixture(scope="module")
 def messages(shared_workshop):
-    return shared_workshop.cc("card.c", "-o", "card")
+    return shared_workshop.cc("-w", "card.c", "-o", "card")
 
 
 def test_a_stub_gives_way_to_an_arm_that_can_be_built(shared_workshop, messages):

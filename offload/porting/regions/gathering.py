@@ -200,6 +200,7 @@ class Gathering:
         return node.role in ("function", "type") or node.text in (
             *library.CONSTANTS,
             *library.MACROS,
+            *library.CASTS,
         )
 
     def _define(self, unit: Unit, symbol: Symbol) -> None:
@@ -330,8 +331,10 @@ def plain_base(symbol: Symbol) -> str:
 
 
 def _meaning(symbol: Symbol) -> list[str]:
-    """The words that define a typedef or an enumerator. Every global variable has the same one."""
+    """The words that define a typedef or an enumerator. Other names at a body's top have one."""
     declaration = symbol.declaration
+    if declaration.user.kind == "template_parameter_list":
+        return ["template"]
     if declaration.kind == "enumerator":
         return declaration.user.text.split()
     if declaration.kind in ("type_definition", "alias_declaration"):
@@ -339,7 +342,7 @@ def _meaning(symbol: Symbol) -> list[str]:
         is_tagged = named and named.kind in RECORDS and named.get("name")
         # One file may have the body of a structure that another only names.
         return re.sub(r"\{.*\}" if is_tagged else "$", " ", declaration.text, flags=re.S).split()
-    return ["variable"] * (is_variable(symbol) and not symbol.function)
+    return ["variable"] * (is_variable(symbol) and (symbol.is_const or not symbol.function))
 
 
 def _is_misread(symbol: Symbol) -> bool:

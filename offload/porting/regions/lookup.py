@@ -56,6 +56,12 @@ def doubt_about(unit: Unit, call: SyntaxNode, found: Sequence[FunctionSymbol]) -
     earlier = {_signature(each) for each in name.functions if each.node.start < call.start}
     if len(signatures) > 1 and earlier and not signatures <= earlier:
         return f"an overload of {name.text} is declared after this call, or only in another file"
+    prototypes = [each for each in name.functions if not each.is_defined]
+    omitted = (p for each in prototypes for p in each.parameters[len(call["arguments"].children) :])
+    if any(each.declaration.get("default_value") for each in omitted):
+        return f"a prototype gives {name.text} a default argument"
+    if {_signature(each) for each in prototypes if _is_specialisation(each)} - signatures:
+        return f"another file defines a specialisation of {name.text}"
     is_overloaded = name.text in library.PURE or name.text == "swap"
     if name.text in _STANDARD_TEMPLATES:
         is_overloaded = bool(re.search(r"\busing\s+(namespace\s+std\b|std\s*::)", unit.text))
@@ -92,6 +98,11 @@ def _namespace(function: FunctionSymbol) -> str:
     spaces = (each for each in function.node.ancestors() if each.kind == "namespace_definition")
     around = next(filter(None, map(_tag, spaces)), "").rpartition("::")[2]
     return name_parts(function.head["declarator"])[0] or around
+
+
+def _is_specialisation(function: FunctionSymbol) -> bool:
+    template = function.node.user
+    return template.kind == "template_declaration" and not template["parameters"].children
 
 
 def _signature(function: FunctionSymbol) -> tuple[object, ...]:

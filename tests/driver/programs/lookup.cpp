@@ -17,8 +17,10 @@ double *weights;
 double rule(double x) { return -x; }
 double late(double) { return 1; }
 int max(int a, int b) { return a > b ? a : b; }
+double halved() { return (real)0.5; }
 namespace fast {
 double sqrt(double) { return 40; }
+const float half = static_cast<float>(1) / 2;
 double twice(double x) { return 2 * x; }
 }
 
@@ -55,18 +57,24 @@ CASE(a_member_hides_a_global) {
 
 using namespace std;
 static void both_roots(double *a) { FILL(sqrt(4.0) + fast::sqrt(4.0)); } // In doubt.
-static void qualified(double *a) { FILL(fast::twice(max(i, 3))); }
+static void qualified(double *a) { FILL(fast::twice(max(i, 3)) + fast::half); }
 static void standard(double *a) { FILL(max(1.5, 2.5)); } // In doubt.
 static void early(double *a) { FILL(late(1)); } // In doubt.
 __attribute__((target(mic))) double late(int) { return 2; }
 static void after(double *a) { FILL(late(1)); }
+template <class real> void whole(double *a) { FILL((real)1.75 + halved()); } // In doubt.
+static void by_default(double *a) { double late(double = 0); FILL(late()); } // In doubt.
+static void shortened(double *a) { FILL(i ?: 7); } // In doubt.
 
 CASE(namespaces_and_overloads) {
     GIVES(both_roots, 42);
-    GIVES(qualified, 39998);
+    GIVES(qualified, 39998.5);
     GIVES(standard, 2.5);
     GIVES(early, 1);
     GIVES(after, 2);
+    GIVES(whole<int>, 1.5);
+    GIVES(by_default, 1);
+    GIVES(shortened, 19999);
 }
 
 int main(int argc, char **argv) {

@@ -140,6 +140,8 @@ def _unsupported(node: SyntaxNode) -> str:
     kind = node.kind
     if kind == "string_literal" and not _is_plain_text(node):
         return "a string can only be printed, or fill an array of char"
+    if kind == "conditional_expression" and not node.get("consequence"):
+        return "write out the middle operand of ?:"
     if kind == "compound_literal_expression" and (
         type_of(node).layers or node.user.operator == "&"
     ):

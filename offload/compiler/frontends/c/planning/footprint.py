@@ -104,6 +104,7 @@ class Footprint:
         self._counters: tuple[Counter, ...] = ()
         self._work, self._visited, self._depth = _Work(), 0, 0
         self._is_lent: dict[Symbol, bool] = {}
+        self._changed: dict[Symbol, bool] = {}
         self._returned: list[Value] = []
         self._visit(statement)
         self.work = str(self._work)  # This is a `double` in C.
@@ -328,7 +329,7 @@ class Footprint:
         holder = origin(lvalue).variable
         if not holder or any(lvalue.walk("subscript_expression")):
             return None
-        if self._is_inner(holder) or holder in self._values or changes(holder, self.statement):
+        if self._is_inner(holder) or holder in self._values or self._is_changed(holder):
             return _OWN if type_.is_array and self._is_inner(holder) else self._tracked(variable)
         if self._depth and not variable:
             return None
@@ -337,6 +338,11 @@ class Footprint:
                 Storage(variable, True), Integer(algebra.ZERO), self._steps(type_, variable)
             )
         return Integer(self.inputs.add(variable or lvalue)) if type_.is_integer else None
+
+    def _is_changed(self, variable: Symbol) -> bool:
+        if variable not in self._changed:
+            self._changed[variable] = changes(variable, self.statement)
+        return self._changed[variable]
 
     def _tracked(self, variable: Symbol | None) -> Value:
         """The value that a variable was last given, unless a pointer may have changed it since."""
