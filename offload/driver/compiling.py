@@ -23,7 +23,7 @@ from offload.driver.rewriting import rewrite, without_directives
 from offload.driver.shared_calls import as_directives
 from offload.driver.shared_functions import function_facts
 from offload.driver.tools import COMPILERS, SourceError, Toolchain, ToolFailed, note
-from offload.driver.unit import TranslationUnit, global_key
+from offload.driver.unit import TranslationUnit, global_key, without_this
 
 # Sources often keep their directives for Intel's compiler. Version 17 was the last for the card.
 INTEL_VERSION = "17.0.0 20160721"
@@ -157,7 +157,7 @@ class Compilation:
         source.text = as_directives(with_attributes_first(source.text), self._is_cpp)
         source.text = dialect.with_standard_openmp(dialect.without_array_notation(source.text))
         if self._is_cpp:
-            source.text = dialect.with_final_returns(with_safe_jumps(source.text))
+            source.text = dialect.with_final_returns(with_safe_jumps(without_this(source.text)))
         elif OFFLOAD_PRAGMA.search(source.text):
             source.text = prototyped(source.text)
         source.text = dialect.with_plain_declarations(source.text)

@@ -275,8 +275,9 @@ class DirectiveCall:
                 self._add_unnamed(name, "inout", "implicit")
         if outline.uses_this and self._clauses[self.variables[THIS]]["role"] == "implicit":
             # The object brings these anyway. With a clause of its own, kernels can find each.
+            named = {*self.variables, *re.findall(r"\bthis\W+(\w+)", self.site.text)}
             for symbol in filter(_is_number_in_an_object, self.site.outer_symbols):
-                if symbol.name not in self.variables:
+                if symbol.name not in named:
                     self._add_unnamed(symbol.name, "inout", "implicit")
         self._fields["region"] = outline.name
         self._fields["parameters"] = [self.variables[name] for name in self.passed]

@@ -98,8 +98,11 @@ class Link:
         arguments += [*implied, "-o", output]
         try:
             self._tools.run(COMPILERS[self._line.language], arguments, quiet)
-        except ToolFailed:
-            if not self._stand_in_for_device_functions(arguments):
+        except ToolFailed as error:
+            # Intel's compilers made objects for a program at a fixed address.
+            if "when making a PIE object" in str(error) and "-no-pie" not in self._inputs:
+                self._inputs.append("-no-pie")
+            elif not self._stand_in_for_device_functions(arguments):
                 raise
             self._link(more, output, quiet)
 

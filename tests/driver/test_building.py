@@ -268,3 +268,16 @@ def test_a_region_may_call_what_only_the_device_has(workshop, suffix):
     assert workshop.run("./a.out", LD_LIBRARY_PATH=".").returncode == 42
     done = workshop.run("./a.out", "on the host")
     assert done.returncode == 1 and "which only the device code defines" in done.stderr
+
+
+def test_an_object_for_a_fixed_address_links(workshop):
+    if not linking.python_has_library():
+        pytest.skip("the program would be a shared object")
+    workshop.write("old.c", "int value = 41; int *place(void) { return &value; }")
+    workshop.output("gcc", "-fno-pie", "-c", "old.c")
+    region = "#pragma offload target(mic)\nx++;"
+    workshop.write(
+        "a.c", f"int *place(void); int main() {{ int x = *place();\n{region} return x; }}"
+    )
+    workshop.cc("a.c", "old.o")
+    assert workshop.run("./a.out").returncode == 42

@@ -39,6 +39,13 @@ void Base::Inner::outer_type(double *a) { FILL((real)2.5); } // In doubt.
 struct Derived : Base {
     void inherited(double *a) { FILL(factor + 1); } // In doubt.
     void method(double *a) { FILL(rule(1.0)); } // In doubt.
+    int count;
+    void spelled(double *a) { FILL(this->count + count); }
+    void hidden(double *a) { int count = 1; FILL(this->count + count); } // In doubt.
+    void kept() {
+        #pragma offload target(mic) in(this->count) // In doubt.
+        count++;
+    }
     void local(double *a) { double factor = 3; FILL(factor); }
 };
 
@@ -51,6 +58,9 @@ CASE(a_member_hides_a_global) {
     GIVES(object.own_pointer, 1);
     GIVES(object.inherited, 19);
     GIVES(object.method, 100);
+    object.count = 4, object.kept();
+    GIVES(object.spelled, 8);
+    GIVES(object.hidden, 5);
     GIVES(object.local, 3);
     GIVES(Base::Inner().outer_type, 2);
 }
