@@ -19,6 +19,7 @@ from offload.driver.unit import TranslationUnit
 HEADERS = ("micvec.h", "dvec.h", "fvec.h", "ivec.h", "zmmintrin.h", "lmmintrin.h")
 
 _CARD_WORD = re.compile(r"\b(?:_mm512_\w+|__m512\w*|_MM_(?!HINT)\w+|__mmask\d*|[FI]\w*vec\d+)\b")
+_ERROR = re.compile(r"^(.*?):(\d+):(?:\d+:)? error", re.MULTILINE)
 _WORK = ("for_statement", "for_range_loop", "while_statement", "do_statement", "update_expression")
 _COMPLAINT = re.compile(r"(std::)?(f?printf|f?puts|fflush|perror|_?exit|abort|__assert_fail)")
 _PURE_INTRINSIC = re.compile(r"_mm(?!.*(store|scatter))\w+|[FI]\w*vec\d+")
@@ -42,29 +43,51 @@ class MissingArms:
 
     def __init__(self, plain: TranslationUnit, card: TranslationUnit) -> None:
         self._plain, self._card = plain, card
-        self._cards_own = card.names.named.keys() - plain.names.named.keys()
+        cards_own = {f.name for f in card.names.functions} - {f.name for f in plain.names.functions}
         twins = dict(_blocks(card))
         self._pairs: list[tuple[Arm, Arm]] = []
         for key, block in _blocks(plain):
             is_inner = any(arm.start <= block.start < arm.end for arm, _ in self._pairs)
             if not is_inner and key in twins and _words(block) != _words(twins[key]):
                 self._pairs += self._missing(block, twins[key])
+        texts = ((arm, card.text[arm.start : arm.end]) for _, arm in self._pairs)
+        self._usable = [
+            arm
+            for arm, text in texts
+            if not _CARD_WORD.search(text) and cards_own.isdisjoint(NAME.findall(text))
+        ]
 
-    def filled(self, takes_cards_arms: bool) -> tuple[str, list[SourceLine]]:
+    def give_up(self, messages: str) -> bool:
+        """Stops using the card's arms that have errors, or else all. Says if any were in use."""
+        places = {(file, int(line)) for file, line in _ERROR.findall(messages)}
+
+        def has_an_error(arm: Arm) -> bool:
+            first, last = map(self._card.lines.at, (arm.start, arm.end))
+            return any(f == first.path and first.line <= n <= last.line for f, n in places)
+
+        used, self._usable = self._usable, [a for a in self._usable if not has_an_error(a)]
+        if used == self._usable:
+            self._usable = []
+        return bool(used)
+
+    def filled(self) -> tuple[str, list[SourceLine]]:
         """The new plain text, and the lines at which it would end the program."""
         edits: list[Edit] = []
         ends = []
         for own, cards in self._pairs:
             text = self._card.text[cards.start : cards.end]
-            needs_the_card = _CARD_WORD.search(text) or self._cards_own & {*NAME.findall(text)}
-            if takes_cards_arms and not needs_the_card:
+            if cards in self._usable:
                 before, after = self._card.lines.at(cards.start), self._plain.lines.at(own.end)
                 edits.append((own.start, own.end, before.marker() + text + after.marker()))
-            elif _has_an_effect(cards):
+            elif _has_an_effect(cards, self._function_at(own.start)):
                 ends.append(line := self._card.lines.at(cards.statements[0].start))
                 call = f'__offload_needs_the_card("{line.file}", {line.line});'
                 edits.append((own.start, own.start, call))
         return edited(self._plain.text, edits), ends
+
+    def _function_at(self, offset: int) -> str:
+        nodes = (each.node for each in self._plain.names.functions)
+        return next((each.text for each in nodes if each.start <= offset < each.end), "")
 
     def _missing(self, block: SyntaxNode, twin: SyntaxNode) -> Iterator[tuple[Arm, Arm]]:
         """Each arm of the card's for which the plain block has no work of its own."""
@@ -158,7 +181,7 @@ def _assigned(arm: Arm) -> set[str]:
     return {name.text for each in targets for name in [*each.walk("identifier")][:1]}
 
 
-def _has_an_effect(cards: Arm) -> bool:
+def _has_an_effect(cards: Arm, plain_function: str) -> bool:
     """Whether an arm does more than prepare values for other arms of the card's."""
     nodes = [each for statement in cards.statements for each in statement.walk()]
     calls = (each["function"].text for each in nodes if each.kind == "call_expression")
@@ -169,4 +192,5 @@ def _has_an_effect(cards: Arm) -> bool:
     function = cards.statements[0].inside("function_definition") or cards.statements[0]
     declarations = (each for each in function.walk("declaration") if _CARD_WORD.search(each.text))
     vectors = (each.get("declarator") or each for d in declarations for each in d.all("declarator"))
-    return bool(_assigned(cards) - {each.text for each in vectors})
+    private = {each.text for each in vectors}.difference(NAME.findall(plain_function))
+    return bool(_assigned(cards) - private)

@@ -1,6 +1,5 @@
 """Compiles one source file, into a host object that carries its device code."""
 
-import contextlib
 import hashlib
 import os
 import re
@@ -31,7 +30,13 @@ _INTEL_MACROS = ("-D__INTEL_COMPILER=1700", "-D__ICC=1700", "-D__INTEL_COMPILER_
                  "-D__INTEL_COMPILER_BUILD_DATE=20160721")  # fmt: skip
 _DEVICE_MACROS = ("-D__MIC__=1", "-D__TARGET_ARCH_MIC=1")
 # These give GCC the defaults and the leniencies of Intel's compilers. The user's own come later.
-_DEFAULTS = ("-fPIC", "-fno-semantic-interposition", "-fno-strict-aliasing", "-fno-math-errno")
+_DEFAULTS = (
+    "-fPIC",
+    "-fno-semantic-interposition",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fstack-reuse=none",
+)
 _LENIENCIES = {
     "c": ("-fcommon", "-Wno-error=implicit-function-declaration", "-Wno-error=implicit-int",
           "-Wno-error=int-conversion", "-Wno-error=incompatible-pointer-types"),
@@ -44,7 +49,7 @@ _CHANGES_TYPES = re.compile(
 _CALLS_THE_RUNTIME = re.compile(r"\b_Offload_|\bomp_\w+_target\b")
 _INTRINSICS = re.compile(r"\b(_mm\d*_(?!malloc|free|prefetch|pause)\w+|__m(128|256|512))")
 _UNDECLARED = re.compile(
-    rf"^(.*?:\d+):\d+: warning: implicit declaration of function .(_mm\w+|{libraries.IMF})\b", re.M
+    rf"^(.*?:\d+):\d+: warning: implicit declaration of function .({libraries.BUILT_IN})\b", re.M
 )
 _UNKNOWN_INTRINSIC = re.compile(r"^(.*?:\d+):.*?(?:implicit decl.*?|error: .)(_mm\w+)", re.M)
 _REGISTERS_A_MEMBER = re.compile(r"__offload_it\.__address = [^;]*::")
@@ -127,14 +132,13 @@ class Compilation:
                 return
             except ToolFailed as error:
                 self._is_retry = True
-                if not self._add_headers(str(error)):
+                if not (headers := self._lacks_headers(error)):
                     raise
+                self._headers += headers
 
-    def _add_headers(self, messages: str) -> bool:
-        """Includes the headers that the source has relied on others for, if there are new ones."""
-        new = libraries.implied_headers(messages).difference(self._headers)
-        self._headers += sorted(new)
-        return bool(new)
+    def _lacks_headers(self, error: ToolFailed) -> list[str]:
+        """The headers that the source has relied on others for, and that are not included yet."""
+        return sorted(libraries.implied_headers(str(error)).difference(self._headers))
 
     def _compile(self, output: str, dependencies: list[str]) -> None:
         host = self._read(dependencies, quiet=self._is_retry)
@@ -192,8 +196,7 @@ class Compilation:
             card = self._read([*_DEVICE_MACROS, *self._line.device, *self._cards_headers()], True)
             return self._build_device(unit, card)
         except ToolFailed as error:
-            lacks_headers = libraries.implied_headers(str(error)).difference(self._headers)
-            if lacks_headers:
+            if self._lacks_headers(error):
                 raise
             if not _is_for_the_card(str(error)):
                 # The plain text shows a mistake that is on both sides once, and most clearly.
@@ -225,11 +228,13 @@ class Compilation:
         arms = card_code.MissingArms(
             *(TranslationUnit(s.text, self._is_cpp) for s in (plain, card))
         )
-        with contextlib.suppress(ToolFailed):  # An arm may need what only `__MIC__` declares.
-            plain.text, ends = arms.filled(takes_cards_arms=True)
-            return self._build_device(host, plain), ends
-        plain.text, ends = arms.filled(takes_cards_arms=False)
-        return self._build_device(host, plain), ends
+        while True:
+            plain.text, ends = arms.filled()
+            try:
+                return self._build_device(host, plain), ends
+            except ToolFailed as error:  # An arm may need what only `__MIC__` declares.
+                if self._lacks_headers(error) or not arms.give_up(str(error)):
+                    raise
 
     def _build_device(self, host: TranslationUnit, source: Preprocessed) -> str:
         line, output = self._line, self._folder / "device.o"

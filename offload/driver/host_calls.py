@@ -6,6 +6,8 @@ gives the sizes of the types too.
 
 import json
 import re
+from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 from offload.clauses import Clause, Expr, ExprNode, Ref
@@ -170,8 +172,14 @@ class DirectiveCall:
             raise SourceError(
                 self.site.line, f"only subscripts can follow the section in {ref.text}"
             )
+        if POINTER in layers[first + 1 : len(steps)]:
+            raise SourceError(self.site.line, _REFUSED["extent"])
         if first == len(steps):
-            return self._variable(ref.text, [], is_sized)
+            fields = self._variable(ref.text, [], is_sized)
+            if length and symbol and tree.kind == "name" and _counts_numbers(length, symbol.type):
+                depth = len([*takewhile(bool, layers[1:])]) + 1
+                fields["element"] = self._word(f"sizeof({ref.text}{'[0]' * depth})")
+            return fields
         name = self.site.text[tree.position : steps[first].position].strip()
         axes = [_axis(name + "[0]" * n, step.children[0]) for n, step in enumerate(steps[first:])]
         if length and not steps[-1].is_section:
@@ -339,6 +347,17 @@ def _axis(array: str, item: ExprNode) -> tuple[str, str, str]:
         for part, default in zip(item.children, defaults, strict=True)
     )
     return start, length, stride
+
+
+def _counts_numbers(length: str, type_: CType) -> bool:
+    """Whether the length of a matrix counts its numbers, and not its rows.
+
+    Programs for the card show that it did if the rows have a variable length. For other rows it
+    does if the length is written as a product that has their extents.
+    """
+    factors = Counter(re.sub(r"[\s()]", "", length).split("*"))
+    extents = Counter(re.sub(r"[\s()]", "", each.text) for each in type_.extents)
+    return bool(extents) and (type_.has_variable_rows or extents < factors)
 
 
 def _is_lent(mention: SyntaxNode, symbol: Symbol) -> bool:

@@ -39,12 +39,14 @@ _LIBRARIES = {
 }
 
 # Intel's math.h declared these too.
-IMF = r"(?:cdfnorm(?:inv)?|erfc?inv|inv(?:sqrt|cbrt)|pow2o3|pow3o2|cot|(?:sin|cos|tan)d)f?"
+_IMF = r"(?:cdfnorm(?:inv)?|erfc?inv|inv(?:sqrt|cbrt)|pow2o3|pow3o2|cot|(?:sin|cos|tan)d)f?"
+_X86 = r"_?_rdtscp?|_popcnt(?:32|64)|_bit_scan_(?:forward|reverse)|_bswap(?:64)?|_l?rot[lr]"
+BUILT_IN = rf"_mm\w+|kmp_\w+|_may_i_use_cpu_feature|{_X86}|{_IMF}"
 # Intel's headers, and older ones of GCC, included these. Old sources use them with no #include.
 _IMPLIED_HEADERS = {
     "unistd.h": r"sysconf|_SC_\w+|u?sleep|get(pid|opt|hostname|cwd|pagesize)|opt(arg|ind)|access"
     r"|read|write|close|unlink|isatty",
-    "immintrin.h": r"_mm\d*_\w+|_MM_\w+|__m\d+[di]?|_?_rdtsc",
+    "immintrin.h": r"_mm\d*_\w+|_MM_\w+|__m\d+[di]?",
     "stddef.h": r"size_t|ptrdiff_t",
     "stdint.h": r"u?int(\d+|ptr)_t",
     "stdlib.h": r"[cm]alloc|free|exit|ato[fil]|s?rand|RAND_MAX|getenv|posix_memalign",
@@ -52,7 +54,9 @@ _IMPLIED_HEADERS = {
     "stdio.h": r"s?n?f?printf|FILE|std(out|err)",
     "math.h": r"(sqrt|fabs|pow|exp|log|sin|cos|floor|ceil)f?|is(nan|inf|finite|normal)|signbit",
     "sys/time.h": r"gettimeofday",
-    "offload_imf.h": IMF,
+    "omp.h": r"(omp|kmp)_\w+",
+    "x86intrin.h": _X86,
+    "offload_imf.h": _IMF,
     "algorithm": r"std::((stable_)?sort|min|max|(min|max)_element|find(_if)?|count(_if)?|reverse"
     r"|copy|fill(_n)?|unique|for_each|transform|(lower|upper)_bound|random_shuffle|remove(_if)?)",
     "numeric": r"std::(accumulate|iota|inner_product|partial_sum)",

@@ -19,7 +19,9 @@ class GlobalVariable(NamedTuple):
 class DeviceImage:
     """The addresses of the globals and regions in one load of the device code."""
 
-    def __init__(self, interface: ProgramInterface, number: int, physical_number: int) -> None:
+    def __init__(
+        self, interface: ProgramInterface, number: int, physical_number: int, count: int
+    ) -> None:
         # The file stays open, because the loader would take a later one with the same descriptor
         # for this one.
         descriptor = os.memfd_create("device code")
@@ -35,7 +37,7 @@ class DeviceImage:
         self.regions: dict[tuple[str, bytes], int] = {}
         self.globals: dict[str, GlobalVariable] = {}
         self.functions: dict[int, int] = {}  # The device's address for each of the host's.
-        for each in registrations(attach(number, physical_number)):
+        for each in registrations(attach(number, physical_number, count)):
             if not each.size and (host := on_host.get(each.name)):
                 self.functions[host.address] = each.address
             elif not each.size:

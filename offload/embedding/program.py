@@ -91,8 +91,9 @@ class NativeProgram:
         return self._descriptions.setdefault(text, Description(ctypes.string_at(text)))
 
     def _load(self, coprocessor: Coprocessor) -> LoadedCode:
-        info = coprocessor.runtime.platform.devices[coprocessor.device.number]
-        image = DeviceImage(self._interface, info.number, info.physical_number)
+        devices = coprocessor.runtime.platform.devices
+        info = devices[coprocessor.device.number]
+        image = DeviceImage(self._interface, info.number, info.physical_number, len(devices))
         coprocessor.add_globals(image)
         kernels = load_kernels(json.loads(self._interface.kernels), coprocessor, image)
         return LoadedCode(image, kernels)

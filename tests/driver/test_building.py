@@ -45,6 +45,10 @@ int main(int argc, char **argv) {
         (["#pragma offload target(gfx)", "x++;"], "a.c:3: error: target(gfx)"),
         (["#pragma offload target(mic)", "{ x++; }", "return }"], "a.c:5:"),
         (["#pragma offload target(mic)", "_mm512_packstorelo_ps(&x);"], "a.c:4: error: '_mm512_pa"),
+        (
+            ["int **p;", "#pragma offload_transfer in(p[0:2][0:3])"],
+            "a.c:4: error: arrays of pointers",
+        ),
         (["#include <ipp.h>"], "ipp.h is part of Intel's IPP library"),
     ],
 )

@@ -15,11 +15,11 @@ def messages(shared_workshop):
 
 def test_a_stub_gives_way_to_an_arm_that_can_be_built(shared_workshop, messages):
     assert "this file's device code is built without __MIC__" in messages
-    assert messages.count(ONLY_THE_CARD) == 3
+    assert messages.count(ONLY_THE_CARD) == 4
     assert shared_workshop.output("./card", "sum") == f"{64 - 2 * sum(range(64))}\n"
 
 
-@pytest.mark.parametrize("case", ["first", "loop", "bulk"])
+@pytest.mark.parametrize("case", ["first", "loop", "bulk", "vector"])
 def test_a_stub_never_stands_in_for_intrinsics(shared_workshop, messages, case):
     line = next(n for n, text in enumerate(LINES, 1) if text.endswith(f"// {case}"))
     assert f"card.c:{line}: warning: {ONLY_THE_CARD}" in messages
@@ -33,10 +33,18 @@ def test_an_arm_that_needs_the_cards_declarations_ends_the_program(workshop):
         "a.cpp",
         """
         #ifdef __MIC__
+        #include <omp.h>
         __attribute__((target(mic))) int scale = sizeof _mm512_undefined_swizzle();
         #endif
         int main() {
             int x = 0;
+            #pragma offload target(mic)
+            {
+            #ifdef __MIC__
+                x = omp_get_num_procs() > 0;
+            #endif
+            }
+            __builtin_printf("%d", x);
             #pragma offload target(mic)
             {
             #ifdef __MIC__
@@ -47,5 +55,6 @@ def test_an_arm_that_needs_the_cards_declarations_ends_the_program(workshop):
         }
         """,
     )
-    assert f"a.cpp:10: warning: {ONLY_THE_CARD}" in workshop.cc("a.cpp")
-    assert ONLY_THE_CARD in workshop.run("./a.out").stderr
+    assert f"a.cpp:18: warning: {ONLY_THE_CARD}" in workshop.cc("a.cpp")
+    done = workshop.run("./a.out")
+    assert done.stdout == "1" and f"a.cpp:18: {ONLY_THE_CARD}" in done.stderr

@@ -1,5 +1,7 @@
 """Sources that Intel's compilers accepted, and GCC by itself does not."""
 
+import platform
+
 import numpy as np
 import pytest
 
@@ -238,3 +240,22 @@ def test_c89_has_the_math_functions_of_c99(workshop):
     workshop.write("a.c", "#include <math.h>\nint main(int n, char **v) { return log2(n * 8.0); }")
     workshop.cc("-std=c89", "a.c")
     assert workshop.run("./a.out").returncode == 3
+
+
+@pytest.mark.emulated
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("header", ["", "#include <immintrin.h>\n#include <ia32intrin.h>"])
+def test_the_intrinsics_that_were_built_in(workshop, header):
+    body = "__memory_barrier(); return _bit_scan_reverse(64) + _popcnt32(7) + !_rdtsc();"
+    workshop.write("a.c", f"{header}\nint main() {{ {body} }}")
+    assert workshop.cc("a.c") == ""
+    assert workshop.run("./a.out").returncode == 9
+
+
+def test_device_code_reads_the_variables_that_have_the_prefix(workshop):
+    show = 'printf("%s %s,", getenv("A"), getenv("B"));'
+    region = f"#pragma offload target(mic)\n{show}"
+    workshop.write("a.c", f"#include <stdlib.h>\nint main() {{\n{region}\n{show} }}")
+    workshop.cc("-w", "a.c")
+    printed = workshop.output("./a.out", MIC_ENV_PREFIX="PHI", PHI_A="card", A="host", B="both")
+    assert printed == "card both,host both,"

@@ -127,6 +127,7 @@ __OFFLOAD_INLINE void __offload_prefetch(const volatile void *__memory, int __hi
 #define _mm_vprefetch1(pointer, hint) ((void)(pointer))
 #define _mm_vprefetch2(pointer, hint) ((void)(pointer))
 
+#define __memory_barrier() __asm__ __volatile__("" ::: "memory")
 #define __assume(condition) ((void)0)
 #define __assume_aligned(pointer, alignment) ((void)0)
 #define __forceinline __inline__

@@ -1,4 +1,5 @@
 // The entry point of a program's device code, which is loaded once for each device.
+#define _GNU_SOURCE
 #include <omp.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,9 +11,11 @@
 
 struct __offload_symbol *__offload_symbols;
 int __offload_device_number, __offload_physical_number;
+static int device_count;
 
 // Tells this copy of the code which device it is, and returns its globals and regions.
-struct __offload_symbol *__offload_attach(int number, int physical_number) {
+struct __offload_symbol *__offload_attach(int number, int physical_number, int count) {
+    device_count = count;
     __offload_device_number = number;
     __offload_physical_number = physical_number;
     return __offload_symbols;
@@ -43,8 +46,10 @@ void __offload_needs_the_card(const char *file, int line) {
     exit(1);
 }
 
-// A coprocessor has no devices, signals or streams of its own.
-long long __offload_query(const char *name, long long first, long long second) { return 0; }
+// A coprocessor knows how many there are, and has no signals or streams of its own.
+long long __offload_query(const char *name, long long first, long long second) {
+    return strcmp(name, "number_of_devices") ? 0 : device_count;
+}
 
 // The card had a C library of its own. These functions keep a state, which the host must not see.
 // They are weak, since a program may have its own.
@@ -85,4 +90,12 @@ DRAW_48(long, mrand48)
 WEAK char *strtok(char *text, const char *separators) {
     static char *rest;
     return strtok_r(text, separators, &rest);
+}
+
+// With MIC_ENV_PREFIX=MIC, the host's MIC_NAME was the card's NAME.
+WEAK char *getenv(const char *name) {
+    char full[256], *prefix = secure_getenv("MIC_ENV_PREFIX");
+    snprintf(full, sizeof full, "%s_%s", prefix ? prefix : "", name);
+    char *value = prefix ? secure_getenv(full) : NULL;
+    return value ? value : secure_getenv(name);
 }

@@ -58,17 +58,28 @@ void cleared(float *a, int n) {
 #endif
     a[bulk : n - bulk] = 0;
 }
+
+// The code after the arm uses the vector that the arm sets.
+float kept(float *a) {
+    typedef float __m512_like __attribute__((vector_size(8)));
+    __m512_like v = {1, 2};
+#ifdef __MIC__
+    v = _mm512_swizzle_ps(v, 1); // vector
+#endif
+    return v[0] + a[0];
+}
 #pragma offload_attribute(pop)
 
 int main(int count, char **words) {
     float a[64], total = 0;
     int use_first = !strcmp(words[1], "first"), use_loop = !strcmp(words[1], "loop");
-    int use_bulk = !strcmp(words[1], "bulk");
+    int use_bulk = !strcmp(words[1], "bulk"), use_vector = !strcmp(words[1], "vector");
     for (int i = 0; i < 64; i++) a[i] = i;
 #pragma offload target(mic)
     {
         for (int i = 0; i < 64; i += width()) doubled(a + i);
         if (use_bulk) cleared(a, 60);
+        if (use_vector) a[0] = kept(a);
         negated(a, 64);
 #ifdef __MIC__
         for (int i = 0; i < 64; i++) a[i] += 1;

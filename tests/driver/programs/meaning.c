@@ -205,11 +205,16 @@ CASE(preallocated_memory_outlasts_its_entry) {
 CASE(a_local_may_point_to_rows_of_variable_length) {
     int n = 100;
     double (*rows)[n] = malloc(n * sizeof *rows);
-    #pragma offload target(mic) out(rows : length(n))
+    #pragma offload target(mic) out(rows : length(n * n))
     #pragma omp parallel for
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++) rows[i][j] = i - j;
     CHECK(rows[99][2] == 97 && strlen("; int (*p)[2]") == 13);
+    int fixed[3][4] = {{0}}, (*two)[4] = calloc(3, sizeof *two), devices = 0;
+    #pragma offload target(mic) inout(fixed : length(2 * 4)) inout(two : length(2))
+    fixed[1][3] = fixed[2][0] = two[1][3] = devices = _Offload_number_of_devices();
+    CHECK(devices == _Offload_number_of_devices() && two[1][3] == devices);
+    CHECK(fixed[1][3] == devices && fixed[2][0] == 0);
 }
 
 CASE(members_can_be_named) {
