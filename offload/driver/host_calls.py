@@ -23,7 +23,7 @@ from offload.compiler.frontends.c.reading.tree import (
     SyntaxNode,
 )
 from offload.driver.outlining import THIS, Outline, site_class
-from offload.driver.tools import SourceError
+from offload.driver.tools import SourceError, note
 from offload.driver.unit import DirectiveSite, is_local, is_read_only, namespaces
 
 Fields = dict[str, Any]
@@ -177,6 +177,11 @@ class DirectiveCall:
         if first == len(steps):
             fields = self._variable(ref.text, [], is_sized)
             if length and symbol and tree.kind == "name" and _counts_numbers(length, symbol.type):
+                if "*" not in length and length != "0":
+                    note(
+                        self.site.line,
+                        f"length({length}) counts {ref.text}'s numbers, not its rows",
+                    )
                 depth = len([*takewhile(bool, layers[1:])]) + 1
                 fields["element"] = self._word(f"sizeof({ref.text}{'[0]' * depth})")
             return fields

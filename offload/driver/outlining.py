@@ -231,6 +231,7 @@ def _uses_this(site: DirectiveSite) -> bool:
         node.kind == "this"
         or (node.text in members and not (node.variable and is_local(node.variable)))
         for node in site.statement.walk("this", "identifier")
+        if node.user.text != f"::{node.text}"
     )
 
 

@@ -259,3 +259,10 @@ def test_device_code_reads_the_variables_that_have_the_prefix(workshop):
     workshop.cc("-w", "a.c")
     printed = workshop.output("./a.out", MIC_ENV_PREFIX="PHI", PHI_A="card", A="host", B="both")
     assert printed == "card both,host both,"
+
+
+@pytest.mark.emulated
+def test_a_length_that_may_have_meant_rows_gets_a_note(workshop):
+    transfer = "#pragma offload_transfer target(mic) in(a : length(n))"
+    workshop.write("a.c", f"void send(int n, float a[n][n]) {{\n{transfer}\n}}")
+    assert workshop.cc("-c", "a.c") == "a.c:2: note: length(n) counts a's numbers, not its rows\n"

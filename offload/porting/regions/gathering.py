@@ -105,6 +105,9 @@ class Gathering:
         scoped = [each for each in scoped if name_parts(each)[1] is name]
         if scoped and name_parts(scoped[-1])[0] != "std":
             passage.edits.append((scoped[-1].start, name.start, ""))
+            twins = (each for each in named_in(passage.node) if each.text == name.text)
+            if any(each.variable not in (None, name.variable) for each in twins):
+                self.refuse(passage.unit, name, "name clash", f"{name.text} has two meanings here")
 
     def _symbol(self, passage: Passage, symbol: Symbol, mention: SyntaxNode) -> None:
         unit = passage.unit

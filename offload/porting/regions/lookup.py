@@ -30,7 +30,8 @@ def hiding_members(unit: Unit, function: FunctionSymbol | None) -> set[str]:
     own = [each for each in records if owner and _tag(each) == owner.name]
     is_related = len(own) != 1 or own[0].inside(*RECORDS) or _inherits(own[0])
     names = {name for each in (records if is_related else own) for name in _members(each["body"])}
-    return names - {*(owner.fields if owner else ())}
+    # Classes are known by their plain names, so of two with one name the wrong one may be bound.
+    return names - {*(owner.fields if owner and len(own) == 1 else ())}
 
 
 def visible(
@@ -71,7 +72,7 @@ def doubt_about(unit: Unit, call: SyntaxNode, found: Sequence[FunctionSymbol]) -
 
 
 def _tag(node: SyntaxNode) -> str:
-    return name.text if (name := node.get("name")) else ""
+    return name_parts(name)[1].text if (name := node.get("name")) else ""
 
 
 def _is_class(record: SyntaxNode) -> bool:

@@ -49,6 +49,24 @@ struct Derived : Base {
     void local(double *a) { double factor = 3; FILL(factor); }
 };
 
+namespace other { struct Cell { double width; void half(double *a); }; }
+struct Cell { int width; };
+void other::Cell::half(double *a) { FILL(width / 2); } // In doubt.
+
+const int depth = 5;
+struct Box {
+    int depth;
+    void both(double *a) { FILL(::depth * 100 + depth); } // In doubt.
+    friend void outer(Box, double *a) { FILL(::depth); }
+};
+
+CASE(two_classes_or_scopes_may_share_a_name) {
+    GIVES(other::Cell{5}.half, 2.5);
+    GIVES(Box{7}.both, 507);
+    outer(Box{7}, values);
+    CHECK(values[9] == 5);
+}
+
 CASE(a_member_hides_a_global) {
     Derived object;
     object.factor = 17, object.weights = ramp(2);
@@ -88,6 +106,7 @@ CASE(namespaces_and_overloads) {
 }
 
 int main(int argc, char **argv) {
+    RUN(two_classes_or_scopes_may_share_a_name);
     RUN(a_member_hides_a_global);
     RUN(namespaces_and_overloads);
 }
