@@ -26,7 +26,7 @@ _PURE_INTRINSIC = re.compile(r"_mm(?!.*(store|scatter))\w+|[FI]\w*vec\d+")
 _NOTHING = re.compile(r"\(?\s*(-\s*1|0\.?0*[fFlLuU]*|false|nullptr|__null|\(void\s*\*\)\s*0)\s*\)?")
 
 
-class Arm(NamedTuple):
+class BlockArm(NamedTuple):
     """The statements of a block that only one reading has, between two that both have."""
 
     start: int  # This is before the pragmas of the first statement.
@@ -45,7 +45,7 @@ class MissingArms:
         self._plain, self._card = plain, card
         cards_own = {f.name for f in card.names.functions} - {f.name for f in plain.names.functions}
         twins = dict(_blocks(card))
-        self._pairs: list[tuple[Arm, Arm]] = []
+        self._pairs: list[tuple[BlockArm, BlockArm]] = []
         for key, block in _blocks(plain):
             is_inner = any(arm.start <= block.start < arm.end for arm, _ in self._pairs)
             if not is_inner and key in twins and _words(block) != _words(twins[key]):
@@ -61,7 +61,7 @@ class MissingArms:
         """Stops using the card's arms that have errors, or else all. Says if any were in use."""
         places = {(file, int(line)) for file, line in _ERROR.findall(messages)}
 
-        def has_an_error(arm: Arm) -> bool:
+        def has_an_error(arm: BlockArm) -> bool:
             first, last = map(self._card.lines.at, (arm.start, arm.end))
             return any(f == first.path and first.line <= n <= last.line for f, n in places)
 
@@ -89,7 +89,7 @@ class MissingArms:
         nodes = (each.node for each in self._plain.names.functions)
         return next((each.text for each in nodes if each.start <= offset < each.end), "")
 
-    def _missing(self, block: SyntaxNode, twin: SyntaxNode) -> Iterator[tuple[Arm, Arm]]:
+    def _missing(self, block: SyntaxNode, twin: SyntaxNode) -> Iterator[tuple[BlockArm, BlockArm]]:
         """Each arm of the card's for which the plain block has no work of its own."""
         is_stub = _is_stub(block) and not _holds_a_directive(self._plain, block.start, block.end)
         common = set() if is_stub else _lines(self._plain, block) & _lines(self._card, twin)
@@ -118,18 +118,20 @@ def _lines(unit: TranslationUnit, block: SyntaxNode) -> set[SourceLine]:
     return {unit.lines.at(each.start) for each in block.children}
 
 
-def _arms(unit: TranslationUnit, block: SyntaxNode, common: set[SourceLine]) -> dict[object, Arm]:
+def _arms(
+    unit: TranslationUnit, block: SyntaxNode, common: set[SourceLine]
+) -> dict[object, BlockArm]:
     """A block's arms, each under the line of the statement after it."""
-    arms: dict[object, Arm] = {}
+    arms: dict[object, BlockArm] = {}
     start = block.start + 1
     statements: list[SyntaxNode] = []
     for each in block.children:
         if (line := unit.lines.at(each.start)) in common:
-            arms.setdefault(line, Arm(start, statements, each))
+            arms.setdefault(line, BlockArm(start, statements, each))
             start, statements = each.end, []
         else:
             statements.append(each)
-    return arms | {None: Arm(start, statements, None)}
+    return arms | {None: BlockArm(start, statements, None)}
 
 
 def _holds_a_directive(unit: TranslationUnit, start: int, end: int) -> bool:
@@ -161,7 +163,7 @@ def _only_complains(statement: SyntaxNode) -> bool:
     return statement.kind != "declaration" and _is_stub(statement)
 
 
-def _is_a_short_cut(cards: Arm, own: Arm) -> bool:
+def _is_a_short_cut(cards: BlockArm, own: BlockArm) -> bool:
     """Whether the code after an arm does all of the work that the arm leaves."""
     after, last = own.following, cards.statements[-1]
     if after is None or own.statements:
@@ -173,7 +175,7 @@ def _is_a_short_cut(cards: Arm, own: Arm) -> bool:
     return condition is not None and not _assigned(cards).isdisjoint(_words(condition))
 
 
-def _assigned(arm: Arm) -> set[str]:
+def _assigned(arm: BlockArm) -> set[str]:
     """The variables that an arm assigns, or assigns through."""
     kinds = "assignment_expression", "update_expression"
     stores = (each for statement in arm.statements for each in statement.walk(*kinds))
@@ -181,7 +183,7 @@ def _assigned(arm: Arm) -> set[str]:
     return {name.text for each in targets for name in [*each.walk("identifier")][:1]}
 
 
-def _has_an_effect(cards: Arm, plain_function: str) -> bool:
+def _has_an_effect(cards: BlockArm, plain_function: str) -> bool:
     """Whether an arm does more than prepare values for other arms of the card's."""
     nodes = [each for statement in cards.statements for each in statement.walk()]
     calls = (each["function"].text for each in nodes if each.kind == "call_expression")

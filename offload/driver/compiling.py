@@ -22,7 +22,7 @@ from offload.driver.rewriting import rewrite, without_directives
 from offload.driver.shared_calls import as_directives
 from offload.driver.shared_functions import function_facts
 from offload.driver.tools import COMPILERS, SourceError, Toolchain, ToolFailed, note
-from offload.driver.unit import TranslationUnit, global_key, without_this
+from offload.driver.unit import TranslationUnit, global_key
 
 # Sources often keep their directives for Intel's compiler. Version 17 was the last for the card.
 INTEL_VERSION = "17.0.0 20160721"
@@ -116,7 +116,7 @@ class Compilation:
                 raise error from None
             where, what = self._first_error(error)
             message = f"this file is built without __INTEL_COMPILER, because with it: {what}"
-            note(where, message, "warning")
+            note(where, f"{message}. Check that it still has its directives", "warning")
 
     def _first_error(self, error: ToolFailed) -> tuple[str, str]:
         """The place of a failure, and its reason."""
@@ -161,7 +161,8 @@ class Compilation:
         source.text = as_directives(with_attributes_first(source.text), self._is_cpp)
         source.text = dialect.with_standard_openmp(dialect.without_array_notation(source.text))
         if self._is_cpp:
-            source.text = dialect.with_final_returns(with_safe_jumps(without_this(source.text)))
+            source.text = with_safe_jumps(dialect.without_this(source.text))
+            source.text = dialect.with_final_returns(source.text)
         elif OFFLOAD_PRAGMA.search(source.text):
             source.text = prototyped(source.text)
         source.text = dialect.with_plain_declarations(source.text)

@@ -5,11 +5,12 @@ import re
 from offload.compiler.frontends.c.analysis.symbols import SymbolTable, qualifiers
 from offload.compiler.frontends.c.reading.array_notation import to_loops
 from offload.compiler.frontends.c.reading.lines import STRING
-from offload.compiler.frontends.c.reading.parsing import BRACKETED, edited, parse
+from offload.compiler.frontends.c.reading.parsing import BRACKETED, Edit, edited, parse
 from offload.compiler.frontends.c.reading.source_text import declarations_settled, type_names
 from offload.compiler.frontends.c.refusal import Untranslatable
-from offload.driver.preprocessed import TARGET_MIC, LineMap
+from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap
 from offload.driver.tools import SourceError
+from offload.driver.unit import TranslationUnit
 
 # The parser sees a declaration after these words, and GCC never sees them.
 _DECLARATION = "mutable __extension__"
@@ -36,6 +37,7 @@ _INTEGERS = {"__int8": "char", "__int16": "short", "__int32": "int", "__int64": 
 _DECLSPECS = {"align", "noinline", "noreturn", "nothrow", "deprecated", "const", "pure"}
 _PRAGMA_OPERATOR = re.compile(rf'{STRING}|\b_Pragma\("(?P<words>[^"]*)"\)')
 _VOID_MAIN = re.compile(r"^([ \t]*)void(\s+main\s*\()", re.MULTILINE)
+_MEMBER_OF_THIS = re.compile(r"\bthis *-> *(\w+)")
 _LINEAR = re.compile(r"\blinear\s*\([^()]*\)")
 _DEFAULT_NONE = re.compile(r"\bdefault\s*\(\s*none\s*\)")
 
@@ -58,6 +60,23 @@ def without_array_notation(text: str) -> str:
 def with_plain_declarations(text: str) -> str:
     """Keeps the parser from taking `double (*rows)[n];` for a call."""
     return declarations_settled(text, type_names(text), _DECLARATION)
+
+
+def without_this(text: str) -> str:
+    """Writes `this->n` in a region as `n`, which kernels can take, where the two mean the same."""
+    if not (_MEMBER_OF_THIS.search(text) and OFFLOAD_PRAGMA.search(text)):
+        return text
+    unit = TranslationUnit(text, is_cpp=True)
+    edits: list[Edit] = []
+    for site in unit.sites:
+        names = site.statement.walk("identifier")
+        own = {each.text for each in names if each in unit.names.declared}
+        for node in site.statement.walk("field_expression") if site.has_region else ():
+            found = _MEMBER_OF_THIS.fullmatch(node.text)
+            symbol = site.symbol(found[1]) if found and found[1] not in own else None
+            if symbol and symbol.declaration.kind == "field_declaration":
+                edits.append((node.start, node.end, symbol.name))
+    return edited(text, edits)
 
 
 def with_final_returns(text: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from offload.clauses import ClauseSyntaxError, Pragma, parse_pragma
 from offload.compiler.frontends.c.analysis.symbols import Scope, SymbolTable, look_up, qualifiers
 from offload.compiler.frontends.c.reading.macros import NAME
-from offload.compiler.frontends.c.reading.parsing import Edit, edited, parse
+from offload.compiler.frontends.c.reading.parsing import Edit, parse
 from offload.compiler.frontends.c.reading.tree import RECORDS, FunctionSymbol, Symbol, SyntaxNode
 from offload.driver.marks import Marks
 from offload.driver.preprocessed import (
@@ -26,7 +26,6 @@ from offload.driver.tools import SourceError
 _PRAGMA_LINE = re.compile(r"^#pragma (?!offload).*", re.MULTILINE)
 _THREADPRIVATE = re.compile(r"^#pragma omp threadprivate(.*)", re.MULTILINE)
 _QUALIFIED = re.compile(r"(?<![.>\w])(?:\w+\s*::\s*)*\w+")
-_MEMBER_OF_THIS = re.compile(r"\bthis *-> *(\w+)")
 _CODE = re.compile(r"\S")
 
 
@@ -263,23 +262,6 @@ def registration(number: object, name: str, address: str, size: str) -> str:
         f"__offload_it.__address = (const volatile void *){address}; "
         "__offload_register(&__offload_it); }"
     )
-
-
-def without_this(text: str) -> str:
-    """Writes `this->n` in a region as `n`, which kernels can take, where the two mean the same."""
-    if not (_MEMBER_OF_THIS.search(text) and OFFLOAD_PRAGMA.search(text)):
-        return text
-    unit = TranslationUnit(text, is_cpp=True)
-    edits: list[Edit] = []
-    for site in unit.sites:
-        names = site.statement.walk("identifier")
-        own = {each.text for each in names if each in unit.names.declared}
-        for node in site.statement.walk("field_expression") if site.has_region else ():
-            found = _MEMBER_OF_THIS.fullmatch(node.text)
-            symbol = site.symbol(found[1]) if found and found[1] not in own else None
-            if symbol and symbol.declaration.kind == "field_declaration":
-                edits.append((node.start, node.end, symbol.name))
-    return edited(text, edits)
 
 
 def global_key(name: SyntaxNode, symbol: Symbol, prefix: str) -> str:

@@ -1,13 +1,11 @@
 """Gathers what a region needs from its program: types, constants, functions and outer variables."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from offload.compiler.frontends.c.analysis.symbols import qualifiers
 from offload.compiler.frontends.c.reading import library
 from offload.compiler.frontends.c.reading.macros import NAME
-from offload.compiler.frontends.c.reading.parsing import COMPLEX
 from offload.compiler.frontends.c.reading.tree import (
     FUNCTION,
     RECORDS,
@@ -42,7 +40,6 @@ from offload.porting.regions.instances import Bindings
 Finder = Callable[[str], Sequence[tuple[Unit, FunctionSymbol]]]
 
 _ADDRESS_OF = ("pointer_expression", "&")
-_CHANGES_TYPE = re.compile(r"\b_*(?:vector_size|mode)_*\s*\(")
 
 
 @dataclass(eq=False)
@@ -113,10 +110,10 @@ class Gathering:
         unit = passage.unit
         if symbol.name in unit.names.ambiguous and not symbol.function:
             self.refuse(unit, mention, "name clash", f"two namespaces define {symbol.name}")
-        if is_variable(symbol) and _is_misread(symbol):
+        if is_variable(symbol) and lookup.is_misread(symbol):
             detail = f"{symbol.name} is complex, or has another type that a C body cannot have"
             self.refuse(unit, mention, "unsupported type", detail)
-        meaning = _meaning(symbol)
+        meaning = lookup.meaning(symbol)
         if meaning and self._meanings.setdefault(symbol.name, meaning) != meaning:
             self.refuse(unit, mention, "name clash", f"{symbol.name} has two different definitions")
         if not is_variable(symbol) or self._is_constant(symbol):
@@ -331,33 +328,6 @@ def plain_base(symbol: Symbol) -> str:
     text = base_text(symbol)
     is_scoped = named and named.kind == "qualified_identifier" and name_parts(named)[1].variable
     return text.replace(named.text, name_parts(named)[1].text) if named and is_scoped else text
-
-
-def _meaning(symbol: Symbol) -> list[str]:
-    """The words that define a typedef or an enumerator. Other names at a body's top have one."""
-    declaration = symbol.declaration
-    if declaration.user.kind == "template_parameter_list":
-        return ["template"]
-    if declaration.kind == "enumerator":
-        return declaration.user.text.split()
-    if declaration.kind in ("type_definition", "alias_declaration"):
-        named = declaration.get("type")
-        is_tagged = named and named.kind in RECORDS and named.get("name")
-        # One file may have the body of a structure that another only names.
-        return re.sub(r"\{.*\}" if is_tagged else "$", " ", declaration.text, flags=re.S).split()
-    return ["variable"] * (is_variable(symbol) and (symbol.is_const or not symbol.function))
-
-
-def _is_misread(symbol: Symbol) -> bool:
-    """Whether a declaration says more of a variable's type than is written anew from its tree."""
-    declaration = symbol.declaration
-    values = [each["value"] for each in declaration.walk("init_declarator") if each.get("value")]
-    source, start, end = declaration.source, declaration.start, declaration.end
-    offsets = [each.start for each in declaration.walk("ERROR")]
-    offsets += [found.start() for found in COMPLEX.finditer(source.code, start, end)]
-    offsets += [at for at, text in source.attributes.items() if _CHANGES_TYPE.search(text)]
-    own = (each for each in offsets if start <= each <= end)
-    return any(not any(value.start <= at < value.end for value in values) for at in own)
 
 
 def _as_pointer(user: SyntaxNode, array: Symbol) -> Edit:

@@ -1,23 +1,26 @@
-"""Finds the names that C++ may look up otherwise than the front end does.
+"""Finds the names that may mean something else to a compiler than they would in a C body.
 
-The front end flattens namespaces, and knows neither base classes nor the system's overloads. A
-region in which that could change the meaning of a name is refused.
+A body flattens files and namespaces, and knows no base classes, no complex types and none of the
+system's overloads. A region in which that could change the meaning of a name is refused.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 
 from offload.compiler.frontends.c.reading import library
+from offload.compiler.frontends.c.reading.parsing import COMPLEX
 from offload.compiler.frontends.c.reading.tree import (
     RECORDS,
     FunctionSymbol,
+    Symbol,
     SyntaxNode,
     name_parts,
 )
 from offload.compiler.frontends.c.reading.types import type_of
-from offload.porting.reading.c_place import base_text
+from offload.porting.reading.c_place import base_text, is_variable
 from offload.porting.reading.c_unit import Unit
 
+_CHANGES_TYPE = re.compile(r"\b_*(?:vector_size|mode)_*\s*\(")
 _STANDARD_TEMPLATES = ("min", "max", "swap")
 
 
@@ -69,6 +72,33 @@ def doubt_about(unit: Unit, call: SyntaxNode, found: Sequence[FunctionSymbol]) -
     if is_overloaded and not any(_takes_exactly(each, call) for each in found):
         return f"{name.text} may be the source's or the library's, for these arguments"
     return None
+
+
+def meaning(symbol: Symbol) -> list[str]:
+    """The words that define a typedef or an enumerator. Other names at a body's top have one."""
+    declaration = symbol.declaration
+    if declaration.user.kind == "template_parameter_list":
+        return ["template"]
+    if declaration.kind == "enumerator":
+        return declaration.user.text.split()
+    if declaration.kind in ("type_definition", "alias_declaration"):
+        named = declaration.get("type")
+        is_tagged = named and named.kind in RECORDS and named.get("name")
+        # One file may have the body of a structure that another only names.
+        return re.sub(r"\{.*\}" if is_tagged else "$", " ", declaration.text, flags=re.S).split()
+    return ["variable"] * (is_variable(symbol) and (symbol.is_const or not symbol.function))
+
+
+def is_misread(symbol: Symbol) -> bool:
+    """Whether a declaration says more of a variable's type than is written anew from its tree."""
+    declaration = symbol.declaration
+    values = [each["value"] for each in declaration.walk("init_declarator") if each.get("value")]
+    source, start, end = declaration.source, declaration.start, declaration.end
+    offsets = [each.start for each in declaration.walk("ERROR")]
+    offsets += [found.start() for found in COMPLEX.finditer(source.code, start, end)]
+    offsets += [at for at, text in source.attributes.items() if _CHANGES_TYPE.search(text)]
+    own = (each for each in offsets if start <= each <= end)
+    return any(not any(value.start <= at < value.end for value in values) for at in own)
 
 
 def _tag(node: SyntaxNode) -> str:
