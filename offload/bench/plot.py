@@ -27,10 +27,15 @@ def draw(timings: list[Timing], title: str, path: Path) -> None:
     others = [t for t in timings if t.way != "offload" and not t.job.endswith(("B up", "B down"))]
     ratios = [t.repeat / ours[t.job] for t in others]
     colours = ["C0" if ratio >= 1 else "C3" for ratio in ratios]
-    bars = jobs.barh([f"{t.job}: {t.way}" for t in others], ratios, color=colours)
-    jobs.bar_label(bars, fmt="%.2f", padding=2)
+    names = [f"{t.job}: {t.way}" for t in others]
+    # Each bar starts at a ratio of one. The ratios span five powers of ten.
+    lengths, starts = [abs(each - 1) for each in ratios], [min(each, 1) for each in ratios]
+    bars = jobs.barh(names, lengths, left=starts, color=colours)
+    jobs.bar_label(bars, [f"{each:,.{2 if each < 100 else 0}f}" for each in ratios], padding=2)
+    jobs.set_xscale("log")
     jobs.axvline(1, color="black", linewidth=0.8)
     jobs.invert_yaxis()
+    jobs.use_sticky_edges = False
     jobs.margins(x=0.12)
     jobs.set(xlabel="its time / offload's time", title="Whole jobs")
     figure.savefig(path, dpi=80)
