@@ -16,8 +16,6 @@ from offload.compiler.frontends.c.reading.tree import SyntaxNode
 from offload.driver.preprocessed import SourceLine, one_line
 from offload.driver.unit import TranslationUnit
 
-HEADERS = ("micvec.h", "dvec.h", "fvec.h", "ivec.h", "zmmintrin.h", "lmmintrin.h")
-
 _CARD_WORD = re.compile(r"\b(?:_mm512_\w+|__m512\w*|_MM_(?!HINT)\w+|__mmask\d*|[FI]\w*vec\d+)\b")
 _ERROR = re.compile(r"^(.*?):(\d+):(?:\d+:)? error", re.MULTILINE)
 _WORK = ("for_statement", "for_range_loop", "while_statement", "do_statement", "update_expression")

@@ -215,7 +215,7 @@ class Compilation:
         """Empty files stand in for these, so that the code under `__MIC__` can at least be read."""
         folder = self._folder / "card"
         folder.mkdir(exist_ok=True)
-        for name in card_code.HEADERS:
+        for name in libraries.CARD_HEADERS:
             (folder / name).touch()
         return ["-idirafter", str(folder)]
 

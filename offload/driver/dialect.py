@@ -8,7 +8,7 @@ from offload.compiler.frontends.c.reading.lines import STRING
 from offload.compiler.frontends.c.reading.parsing import BRACKETED, Edit, edited, parse
 from offload.compiler.frontends.c.reading.source_text import declarations_settled, type_names
 from offload.compiler.frontends.c.refusal import Untranslatable
-from offload.driver.preprocessed import OFFLOAD_PRAGMA, TARGET_MIC, LineMap
+from offload.driver.preprocessed import OFFLOAD_PRAGMA, OPENMP_PRAGMA, TARGET_MIC, LineMap
 from offload.driver.tools import SourceError
 from offload.driver.unit import TranslationUnit
 
@@ -24,7 +24,6 @@ _EXTENSION = re.compile(
     # Its arrays were often aligned for the card's vectors unasked.
     r"|\b(?P<access>_mm512_(?:load|store))(?=_p[sd]\b)"
 )
-_OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _ATTRIBUTE = re.compile(rf"(\w+)\s*({BRACKETED})?")
 _RENAMED = {
     "align": "aligned",
@@ -108,7 +107,7 @@ def with_standard_openmp(text: str) -> str:
         # GCC wants constants listed under default(none), and Intel did not.
         return _LINEAR.sub(_one_step_each, _DEFAULT_NONE.sub("default(shared)", pragma[0]))
 
-    return _OPENMP.sub(standard, text)
+    return OPENMP_PRAGMA.sub(standard, text)
 
 
 def _one_step_each(clause: re.Match[str]) -> str:

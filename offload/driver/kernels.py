@@ -14,7 +14,7 @@ from offload.compiler.frontends.c.reading.library import ALLOCATING
 from offload.compiler.frontends.c.reading.tree import FunctionSymbol, Symbol
 from offload.compiler.frontends.c.stored import gpu_code
 from offload.driver.objects import DeviceObject
-from offload.driver.preprocessed import LineMap
+from offload.driver.preprocessed import OPENMP_PRAGMA, LineMap
 from offload.driver.system_library import CLOCKS, with_plain_assertions
 from offload.driver.tools import note
 from offload.driver.unit import global_key, is_read_only
@@ -23,7 +23,6 @@ from offload.porting.reading.c_place import CPlace
 from offload.porting.reading.c_unit import Unit
 from offload.porting.regions.extraction import Extraction
 
-_OPENMP = re.compile(r"^#pragma omp .*", re.MULTILINE)
 _THREAD_COUNT = re.compile(r"(\w+)\s*=\s*omp_get_(?:num_threads|max_threads|num_procs)\b")
 _TEAM_SIZE = re.compile(r"\bomp_(?:get_(?:thread_num|num_threads|max_threads)|set_\w+)\b")
 _LONG_BODY = 100_000  # A body with more characters than this takes a minute or more to compile.
@@ -47,7 +46,7 @@ class LinkedSource:
             each | {"offset": len(CLOCKS) + each["offset"]} for each in self.facts["regions"]
         ]
         if not self.facts["has_openmp"]:
-            text = _OPENMP.sub(lambda found: " " * len(found[0]), text)
+            text = OPENMP_PRAGMA.sub(lambda found: " " * len(found[0]), text)
         self.lines = LineMap(text)
         self.unit = Unit(text, self.facts["language"] == "c++")
 

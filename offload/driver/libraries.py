@@ -29,12 +29,13 @@ _ONLY_IN_MKL = re.compile(
 )
 _AUTOMATIC_OFFLOAD = re.compile(rf"{STRING}|\b(?P<name>mkl_mic_(?:enable|set_workdivision))\b")
 _STAND_IN = EMBEDDING / "include" / "openblas"
+CARD_HEADERS = ("micvec.h", "dvec.h", "fvec.h", "ivec.h", "zmmintrin.h", "lmmintrin.h")
 _LIBRARIES = {
     r"mkl.*": _NO_MKL,
     r"ipp.*": "Intel's IPP library. Install it, and give its folder with -I",
     r"tbb/.*": "the TBB library. Install libtbb-dev",
     r"mpi\.h": "an MPI library. Install one, and compile with its wrapper, such as mpicc",
-    r"(micvec|[dfi]vec|zmmintrin|lmmintrin)\.h": "Intel's compiler. Write the plain loops",
+    "|".join(map(re.escape, CARD_HEADERS)): "Intel's compiler. Write the plain loops",
     r"cilk/.*": "Cilk Plus, which here has only keywords, array notation and simple reducers",
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 OFFLOAD_PRAGMA = re.compile(r"^#pragma (offload(?:_transfer|_wait)?\b.*)", re.MULTILINE)
+OPENMP_PRAGMA = re.compile(r"^#pragma omp .*", re.MULTILINE)
 TARGET_MIC = re.compile(r"\b(?:__)?target(?:__)?\s*\(\s*(?i:mic)\s*(?::[^()]*)?\)")
 CILK_SHARED = re.compile(r"\b_Cilk_shared\b")
 SHARED_REGION = "#pragma cilk_offload"  # This stands before the directive for a `_Cilk_offload`.

@@ -1,5 +1,6 @@
 """Gathers what a region needs from its program: types, constants, functions and outer variables."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -73,6 +74,9 @@ class Gathering:
         self.region = Passage(place.unit, place.statement)
         self._pending = [self.region]
         self._members = lookup.hiding_members(place.unit, place.function)
+        # These read a whole declaration, and a long region mentions a symbol thousands of times.
+        self._is_misread = functools.cache(lookup.is_misread)
+        self._meaning = functools.cache(lookup.meaning)
         for passage in self._pending:
             self._read(passage, passage.node)
 
@@ -110,10 +114,10 @@ class Gathering:
         unit = passage.unit
         if symbol.name in unit.names.ambiguous and not symbol.function:
             self.refuse(unit, mention, "name clash", f"two namespaces define {symbol.name}")
-        if is_variable(symbol) and lookup.is_misread(symbol):
+        if is_variable(symbol) and self._is_misread(symbol):
             detail = f"{symbol.name} is complex, or has another type that a C body cannot have"
             self.refuse(unit, mention, "unsupported type", detail)
-        meaning = lookup.meaning(symbol)
+        meaning = self._meaning(symbol)
         if meaning and self._meanings.setdefault(symbol.name, meaning) != meaning:
             self.refuse(unit, mention, "name clash", f"{symbol.name} has two different definitions")
         if not is_variable(symbol) or self._is_constant(symbol):
